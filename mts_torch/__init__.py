@@ -1,0 +1,49 @@
+"""Soft sensors from fast plant sensors and slow, late lab results.
+
+Names are imported on first use, so that reading a file or printing help does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mts_torch.errors import InputError as InputError
+    from mts_torch.fuzzy.loss import TransferLoss as TransferLoss
+    from mts_torch.fuzzy.multirate import MultiRateFuzzy as MultiRateFuzzy
+    from mts_torch.fuzzy.network import FuzzyNetwork as FuzzyNetwork
+    from mts_torch.kernel.ensemble import LSSVMEnsemble as LSSVMEnsemble
+    from mts_torch.kernel.lssvm import LSSVM as LSSVM
+    from mts_torch.numerics.fuzzy_c_means import FuzzyCMeans as FuzzyCMeans
+    from mts_torch.records.read import read as read
+    from mts_torch.records.record import Record as Record
+    from mts_torch.sensor.backtest import backtest as backtest
+    from mts_torch.sensor.soft_sensor import SoftSensor as SoftSensor
+    from mts_torch.storage.model_file import load as load
+    from mts_torch.storage.model_file import save as save
+
+_MODULES = {
+    "FuzzyCMeans": "numerics.fuzzy_c_means",
+    "FuzzyNetwork": "fuzzy.network",
+    "InputError": "errors",
+    "LSSVM": "kernel.lssvm",
+    "LSSVMEnsemble": "kernel.ensemble",
+    "MultiRateFuzzy": "fuzzy.multirate",
+    "Record": "records.record",
+    "SoftSensor": "sensor.soft_sensor",
+    "TransferLoss": "fuzzy.loss",
+    "backtest": "sensor.backtest",
+    "load": "storage.model_file",
+    "read": "records.read",
+    "save": "storage.model_file",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

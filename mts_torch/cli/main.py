@@ -1,0 +1,57 @@
+"""The `mts` command: finds the subcommand, and turns bad input into one message.
+
+Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from mts_torch.errors import InputError
+
+COMMANDS = {
+    "demo": "simulate a reactor with a late lab, backtest a soft sensor on it and write the report",
+    "inspect": "show what the reader finds in files, and every decision that it made",
+    "backtest": "fit on the earlier part of a record, replay the rest as if live, and report",
+    "fit": "fit a soft sensor and save it",
+    "predict": "estimate the lab quantity at every sensor time",
+    "lightning": "run the Lightning command line: fit, validate, test or predict with --config",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command; returns 0, or 2 after a message."""
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except InputError as error:
+        print(f"mts: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        print(f"mts: {cause}. Check the path, its permissions and the free space.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _dispatch(words: list[str]) -> None:
+    parser = Parser(prog="mts", description="Soft sensors from fast plant sensors and slow, late lab results.")
+    subcommands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        subcommands.add_parser(name, help=purpose, add_help=False)
+    name = parser.parse_args(words[:1]).command
+    command = import_module(f"mts_torch.cli.{name}")
+    if name == "lightning":
+        command.run(words[1:])  # Lightning parses its own arguments
+        return
+    parser = Parser(prog=f"mts {name}", description=f"{COMMANDS[name].capitalize()}.", allow_abbrev=False)
+    command.add_arguments(parser)
+    command.run(parser.parse_args(words[1:]))

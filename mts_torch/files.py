@@ -1,0 +1,32 @@
+"""Writing files so that a failure leaves the earlier ones whole."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(*paths: Path) -> Iterator[list[Path]]:
+    """Yield a draft path for each path; the drafts take their places only once all are written."""
+    drafts = [path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp") for path in paths]
+    new_folders = {folder for path in paths for folder in path.absolute().parents if not folder.exists()}
+    try:
+        for path in paths:
+            if path.is_dir():
+                raise IsADirectoryError(21, "is a folder, where a file is to be written", str(path))
+            path.parent.mkdir(parents=True, exist_ok=True)
+        yield drafts
+        for draft in drafts:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        for draft, path in zip(drafts, paths, strict=True):
+            draft.replace(path)
+    except BaseException:
+        for draft in filter(Path.exists, drafts):
+            draft.unlink()
+        for folder in sorted(new_folders, reverse=True):
+            if folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
+        raise

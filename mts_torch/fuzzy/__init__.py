@@ -1,0 +1,1 @@
+"""Fuzzy networks and transfer between sampling rates."""

@@ -1,0 +1,37 @@
+"""The marginal likelihood that tunes kernel parameters."""
+
+import torch
+from torch import Tensor
+
+
+def negative_log_evidence(gram: Tensor, y: Tensor) -> Tensor:
+    """y'K^-1 y / 2 + ln|K| / 2, summed over outputs.
+
+    The gradient with respect to K is (K^-1 - aa')/2 with a = K^-1 y, which costs less than differentiating
+    the factorisation. None flows to y.
+
+    Args:
+        gram: K with the noise on its diagonal, (..., rows, rows).
+        y: (..., rows, outputs).
+
+    Returns:
+        (...); infinite where K is not positive definite.
+    """
+    return _Evidence.apply(gram, y)
+
+
+class _Evidence(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, gram: Tensor, y: Tensor) -> Tensor:
+        factor, failed = torch.linalg.cholesky_ex(gram)
+        factor.diagonal(dim1=-2, dim2=-1).masked_fill_(failed.unsqueeze(-1) > 0, 1.0)
+        weights = torch.cholesky_solve(y, factor)
+        ctx.save_for_backward(factor, weights)
+        log_determinant = factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+        return torch.where(failed > 0, torch.inf, 0.5 * (weights * y).sum((-2, -1)) + y.shape[-1] * log_determinant)
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.BackwardCFunction, upstream: Tensor) -> tuple[Tensor, None]:
+        factor, weights = ctx.saved_tensors
+        gradient = torch.cholesky_inverse(factor).mT.mul_(weights.shape[-1]).sub_(weights @ weights.mT)
+        return gradient.mul_(0.5 * upstream[..., None, None]), None

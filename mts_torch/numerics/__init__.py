@@ -1,0 +1,1 @@
+"""Tensor routines that the methods share."""

@@ -1,0 +1,81 @@
+"""The base of every fitted model."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mts_torch.errors import InputError
+
+Device = str | torch.device | None
+
+
+def resolve_device(device: Device) -> torch.device:
+    """The device that a user named: "cpu" (the default), "cuda", "cuda:N", or "auto" for CUDA where there is one."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device or "cpu")
+    except RuntimeError:
+        chosen = None
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
+        raise InputError(f"{device!r} is not a device. Use auto, cpu, cuda or cuda:N.")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"There is no {device}: torch sees {torch.cuda.device_count()} CUDA devices. Use cpu.")
+    return chosen
+
+
+class FittedModule(nn.Module):
+    """A module whose state takes its shape from the data.
+
+    Loading a `state_dict` resizes buffers and parameters to fit. Buffers keep their dtype under a parent's
+    `.float()`, since factors and offsets need float64. Fitted facts that are not tensors go through
+    `get_extra_state` as JSON; `set_extra_state` runs before the children load, so it may build them.
+    """
+
+    _anchor: Tensor
+
+    def __init__(self, device: Device = None) -> None:
+        super().__init__()
+        self.register_buffer("_anchor", torch.empty(0, device=resolve_device(device)), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    def register_fitted(self, *names: str, dtype: torch.dtype = torch.float64) -> None:
+        """Declare buffers that stay empty until `fit` assigns them."""
+        for name in names:
+            self.register_buffer(name, torch.empty(0, dtype=dtype, device=self.device))
+
+    def as_tensor(self, values: Any) -> Tensor:
+        """Values as float64 on this module's device. Tensors keep their gradients."""
+        if not isinstance(values, Tensor):
+            try:
+                values = np.require(values, np.float64, "CW")
+            except (TypeError, ValueError) as error:
+                raise InputError(f"Expected a table of numbers: {error}") from error
+        return torch.as_tensor(values, dtype=torch.float64, device=self.device)
+
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments but the device, read from attributes of the same names."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters if name != "device"}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = dict(self._buffers)
+        super()._apply(fn, recurse)
+        for name, old in before.items():
+            new = self._buffers[name]
+            if old is not None and new is not None and new.dtype != old.dtype:
+                self._buffers[name] = old.to(new.device)
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        for name, tensor in (*self._buffers.items(), *self._parameters.items()):
+            saved = state_dict.get(prefix + name)
+            if tensor is not None and saved is not None and saved.shape != tensor.shape:
+                tensor.data = tensor.new_empty(saved.shape)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -1,0 +1,34 @@
+"""Centring and scaling, so that results do not depend on units or offsets."""
+
+import torch
+from torch import Tensor
+
+from mts_torch.numerics.module import Device, FittedModule
+
+# Spread below this share of a column's level is rounding, not signal.
+CONSTANT_SHARE = 1e-12
+
+
+class Scaler(FittedModule):
+    """Standardises columns, ignoring NaN. A constant column maps to 0, whatever it reads later."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, device: Device = None) -> None:
+        super().__init__(device)
+        self.register_fitted("mean", "std")
+
+    def fit(self, x: Tensor) -> "Scaler":
+        """Take each column's mean and standard deviation from x, (rows, columns)."""
+        x = self.as_tensor(x).detach()
+        self.mean = x.nanmean(0)
+        std = (x - self.mean).square_().nanmean(0).sqrt()
+        self.std = torch.where(std > CONSTANT_SHARE * self.mean.abs(), std, 0)
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) * torch.where(self.std > 0, self.std.reciprocal(), 0)
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return z * self.std + self.mean

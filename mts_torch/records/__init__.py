@@ -1,0 +1,1 @@
+"""Files and DataFrames as channels at their own times."""

@@ -1,0 +1,1 @@
+"""DataModules and the Lightning command line."""

@@ -1,0 +1,1 @@
+"""The soft sensor: fitting, replay, live use and backtests."""

@@ -1,0 +1,70 @@
+"""Running a LightningModule from inside a `fit`, without a trace."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import SingleDeviceStrategy
+
+
+class _StayOnDevice(SingleDeviceStrategy):
+    def teardown(self) -> None:
+        """The stock strategy moves the model to the CPU."""
+
+
+def run_quietly(
+    module: LightningModule,
+    batches: Iterable[Any],
+    *,
+    device: torch.device,
+    epochs: int,
+    callbacks: Sequence[Callback] = (),
+) -> None:
+    """Train `module` on one device. Prints nothing, writes no files and leaves global state as it was."""
+    strategy = _StayOnDevice(torch.device("cuda", device.index or 0) if device.type == "cuda" else device)
+    with _undisturbed(device), torch.enable_grad():
+        trainer = Trainer(
+            accelerator=device.type,
+            strategy=strategy,
+            devices=1,
+            plugins=[LightningEnvironment()],
+            max_epochs=epochs,
+            callbacks=list(callbacks),
+            barebones=True,
+        )
+        try:
+            trainer.fit(module, batches)
+        except SystemExit:
+            if trainer.interrupted and not trainer.received_sigterm:
+                raise KeyboardInterrupt from None
+            raise
+
+
+@contextmanager
+def _undisturbed(device: torch.device) -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    interrupt_handler = signal.getsignal(signal.SIGINT)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+        if torch.are_deterministic_algorithms_enabled() != deterministic:
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        # After Ctrl-C, Lightning ignores further ones.
+        if threading.current_thread() is threading.main_thread() and interrupt_handler is not None:
+            signal.signal(signal.SIGINT, interrupt_handler)
