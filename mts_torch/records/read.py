@@ -7,7 +7,7 @@ import pandas as pd
 from mts_torch.records.record import Channel, Record
 
 
-def read(*sources: str | PathLike[str] | pd.DataFrame) -> Record:
+def read(*sources: str | PathLike[str] | pd.DataFrame, **options: object) -> Record:
     """Read CSV files, or DataFrames indexed by time."""
     channels = {}
     for number, source in enumerate(sources):

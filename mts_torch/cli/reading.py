@@ -1,0 +1,57 @@
+"""The options and the step that every command that reads files shares."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mts_torch.records.record import Record
+
+BRIEF_NOTES = 8
+BRIEF_WIDTH = 200
+
+
+def add_reading_arguments(parser: ArgumentParser) -> None:
+    """Add FILE... and the options that settle what a file leaves open."""
+    parser.add_argument("files", nargs="+", metavar="FILE", help="CSV, text, Excel, Parquet, gzip, zip, or a folder")
+    group = parser.add_argument_group("reading (needed only where a message asks)")
+    add = group.add_argument
+    add("--timezone", metavar="ZONE", help="the zone of times without an offset, and of the output: Europe/Berlin")
+    order = group.add_mutually_exclusive_group().add_argument
+    order("--day-first", action="store_const", const=True, help="01/02/2024 is 1 February")
+    order("--month-first", action="store_const", const=False, dest="day_first", help="01/02/2024 is 2 January")
+    add("--period", metavar="DURATION", help="the time between rows, for files with no time column: 1min")
+    add("--time-column", metavar="NAME", help="the column that says when each value was sampled")
+    add("--reported-column", metavar="NAME", help="the column that says when each lab result was reported")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark, where 1,234 could be read both ways")
+    add("--encoding", metavar="NAME", help="the encoding of text files, if names come out garbled: cp1251")
+    add("--missing", type=float, action="append", default=[], metavar="NUMBER", help="a number that means no value")
+    add("--keep", action="append", default=[], metavar="TAG", help="take this tag's numbers exactly as they stand")
+
+
+def read_files(arguments: Namespace, zone: str | None = None) -> "Record":
+    """Read the files that a command names. `zone`, a saved model's, stands in for --timezone if it is a named zone."""
+    from mts_torch.records.read import read
+
+    return read(
+        *arguments.files,
+        timezone=arguments.timezone or (zone if zone and zone[0] not in "+-" and zone != "UTC" else None),
+        day_first=arguments.day_first,
+        period=arguments.period,
+        time_column=arguments.time_column,
+        reported_column=arguments.reported_column,
+        decimal=arguments.decimal,
+        encoding=arguments.encoding,
+        missing=arguments.missing,
+        keep=arguments.keep,
+    )
+
+
+def read_record(arguments: Namespace, zone: str | None = None) -> "Record":
+    """`read_files`, with the reader's decisions printed briefly to stderr."""
+    record = read_files(arguments, zone)
+    for note in record.notes[:BRIEF_NOTES]:
+        print(f"note: {note if len(note) <= BRIEF_WIDTH else note[: BRIEF_WIDTH - 3] + '...'}", file=sys.stderr)
+    if len(record.notes) > BRIEF_NOTES:
+        print(f"note: {len(record.notes) - BRIEF_NOTES} more; `mts inspect` lists them all.", file=sys.stderr)
+    return record
