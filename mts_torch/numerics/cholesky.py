@@ -1,0 +1,43 @@
+"""Changing one row of a factored matrix in O(n^2) (Gill, Golub, Murray & Saunders 1974).
+
+Factors are lower triangular, (..., n, n), and should be float64.
+"""
+
+import torch
+from torch import Tensor
+
+
+def append_row(factor: Tensor, column: Tensor, diagonal: Tensor | float) -> Tensor:
+    """The factor of [[H, column], [column', diagonal]], given that of H.
+
+    Args:
+        factor: (..., n, n); n may be 0.
+        column: (..., n).
+        diagonal: (...).
+
+    Returns:
+        (..., n + 1, n + 1). Its last entry is NaN if the new matrix is not positive semi-definite.
+    """
+    size = factor.shape[-1]
+    row = torch.linalg.solve_triangular(factor, column.unsqueeze(-1), upper=False).squeeze(-1)
+    grown = torch.nn.functional.pad(factor, (0, 1, 0, 1))
+    grown[..., size, :size] = row
+    grown[..., size, size] = (diagonal - row.square().sum(-1)).sqrt()
+    return grown
+
+
+def delete_row(factor: Tensor, index: int) -> Tensor:
+    """The factor of H without row and column `index`, (..., n - 1, n - 1), given that of H."""
+    index = range(factor.shape[-1])[index]
+    after = index + 1
+    shrunk = factor.new_empty(*factor.shape[:-2], factor.shape[-2] - 1, factor.shape[-1] - 1)
+    shrunk[..., :index, :] = factor[..., :index, :-1]
+    shrunk[..., index:, :index] = factor[..., after:, :index]
+    trailing = factor[..., after:, after:]
+    p = torch.linalg.solve_triangular(trailing, factor[..., after:, index:after], upper=False).mT
+    total = 1 + p.square().cumsum(-1)
+    before = torch.nn.functional.pad(total, (1, 0), value=1.0)[..., :-1]
+    sums = (trailing * p).cumsum_(-1)
+    sums.sub_(sums[..., -1:].clone()).mul_(-p * (total * before).rsqrt())
+    shrunk[..., index:, index:] = sums.addcmul_(trailing, (total / before).sqrt())
+    return shrunk
