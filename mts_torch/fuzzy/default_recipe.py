@@ -1,0 +1,140 @@
+"""The default recipe: fill, train a reference on the fast grid, and transfer only as far as measured rows bear out."""
+
+import torch
+from torch import Tensor
+
+from mts_torch.fuzzy.fill import Filler
+from mts_torch.fuzzy.least_squares import Layout, Rows, jacobian, outputs
+from mts_torch.fuzzy.ridge import fit_ridge
+from mts_torch.fuzzy.search import JUDGED_ROWS, learn, refine
+from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task, cross_validated
+from mts_torch.fuzzy.starts import calibrate
+
+CONSEQUENTS = "linear"
+FEWEST_TO_HOLD_OUT = 16  # slow rows; with fewer, the reference has all that they can give
+HELD_OUT_EVERY = 4
+PULLS = (1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # beta / alpha, per slow row
+TRANSFER_STEPS = 6
+SECOND_FILL_STEPS = 12
+EVIDENCE_ROWS = 600
+FIRST_NOISE = 0.05  # weighs fills until a network can say better
+SISTER_MARGIN = 0.8  # a sister's score must be below this share of the unit's own, since few rows judge roughly
+SUSPECT_FILL = 1.2  # a caller's fill is in doubt once the measured rows lower its error by this factor
+
+
+def plan(task: Task) -> Plan[Fitted]:
+    """The stages of a fit."""
+    if task.sister is not None:
+        rows = _sampled_outputs(task)
+        adapted = yield from _adapt(*task.sister, rows)
+        own = yield from learn("target", task, rows)
+        if adapted.score < SISTER_MARGIN * own.score:
+            return adapted._replace(source="sister")
+    if task.transfer and task.fill is not None:
+        return (yield from _transfer_from_given_fill(task))
+    if task.transfer and (task.x.isnan().any() or task.y.isnan().any()):
+        return (yield from _transfer_from_own_fill(task))
+    return (yield from learn("target", task, task.measured(task.shuffled(task.slow))))
+
+
+def fill(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The table [x, y] filled from both sides of each gap, and each value's variance."""
+    table = torch.cat([x, y], 1)
+    return Filler(causal=False, device=x.device).fit(table)(table)
+
+
+def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
+    slow = task.shuffled(task.slow)
+    if len(slow) < FEWEST_TO_HOLD_OUT:
+        return (yield from learn("reference", task, *_fast_grid(task)))
+    # Sorted by how many outputs they have, so that each output gives up its share of rows.
+    held = slow[task.y[slow].isnan().sum(1).argsort(stable=True)][HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY][:JUDGED_ROWS]
+    seen, unseen = task.measured(slow[~torch.isin(slow, held)]), task.measured(held)
+    reference = yield from learn("reference", task, *_fast_grid(task, held))
+    pull, error = yield from _choose_pull(reference, seen[: 2 * JUDGED_ROWS], unseen)
+
+    target = yield from learn("target", task, seen)
+    if _errors(target.layout, target.vector.unsqueeze(0), unseen).mean() < error:
+        return (yield from learn("target", task, task.measured(slow)))
+    reference = yield from refine("reference", reference, *_fast_grid(task), steps=SECOND_FILL_STEPS)
+    stage = _transfer(reference.layout, reference.vector, task.measured(slow), pull, error)
+    yield stage
+    return stage.best()
+
+
+def _transfer_from_given_fill(task: Task) -> Plan[Fitted]:
+    """The caller's fill has seen every measured row, so none can be held out; what it missed sets beta instead."""
+    reference = yield from learn("reference", task, *_fast_grid(task))
+    rows = _sampled_outputs(task)
+    adapted = yield from _adapt(reference.layout, reference.vector, rows)
+    if _errors(reference.layout, reference.vector.unsqueeze(0), rows).mean() < SUSPECT_FILL * adapted.score:
+        return adapted
+    own = yield from learn("target", task, rows)
+    return min(adapted, own, key=lambda fitted: fitted.score)
+
+
+def _fast_grid(task: Task, held: Tensor | None = None) -> tuple[Rows, Tensor]:
+    """The filled rows and their inputs' variance. Held rows are left out, and their slow values hidden from the fill."""
+    x, y = task.x, task.y
+    kept = torch.ones_like(y[:, 0], dtype=torch.bool)
+    if held is not None:
+        kept[held] = False
+        x, y = (table.masked_fill(~kept.unsqueeze(1) & table.isnan().any(0), torch.nan) for table in (x, y))
+    order, inputs = task.shuffled(kept), x.shape[1]
+    values, variance = (table[order] for table in fill(x, y if task.fill is None else task.fill[0]))
+    doubt = variance[:, inputs:] if task.fill is None else task.fill[1][order]
+    return _weighted(Rows(values[:, :inputs], values[:, inputs:], 1 + 0 * doubt, doubt), variance[:, :inputs])
+
+
+def _sampled_outputs(task: Task) -> Rows:
+    """Every row with a measured output, its slow inputs filled."""
+    index = task.shuffled(~task.y.isnan().all(1))
+    rows = task.measured(index)
+    if not rows.x.isnan().any():
+        return rows
+    x, variance = (table[index, : task.x.shape[1]] for table in fill(task.x, task.y))
+    return _weighted(Rows(x, rows.y, rows.weight, rows.doubt), variance)[0]
+
+
+def _weighted(rows: Rows, x_variance: Tensor) -> tuple[Rows, Tensor]:
+    return rows.weighted(rows.weight / (FIRST_NOISE + rows.doubt + x_variance.mean(1, keepdim=True))), x_variance
+
+
+def _choose_pull(reference: Fitted, seen: Rows, unseen: Rows) -> Plan[tuple[float, float]]:
+    """Rehearse the transfer at each strength of pull at once; returns the best beta / alpha and its held-out error."""
+    pulls = seen.count * seen.y.new_tensor(PULLS)
+    stage = _transfer(reference.layout, reference.vector, seen, pulls, 1 / reference.alpha, name="rehearsal")
+    yield stage
+    errors = _errors(reference.layout, stage.parameters[0], unseen)
+    excess = errors - errors[errors.mean(1).argmin()]
+    # The strongest pull that the held-out rows cannot tell from the best.
+    chosen = int((excess.mean(1) <= 0.5 * excess.std(1) / errors.shape[1] ** 0.5).int().argmax())
+    return float(pulls[chosen]), float(errors[chosen].mean())
+
+
+def _adapt(layout: Layout, reference: Tensor, rows: Rows) -> Plan[Fitted]:
+    """Calibrate a reference to the rows, then transfer with the alpha and beta of greatest evidence."""
+    anchor, spent = calibrate(layout, reference, rows)
+    part = rows[:EVIDENCE_ROWS]
+    used, root = part.weight > 0, part.weight.sqrt()
+    residuals = (part.y - outputs(layout, anchor.unsqueeze(0), part.x)[0]) * root
+    evidence = fit_ridge((jacobian(layout, anchor.unsqueeze(0), part.x)[0] * root.unsqueeze(-1))[used], residuals[used])
+    stage = _transfer(layout, anchor, rows, float(evidence.penalty), float(evidence.noise))
+    yield stage
+    fitted = stage.best()
+    error = _errors(layout, fitted.vector.unsqueeze(0), rows).sum()
+    return fitted._replace(score=float(cross_validated(error, evidence.freedom + spent, rows.count)))
+
+
+def _transfer(
+    layout: Layout, anchor: Tensor, rows: Rows, pull: float | Tensor, noise: float, name: str = "transfer"
+) -> LeastSquaresStage:
+    alpha = 1 / max(noise, 1e-12)
+    starts = anchor.expand(len(pull) if isinstance(pull, Tensor) else 1, -1)
+    settings = {"alpha": alpha, "beta": alpha * pull, "learn_precisions": False}
+    return LeastSquaresStage(name, layout, rows, starts, steps=TRANSFER_STEPS, anchor=anchor, **settings)
+
+
+def _errors(layout: Layout, vectors: Tensor, rows: Rows) -> Tensor:
+    """Weighted squared errors, (networks, residuals)."""
+    return (rows.weight * (outputs(layout, vectors, rows.x) - rows.y).square())[:, rows.weight > 0]

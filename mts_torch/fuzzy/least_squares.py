@@ -1,0 +1,193 @@
+"""The fuzzy network as a least-squares problem: outputs, the analytic Jacobian and the normal equations.
+
+Parameters are flat vectors with a leading batch of starts. Rows run along the *last* dimension here, which keeps
+every elementwise operation long and contiguous however few the inputs are.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+CHUNK_NUMBERS = 2**20  # the size of the largest temporary, so that memory does not follow the row count
+CURVATURE_ROWS = 8  # per parameter; more rows sharpen J'J too little to pay for it
+FEWEST_CURVATURE_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A network's shape. Its vector holds, rule by rule: centres, log-widths, then (terms, outputs) weights."""
+
+    inputs: int
+    rules: int
+    outputs: int
+    linear: bool
+
+    @property
+    def terms(self) -> int:
+        return self.inputs + 1 if self.linear else 1
+
+    @property
+    def size(self) -> int:
+        return self.rules * (2 * self.inputs + self.terms * self.outputs)
+
+    def split(self, vector: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Views of the centres, log-widths (..., rules, inputs) and weights (..., rules, terms, outputs)."""
+        sizes = [self.inputs, self.inputs, self.terms * self.outputs]
+        centres, log_widths, weights = vector.unflatten(-1, (self.rules, -1)).split(sizes, -1)
+        return centres, log_widths, weights.unflatten(-1, (self.terms, self.outputs))
+
+    def join(self, centres: Tensor, log_widths: Tensor, weights: Tensor) -> Tensor:
+        return torch.cat([centres, log_widths, weights.flatten(-2)], -1).flatten(-2)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Training rows in random order, so that any first part is a fair sample.
+
+    Attributes:
+        x: (rows, inputs), standardised.
+        y: (rows, outputs), standardised; 0 where it has no weight.
+        weight: Like y.
+        doubt: Like y: the variance of a y that is an estimate.
+    """
+
+    x: Tensor
+    y: Tensor
+    weight: Tensor
+    doubt: Tensor
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, index: slice | Tensor) -> "Rows":
+        return Rows(self.x[index], self.y[index], self.weight[index], self.doubt[index])
+
+    @property
+    def count(self) -> int:
+        """The number of residuals."""
+        return int(self.weight.count_nonzero())
+
+    def weighted(self, weight: Tensor) -> "Rows":
+        """With these weights, scaled so that those in use have a mean of one."""
+        return replace(self, weight=weight * (weight.count_nonzero() / weight.sum()))
+
+
+def outputs(layout: Layout, vectors: Tensor, x: Tensor) -> Tensor:
+    """(starts, rows, outputs), for vectors of (starts, P) and x of (rows, inputs)."""
+    step = _pass_rows(layout, len(vectors))
+    return torch.cat([_Pass(layout, vectors, _powers(part)).y.mT for part in x.split(step)], 1)
+
+
+def jacobian(layout: Layout, vectors: Tensor, x: Tensor) -> Tensor:
+    """The outputs' derivatives by the parameters, (starts, rows, outputs, P)."""
+    ones = x.new_ones(layout.outputs, len(x))
+    return _Pass(layout, vectors, _powers(x)).jacobian(ones).unflatten(-1, ones.shape).permute(0, 3, 2, 1)
+
+
+def input_slopes(layout: Layout, vector: Tensor, x: Tensor) -> Tensor:
+    """The mean squared derivative of each output by each input, (inputs, outputs)."""
+    done = _Pass(layout, vector.unsqueeze(0), _powers(x))
+    pull = (done.centres[0].unsqueeze(-1) - x.mT) * done.precisions[0].unsqueeze(-1)
+    slopes = torch.einsum("kon,kmn->mon", done.sway()[0], pull)
+    if layout.linear:
+        slopes += torch.einsum("kn,kmo->mon", done.strengths[0], layout.split(vector)[2][:, 1:])
+    return slopes.square().mean(-1)
+
+
+class FuzzyLeastSquares:
+    """Weighted sums over rows, in chunks.
+
+    J'e and e'e use every row, so the minimum is exact. J'J only shapes the step, and comes from a sample.
+    """
+
+    def __init__(self, layout: Layout, rows: Rows) -> None:
+        self.layout, self.rows = layout, rows
+        self.sampled = min(len(rows), max(FEWEST_CURVATURE_ROWS, CURVATURE_ROWS * layout.size))
+        self._sample = _columns(rows[: self.sampled])
+
+    def squared_error(self, parameters: Tensor) -> Tensor:
+        error = parameters.new_zeros(len(parameters))
+        for powers, y, root in chain([self._sample], self._rest(len(parameters))):
+            error += ((y - _Pass(self.layout, parameters, powers).y) * root).square_().sum((1, 2))
+        return error
+
+    def normal_equations(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        starts, size = parameters.shape
+        curvature, pull = parameters.new_zeros(starts, size, size), parameters.new_zeros(starts, size)
+        error = parameters.new_zeros(starts)
+        step = max(256, CHUNK_NUMBERS // (starts * size * self.layout.outputs))
+        for powers, y, root in zip(*(part.split(step, -1) for part in self._sample), strict=True):
+            done = _Pass(self.layout, parameters, powers)
+            residual, transposed = ((y - done.y) * root).flatten(1), done.jacobian(root)
+            curvature.baddbmm_(transposed, transposed.mT)
+            pull += (residual.unsqueeze(1) @ transposed.mT).squeeze(1)
+            error += residual.square().sum(1)
+        for powers, y, root in self._rest(starts):
+            done = _Pass(self.layout, parameters, powers)
+            residual = (y - done.y) * root
+            pull += done.pull(residual * root)
+            error += residual.square().sum((1, 2))
+        return curvature.mul_(len(self.rows) / self.sampled), pull, error
+
+    def _rest(self, starts: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        step = _pass_rows(self.layout, starts)
+        for first in range(self.sampled, len(self.rows), step):
+            yield _columns(self.rows[first : first + step])
+
+
+def _pass_rows(layout: Layout, starts: int) -> int:
+    """Rows in one forward pass; its several temporaries together stay in the cache."""
+    return max(256, CHUNK_NUMBERS // 4 // (starts * layout.rules * layout.outputs + 2 * layout.inputs))
+
+
+def _powers(x: Tensor) -> Tensor:
+    """[1, x, x^2] as (1 + 2 inputs, rows): log-memberships and consequents are both linear in it."""
+    return torch.cat([x.new_ones(1, len(x)), x.mT, x.mT.square()])
+
+
+def _columns(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+    return _powers(rows.x), rows.y.mT.contiguous(), rows.weight.sqrt().mT.contiguous()
+
+
+class _Pass:
+    """One forward pass, keeping what the derivatives need."""
+
+    def __init__(self, layout: Layout, vectors: Tensor, powers: Tensor) -> None:
+        self.layout, self.powers = layout, powers
+        self.centres, log_widths, weights = layout.split(vectors)
+        self.precisions = torch.exp(-2 * log_widths)
+        slope = self.centres * self.precisions
+        level = -0.5 * (self.centres * slope).sum(-1, keepdim=True)
+        self.strengths = torch.softmax(torch.cat([level, slope, -0.5 * self.precisions], -1) @ powers, 1)
+        self.local = weights.mT.contiguous() @ powers[: layout.terms]  # (starts, rules, outputs, rows)
+        self.y = (self.strengths.unsqueeze(2) * self.local).sum(1)
+
+    def sway(self) -> Tensor:
+        """The outputs' derivatives by each rule's log-membership, (starts, rules, outputs, rows)."""
+        return self.strengths.unsqueeze(2) * (self.local - self.y.unsqueeze(1))
+
+    def jacobian(self, root: Tensor) -> Tensor:
+        """J', as (starts, P, outputs * rows), with each residual multiplied by `root`, (outputs, rows)."""
+        layout, inputs = self.layout, self.layout.inputs
+        result = root.new_empty(len(self.y), layout.rules, layout.size // layout.rules, *root.shape)
+        by_centre, by_width, by_weight = result.split([inputs, inputs, layout.terms * layout.outputs], 2)
+        offsets = (self.powers[1 : inputs + 1] - self.centres.unsqueeze(-1)).unsqueeze(3)
+        torch.mul(offsets, (self.sway() * root).unsqueeze(2), out=by_centre).mul_(self.precisions[..., None, None])
+        torch.mul(by_centre, offsets, out=by_width)
+        own_output = torch.eye(layout.outputs, dtype=root.dtype, device=root.device).unsqueeze(-1) * root
+        terms = (self.powers[: layout.terms, None, None] * own_output).flatten(0, 1)
+        torch.mul(self.strengths[:, :, None, None], terms, out=by_weight)
+        return result.flatten(3).flatten(1, 2)
+
+    def pull(self, residual: Tensor) -> Tensor:
+        """J'e without J, (starts, P), for residuals of (starts, outputs, rows)."""
+        layout, residual = self.layout, residual.unsqueeze(1)
+        moments = (self.sway() * residual).sum(2) @ self.powers.mT
+        total, first, second = moments.split([1, layout.inputs, layout.inputs], -1)
+        by_centre = first - self.centres * total
+        by_width = second - self.centres * (first + by_centre)
+        by_weight = (self.strengths.unsqueeze(2) * residual) @ self.powers[: layout.terms].mT
+        return layout.join(by_centre * self.precisions, by_width * self.precisions, by_weight.mT)

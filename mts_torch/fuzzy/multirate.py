@@ -1,0 +1,240 @@
+"""MultiRateFuzzy: a fuzzy model of channels that are sampled at different rates."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from mts_torch.errors import InputError
+from mts_torch.fuzzy import default_recipe
+from mts_torch.fuzzy.checks import check_choice, check_count, check_fill, check_tables
+from mts_torch.fuzzy.fill import Filler
+from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout
+from mts_torch.fuzzy.network import CONSEQUENTS, FuzzyNetwork
+from mts_torch.fuzzy.rules import RuleBase, describe
+from mts_torch.fuzzy.stages import Fitted, Stage, Task
+from mts_torch.fuzzy.starts import change_units
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.numerics.scaling import Scaler
+
+RECIPES = {"default": default_recipe}
+MARGIN = 0.5  # inputs count up to this share of their training range beyond it, so that slopes cannot run away
+SHARE_ROWS = 20_000
+
+
+class MultiRateFuzzy(FittedModule):
+    """A fuzzy network learnt from a table in which slow channels are NaN between their samples.
+
+    After Liu, Han & Yang (2023): the gaps are filled, a reference network is trained on the filled rows, and only its
+    parameters pass to the final network, which is trained on measured rows. Rows are in time order, on one clock.
+    Training looks at both sides of a gap; `predict` is causal.
+
+    Args:
+        rules: The number of rules; None chooses it from the data (20 in the paper's recipe).
+        consequents: "linear" or "constant"; None is linear (constant in the paper's recipe).
+        transfer: False trains on the complete rows alone.
+        restarts: Starts trained side by side, of which the best goes on; None takes as many as are cheap, up to 4.
+        recipe: "default" or "paper".
+        seed: Seeds every random choice.
+        device: Where to compute.
+
+    Attributes:
+        network: The fitted `FuzzyNetwork`, from standardised inputs to standardised outputs.
+        alpha: The precision of the final network's errors, in standardised units.
+        beta: The precision of its pull towards the reference; zero where none was used.
+        history: The last fit's steps in standardised units, each a dict of stage, rmse, alpha and beta. Not saved.
+
+    Example:
+        >>> from mts_torch.simulate.mackey_glass import mackey_glass
+        >>> data = mackey_glass(ratio=2)
+        >>> MultiRateFuzzy(rules=6).fit(data.x, data.y).predict(data.x_test).shape
+        torch.Size([500])
+    """
+
+    ranges: Tensor  # (2, inputs): the lowest and highest training values
+    bounds: Tensor  # the same with their margin, standardised
+    shares: Tensor
+
+    def __init__(
+        self,
+        rules: int | None = None,
+        *,
+        consequents: str | None = None,
+        transfer: bool = True,
+        restarts: int | None = None,
+        recipe: str = "default",
+        seed: int = 0,
+        device: Device = None,
+    ) -> None:
+        super().__init__(device)
+        self.rule_count = None if rules is None else check_count("rules", rules)  # `rules` is the method
+        self.consequents = None if consequents is None else check_choice("consequents", consequents, CONSEQUENTS)
+        self.restarts = None if restarts is None else check_count("restarts", restarts)
+        self.transfer, self.recipe, self.seed = transfer, check_choice("recipe", recipe, RECIPES), seed
+        self.x_scaler, self.y_scaler = Scaler(self.device), Scaler(self.device)
+        self.filler = Filler(causal=True, device=self.device)
+        self.register_fitted("ranges", "bounds", "shares")
+        self.network: FuzzyNetwork | None = None
+        self.alpha = self.beta = 0.0
+        self.history: list[dict[str, Any]] = []
+
+    def fit(self, x: Any, y: Any, *, fill: tuple[Any, Any] | None = None, reference: Self | None = None) -> Self:
+        """Learn y from x.
+
+        Args:
+            x: (rows, inputs), NaN where not sampled.
+            y: (rows,) or (rows, outputs), NaN where not sampled.
+            fill: Your own estimate of y on every row and its variance, each shaped like y, in place of ours.
+            reference: A model of a sister unit, with the same inputs in the same order and units. It is used only
+                if it explains this unit's samples better than they explain themselves.
+        """
+        from mts_torch.fuzzy.lightning_module import FuzzyTraining
+        from mts_torch.training.trainer import run_quietly
+
+        module = FuzzyTraining(self, self.stages(x, y, fill=fill, reference=reference))
+        run_quietly(module, [0], device=self.device, epochs=-1)
+        return self
+
+    def stages(
+        self, x: Any, y: Any, *, fill: tuple[Any, Any] | None = None, reference: Self | None = None
+    ) -> Iterator[Stage]:
+        """The stages of `fit`, each to be trained before the next is taken. The model changes only after the last."""
+        x, y = self.as_tensor(x).detach(), self.as_tensor(y).detach()
+        check_tables(x, y)
+        flat, columns = y.ndim == 1, y.reshape(len(y), -1)
+        x_scaler, y_scaler = Scaler(self.device).fit(x), Scaler(self.device).fit(columns)
+        ranges = torch.stack([x.nan_to_num(torch.inf).amin(0), x.nan_to_num(-torch.inf).amax(0)])
+        sister = None if reference is None else self._sister(reference, x_scaler, y_scaler)
+        if fill is not None:
+            values, variance = (self.as_tensor(part).detach() for part in fill)
+            check_fill(values, variance, y)
+            fill = y_scaler(values.reshape_as(columns)), variance.reshape_as(columns) / _unit(y_scaler).square()
+        recipe = RECIPES[self.recipe]
+        linear = (self.consequents or recipe.CONSEQUENTS) == "linear"
+        options = self.rule_count, linear, self.restarts, self.transfer, self.seed
+        task = Task(x_scaler(x), y_scaler(columns), fill, sister, *options)
+        if not self.transfer and (task.y[task.slow].isnan().all(0)).any():
+            raise InputError("No row has every input and the output sampled together. Leave `transfer` on.")
+
+        plan, history = recipe.plan(task), []
+        try:
+            while True:
+                stage = next(plan)
+                yield stage
+                history += [{"stage": stage.name, **step} for step in stage.history]
+        except StopIteration as end:
+            fitted = end.value
+        filler = Filler(causal=True, device=self.device).fit(task.x)
+        rows = (filler(task.x)[0] if task.x.isnan().any() else task.x)[:: -(-len(x) // SHARE_ROWS)]
+        if reference is not None and fitted.source == "sister":
+            both = torch.cat([ranges, reference.ranges.to(ranges)])
+            ranges = torch.stack([both.amin(0), both.amax(0)])
+        self.x_scaler, self.y_scaler, self.filler, self.ranges, self.history = (
+            x_scaler,
+            y_scaler,
+            filler,
+            ranges,
+            history,
+        )
+        self._adopt(fitted, flat, rows)
+
+    def forward(self, x: Any) -> Tensor:
+        """The same as `predict`."""
+        return self.predict(x)
+
+    def predict(self, x: Any) -> Tensor:
+        """The output for each row, shaped like the training y. Gaps are filled from that row and earlier ones."""
+        network, z = self._fitted(), self.standardise(x)
+        step = CHUNK_NUMBERS // network.layout.size + 1
+        return self.y_scaler.inverse(network(z) if len(z) <= step else torch.cat([*map(network, z.split(step))]))
+
+    def basis(self, x: Any) -> Tensor:
+        """The regressors that the output is linear in, (rows, rules * terms): firing strengths times [1, x].
+
+        `y_scaler.inverse(basis(x) @ network.weights.flatten(0, 1))` is the prediction.
+        """
+        return self._fitted().basis(self.standardise(x))
+
+    def standardise(self, x: Any) -> Tensor:
+        """What the network sees: x scaled, filled from the past, and bounded a little beyond the training range."""
+        inputs, x = self._fitted().inputs, self.as_tensor(x)
+        if x.ndim != 2 or x.shape[1] != inputs:
+            raise InputError(f"x has shape {tuple(x.shape)}, but the model was fitted on (rows, {inputs}).")
+        z = self.x_scaler(x).clamp(self.bounds[0], self.bounds[1])
+        return self.filler(z)[0] if z.isnan().any() else z
+
+    def fill(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """x and y with their gaps filled as in training, from both sides; measured values stay as they are."""
+        network, x, y = self._fitted(), self.as_tensor(x).detach(), self.as_tensor(y).detach()
+        check_tables(x, y)
+        columns = y.reshape(len(y), -1)
+        self._check_shape("The model", network.layout, x.shape[1], columns.shape[1])
+        values, _ = default_recipe.fill(self.x_scaler(x), self.y_scaler(columns))
+        filled_x = self.x_scaler.inverse(values[:, : x.shape[1]])
+        filled_y = self.y_scaler.inverse(values[:, x.shape[1] :]).reshape_as(y)
+        return torch.where(x.isnan(), filled_x, x), torch.where(y.isnan(), filled_y, y)
+
+    def rules(self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> RuleBase:
+        """The rules as IF-THEN text in the data's units, with their numbers in `.rules`; names are optional."""
+        network, x, y = self._fitted(), self.x_scaler, self.y_scaler
+        vector = change_units(network.layout, network.vector().double(), (x.mean, _unit(x)), (y.mean, y.std))
+        data = {"shares": self.shares, "mean": x.mean, "std": x.std, "ranges": self.ranges}
+        return describe(network.layout, vector.detach(), **data, inputs=inputs, outputs=outputs)
+
+    def config(self) -> dict[str, Any]:
+        return {**super().config(), "rules": self.rule_count}
+
+    def get_extra_state(self) -> Any:
+        return {"network": self.network and self.network.config(), "alpha": self.alpha, "beta": self.beta}
+
+    def set_extra_state(self, state: Any) -> None:
+        self.alpha, self.beta, shape = state["alpha"], state["beta"], state["network"]
+        self.network = shape and FuzzyNetwork(**shape, device=self.device).double().requires_grad_(False)
+
+    def _adopt(self, fitted: Fitted, flat: bool, rows: Tensor) -> None:
+        layout = fitted.layout
+        shape = {"inputs": layout.inputs, "rules": layout.rules, "outputs": None if flat else layout.outputs}
+        shape_and_kind = {**shape, "consequents": CONSEQUENTS[layout.linear]}
+        beta = fitted.beta if fitted.source != "target" else 0.0
+        self.set_extra_state({"network": shape_and_kind, "alpha": fitted.alpha, "beta": beta})
+        network = self._fitted().assign(fitted.vector)
+        margin = MARGIN * (self.ranges[1] - self.ranges[0])
+        self.bounds = self.x_scaler(torch.stack([self.ranges[0] - margin, self.ranges[1] + margin]))
+        self.shares = sum(network.firing_strengths(part).sum(0) for part in rows.split(1024)) / len(rows)
+
+    def _sister(self, reference: "MultiRateFuzzy", x_scaler: Scaler, y_scaler: Scaler) -> tuple[Layout, Tensor]:
+        """The reference's network in this fit's standardised units. It lends its scale to columns that have none."""
+        if not isinstance(reference, MultiRateFuzzy) or reference.network is None:
+            raise InputError("The reference must be a fitted MultiRateFuzzy. Fit it on the sister unit first.")
+        if not self.transfer:
+            raise InputError("A reference cannot be used with transfer=False. Leave out one of the two.")
+        layout = reference.network.layout
+        self._check_shape("The reference", layout, len(x_scaler.mean), len(y_scaler.mean))
+        maps = []
+        for ours, theirs in ((x_scaler, reference.x_scaler), (y_scaler, reference.y_scaler)):
+            ours.std = torch.where(ours.std > 0, ours.std, theirs.std.to(self.device))
+            maps.append((ours(theirs.mean.to(self.device)), theirs.std.to(self.device) / _unit(ours)))
+        vector = reference.network.vector().detach().to(self.device, torch.float64)
+        # What never changed in the sister unit has no say in its rules.
+        _, log_widths, weights = layout.split(vector)
+        unseen = maps[0][1] == 0
+        log_widths[:, unseen], weights[:, 1:][:, unseen[: layout.terms - 1]] = 5.0, 0.0
+        return layout, change_units(layout, vector, (maps[0][0], maps[0][1].masked_fill(unseen, 1)), maps[1])
+
+    def _fitted(self) -> FuzzyNetwork:
+        if self.network is None:
+            raise InputError("This MultiRateFuzzy is not fitted. Call fit(x, y) first.")
+        return self.network
+
+    @staticmethod
+    def _check_shape(what: str, layout: Layout, inputs: int, outputs: int) -> None:
+        if (layout.inputs, layout.outputs) != (inputs, outputs):
+            raise InputError(
+                f"{what} has {layout.inputs} inputs and {layout.outputs} outputs, but the data have {inputs} and "
+                f"{outputs}. Give the same inputs and outputs, in the same order."
+            )
+
+
+def _unit(scaler: Scaler) -> Tensor:
+    return torch.where(scaler.std > 0, scaler.std, 1)

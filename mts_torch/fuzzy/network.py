@@ -1,0 +1,120 @@
+"""The fuzzy network: Gaussian rules whose consequents are averaged by firing strength."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from mts_torch.errors import InputError
+from mts_torch.fuzzy.checks import check_choice, check_count
+from mts_torch.fuzzy.least_squares import Layout
+from mts_torch.fuzzy.starts import place_rules
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.numerics.scaling import Scaler
+
+CONSEQUENTS = ("constant", "linear")
+FARTHEST = 1e12  # in widths; the square, summed over inputs, still fits in float32
+
+
+def firing_strengths(x: Tensor, centres: Tensor, log_widths: Tensor) -> Tensor:
+    """Each rule's share of each row, (..., rules), for x of (..., inputs); rows sum to one.
+
+    A softmax of log-memberships, because their product underflows with many inputs or far from the data.
+    """
+    distances = ((x.unsqueeze(-2) - centres) * torch.exp(-log_widths)).clamp(-FARTHEST, FARTHEST)
+    return torch.softmax(-0.5 * distances.square().sum(-1), dim=-1)
+
+
+class FuzzyNetwork(FittedModule):
+    """A Takagi-Sugeno network, as a plain module for any training loop.
+
+    y = sum_k f_k(x) phi_k / sum_k phi_k, where phi_k = prod_m exp(-(x_m - c_km)^2 / (2 s_km^2)) and f_k is a constant
+    or linear in x. A new network suits standardised inputs; `initialise` places its rules on any others.
+
+    Args:
+        inputs: Columns of x.
+        rules: The number of rules.
+        outputs: Columns of y; None gives one value a row, (rows,).
+        consequents: "constant", as in Liu, Han & Yang (2023), or "linear".
+        seed: Seeds the first centres and `initialise`.
+        device: Where the parameters live.
+
+    Attributes:
+        centres: (rules, inputs).
+        log_widths: (rules, inputs).
+        weights: (rules, terms, outputs); term 0 is the constant, and any others are the slopes.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        rules: int,
+        *,
+        outputs: int | None = None,
+        consequents: str = "constant",
+        seed: int = 0,
+        device: Device = None,
+    ) -> None:
+        super().__init__(device)
+        self.inputs, self.rules = check_count("inputs", inputs), check_count("rules", rules)
+        self.outputs = None if outputs is None else check_count("outputs", outputs)
+        self.consequents, self.seed = check_choice("consequents", consequents, CONSEQUENTS), seed
+        self.layout = Layout(self.inputs, self.rules, self.outputs or 1, consequents == "linear")
+        generator = torch.Generator().manual_seed(seed)
+        centres = torch.randn(rules, inputs, generator=generator, device="cpu").to(self.device)
+        weights = torch.randn(rules, self.layout.terms, self.layout.outputs, generator=generator, device="cpu")
+        self.centres = nn.Parameter(centres)
+        # Widths that grow with the input count keep the exponent, a sum over inputs, near one.
+        self.log_widths = nn.Parameter(torch.full_like(centres, inputs / 2).log() / 2)
+        self.weights = nn.Parameter(0.1 * weights.to(self.device))
+
+    def forward(self, x: Any) -> Tensor:
+        """The output for x of (..., inputs): (...,), or (..., outputs) where `outputs` was given."""
+        basis = self.basis(x)
+        y = basis @ self.weights.flatten(0, 1).to(basis.dtype)
+        return y.squeeze(-1) if self.outputs is None else y
+
+    def firing_strengths(self, x: Any) -> Tensor:
+        """Each rule's share of each row, (..., rules)."""
+        return firing_strengths(self._rows(x), self.centres, self.log_widths)
+
+    def basis(self, x: Any) -> Tensor:
+        """What the output is linear in, (..., rules * terms): each firing strength times [1] or [1, x]."""
+        x = self._rows(x)
+        strengths = firing_strengths(x, self.centres, self.log_widths)
+        if not self.layout.linear:
+            return strengths
+        return (strengths.unsqueeze(-1) * nn.functional.pad(x, (1, 0), value=1.0).unsqueeze(-2)).flatten(-2)
+
+    @torch.no_grad()
+    def initialise(self, x: Any, y: Any = None) -> Self:
+        """Place the rules on the complete rows of x by k-means, and start every consequent at the mean of y."""
+        x = self._rows(x).reshape(-1, self.inputs).double()
+        x = x[x.isfinite().all(-1)]
+        if not len(x):
+            raise InputError("x has no complete row to place the rules on. Fill its gaps first.")
+        scaler = Scaler(self.device).fit(x)
+        centres, log_widths = place_rules(scaler(x), self.rules, 1, torch.Generator().manual_seed(self.seed))
+        self.centres.copy_(scaler.inverse(centres[0]))
+        self.log_widths.copy_(log_widths[0] + torch.where(scaler.std > 0, scaler.std, 1).log())
+        if y is not None:
+            self.weights.zero_()
+            self.weights[:, 0] = self.as_tensor(y).reshape(-1, self.layout.outputs).nanmean(0).nan_to_num()
+        return self
+
+    def vector(self) -> Tensor:
+        """All parameters as one vector, (P,), in the order of `layout`."""
+        return self.layout.join(self.centres, self.log_widths, self.weights)
+
+    @torch.no_grad()
+    def assign(self, vector: Tensor) -> Self:
+        """The inverse of `vector`."""
+        for parameter, values in zip(self.parameters(), self.layout.split(vector), strict=True):
+            parameter.copy_(values)
+        return self
+
+    def _rows(self, x: Any) -> Tensor:
+        x = x if isinstance(x, Tensor) else self.as_tensor(x)
+        if x.ndim == 0 or x.shape[-1] != self.inputs:
+            raise InputError(f"x has shape {tuple(x.shape)}, but the network takes (rows, {self.inputs}).")
+        return x.to(torch.promote_types(x.dtype, self.centres.dtype))

@@ -1,0 +1,96 @@
+"""Training a network from nothing: the rule count, the best of several starts, then all the rows."""
+
+from torch import Tensor
+
+from mts_torch.fuzzy.least_squares import Layout, Rows, input_slopes, outputs
+from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task
+from mts_torch.fuzzy.starts import fresh_starts
+
+RULE_COUNTS = (1, 3, 6, 12, 24, 48)
+MOST_PARAMETERS = 1500  # in a network whose size is ours to choose
+WORTHWHILE = 0.9  # more rules must bring the score down to this share
+UNEXPLAINED = 0.3  # above this score, one failure to gain may only mean that the rules are still too coarse
+SEARCH_STEPS = 9
+SEARCH_ROWS = 2048
+RESTART_BUDGET = 2e7  # rows x parameters^2 in one step, over all starts
+MOST_RESTARTS = 4
+REFINE_STEPS = 40
+REFINE_ROWS = 50_000
+LAST_STEPS = 4
+JUDGED_ROWS = 4096
+
+
+def learn(name: str, task: Task, rows: Rows, x_variance: Tensor | None = None) -> Plan[Fitted]:
+    """Fit a new network to the rows, whose inputs have `x_variance` where they are fills."""
+    fitted = yield from _search(name, task, rows)
+    return (yield from refine(name, fitted, rows, x_variance))
+
+
+def refine(name: str, fitted: Fitted, rows: Rows, x_variance: Tensor | None, steps: int = REFINE_STEPS) -> Plan[Fitted]:
+    """Carry on training one network. A long table is visited whole only in the last few steps."""
+    if x_variance is not None or fitted.layout.outputs > 1:
+        rows = _reweighted(fitted, rows, x_variance)
+    schedule = [(rows[:REFINE_ROWS], steps), *([(rows, LAST_STEPS)] if len(rows) > REFINE_ROWS else [])]
+    for part, part_steps in schedule:
+        stage = LeastSquaresStage(
+            name,
+            fitted.layout,
+            part,
+            fitted.vector.unsqueeze(0),
+            steps=part_steps,
+            anchor=fitted.anchor,
+            alpha=fitted.alpha,
+            beta=fitted.beta,
+        )
+        yield stage
+        fitted = stage.best()
+    return fitted
+
+
+def _search(name: str, task: Task, rows: Rows) -> Plan[Fitted]:
+    generator, failures, best = task.generator(), 0, None
+    layouts = _layouts(task, rows.count)
+    rows = rows[: max(SEARCH_ROWS, 4 * layouts[-1].size)]
+    for layout in layouts:
+        affordable = int(RESTART_BUDGET / (len(rows) * layout.size**2))
+        restarts = 1 if layout.rules == 1 else task.restarts or min(max(affordable, 1), MOST_RESTARTS)
+        starts = fresh_starts(layout, rows, restarts, generator)
+        error = (rows.weight * ((outputs(layout, starts[:1], rows.x)[0] - rows.y).square() + rows.doubt)).sum()
+        alpha = rows.count / max(float(error), 1e-12)
+        stage = LeastSquaresStage(name, layout, rows, starts, steps=SEARCH_STEPS, anchor=starts, alpha=alpha, beta=BETA)
+        yield stage
+        fitted = stage.best()
+        if best is None or fitted.score < WORTHWHILE * best.score:
+            best, failures = fitted, 0
+        elif (failures := failures + 1) > (best.score > UNEXPLAINED):
+            break
+    assert best is not None
+    return best
+
+
+BETA = 10.0
+
+
+def _layouts(task: Task, count: int) -> list[Layout]:
+    if task.rules is not None:
+        return [task.layout(task.rules)]
+    layouts = [task.layout(rules) for rules in RULE_COUNTS]
+    # Starts lie on one line, and the prior holds them there, so a few rules are safe to try on any number of rows.
+    most = min(max(count // 2, layouts[2].size), MOST_PARAMETERS)
+    return [layout for layout in layouts if layout.size <= most or layout.rules == 1]
+
+
+def _reweighted(fitted: Fitted, rows: Rows, x_variance: Tensor | None) -> Rows:
+    """Weigh each residual by 1 / (its output's noise + the variance that fills bring to it)."""
+    doubt, judged = rows.doubt, rows[:JUDGED_ROWS]
+    if x_variance is not None:
+        doubt = doubt + x_variance @ input_slopes(fitted.layout, fitted.vector, judged.x)
+    errors = (outputs(fitted.layout, fitted.vector.unsqueeze(0), judged.x)[0] - judged.y).square() + judged.doubt
+    used, judged_doubt = judged.weight > 0, doubt[:JUDGED_ROWS]
+    # The floor keeps a few measured rows, which the network could pass through, from outweighing all the fills.
+    floor = 0.1 * judged.doubt.mean(0) + 0.01 * errors.mean(0) + 1e-12
+    noise = errors.mean(0) + floor
+    for _ in range(10):  # the fixed point of the likelihood
+        weight = used / (noise + judged_doubt)
+        noise = (noise * (weight.square() * errors).sum(0) / weight.sum(0)).nan_to_num(1).maximum(floor)
+    return rows.weighted((rows.weight > 0) / (noise + doubt))

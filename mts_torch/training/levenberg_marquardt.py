@@ -1,0 +1,138 @@
+"""Levenberg-Marquardt with a Gaussian prior, for a batch of starts at once."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+TRIALS = 6  # dampings tried on one curvature before the step is given up
+EVIDENCE_PERIOD = 3  # steps between updates of alpha and beta, which cost an inverse
+SMALLEST_NOISE = 1e-12  # as a variance; keeps alpha finite on an exact fit
+# The prior's precision starts as if one parameter had moved this far, squared, so that it cannot lock at infinity.
+PRIOR_MOVE = 0.02
+
+
+class LeastSquares(Protocol):
+    """Sums over the rows that this process holds. Parameters are (starts, P)."""
+
+    def squared_error(self, parameters: Tensor) -> Tensor:
+        """e'e, (starts,)."""
+
+    def normal_equations(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """J'J (starts, P, P), J'e (starts, P) and e'e (starts,), where e = target - output and J = d output."""
+
+
+class LevenbergMarquardt(torch.optim.Optimizer):
+    """Minimises alpha e'e + beta |parameters - anchor|^2; each start has its own damping, alpha and beta.
+
+    The data enter only through sums over rows, so processes that hold different rows take identical steps once
+    `reduce` adds up their sums. Damping, alpha and beta are optimiser state, and so travel in checkpoints.
+
+    Args:
+        parameters: (starts, P), changed in place.
+        problem: The sums over rows.
+        anchor: The prior's mean, shaped like `parameters`.
+        count: The number of residuals, over all processes.
+        alpha: The precision of the residuals.
+        beta: The precision of the prior.
+        learn_precisions: Move alpha and beta to the fixed point of the evidence (MacKay 1992):
+            alpha = (count - g) / e'e and beta = g / |parameters - anchor|^2, where g is the effective number of
+            parameters.
+        hidden_error: Squared error that the residuals do not show, because some targets are estimates.
+        reduce: Adds up a tensor over all processes.
+    """
+
+    def __init__(
+        self,
+        parameters: Tensor,
+        problem: LeastSquares,
+        *,
+        anchor: Tensor,
+        count: float,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        learn_precisions: bool = True,
+        hidden_error: float = 0.0,
+        reduce: Callable[[Tensor], Tensor] = lambda total: total,
+    ) -> None:
+        super().__init__([parameters], {})
+        self.parameters, self.problem, self.anchor, self.reduce = parameters, problem, anchor, reduce
+        self.count, self.hidden_error, self.learn_precisions = count, hidden_error, learn_precisions
+        ones = parameters.new_ones(len(parameters))
+        self.state[parameters] = {
+            "steps": 0,
+            "damping": 1e-3 * ones,  # as a share of the mean curvature
+            "alpha": alpha * ones,
+            "beta": beta * ones,
+            "freedom": 0 * ones,
+            "squared_error": math.inf * ones,
+            "gain": ones.clone(),  # the share of the objective that the last step removed
+        }
+
+    @property
+    def progress(self) -> dict[str, Any]:
+        """steps, and for each start: damping, alpha, beta, freedom (g), squared_error and gain."""
+        return self.state[self.parameters]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Take one step that lowers the objective of each start; a start that finds none stays where it is."""
+        if closure is not None:
+            closure()  # Lightning runs its hooks through this
+        with torch.no_grad():
+            state = self.progress
+            curvature, pull, error = map(self.reduce, self.problem.normal_equations(self.parameters))
+            state["steps"] += 1
+            if self.learn_precisions and state["steps"] % EVIDENCE_PERIOD == 0:
+                self._update_precisions(curvature, error)
+            self._descend(curvature, pull, error)
+        return state["squared_error"]
+
+    def _descend(self, curvature: Tensor, pull: Tensor, error: Tensor) -> None:
+        state, parameters = self.progress, self.parameters
+        ridge = state["beta"] / state["alpha"]
+        offset = parameters - self.anchor
+        pull = pull - ridge.unsqueeze(-1) * offset
+        before = error + ridge * offset.square().sum(-1)
+        scale = curvature.diagonal(dim1=-2, dim2=-1).mean(-1)
+        waiting = torch.ones_like(error, dtype=torch.bool)
+        after = before
+        for _ in range(TRIALS):
+            damping = state["damping"] * scale
+            factor = _factorise(curvature, ridge + damping)
+            half = torch.linalg.solve_triangular(factor, pull.unsqueeze(-1), upper=False)
+            move = torch.linalg.solve_triangular(factor.mT, half, upper=True).squeeze(-1)
+            trial_error = self.reduce(self.problem.squared_error(parameters + move))
+            trial = trial_error + ridge * (offset + move).square().sum(-1)
+            taken = waiting & (trial < before)
+            # Nielsen's rule: relax the damping as far as the linear model predicted the gain.
+            agreement = (before - trial) / (move * (pull + damping.unsqueeze(-1) * move)).sum(-1)
+            change = torch.where(taken, (1 - (2 * agreement - 1) ** 3).clamp_min(0.2), torch.where(waiting, 5.0, 1.0))
+            state["damping"] = (state["damping"] * change).clamp(1e-14, 1e6)
+            parameters.add_(torch.where(taken.unsqueeze(-1), move, 0))
+            error, after = torch.where(taken, trial_error, error), torch.where(taken, trial, after)
+            waiting = waiting & ~taken
+            # A second trial costs the whole batch a factorisation, so it waits for the next step unless all need it.
+            if not waiting.all():
+                break
+        state["squared_error"] = error
+        state["gain"] = (before - after) / (before + self.hidden_error + self.count * SMALLEST_NOISE)
+
+    def _update_precisions(self, curvature: Tensor, error: Tensor) -> None:
+        state = self.progress
+        ridge = state["beta"] / state["alpha"]
+        factor = _factorise(curvature, ridge + 1e-13 * curvature.diagonal(dim1=-2, dim2=-1).amax(-1))
+        trace = torch.cholesky_inverse(factor).diagonal(dim1=-2, dim2=-1).sum(-1)
+        freedom = (curvature.shape[-1] - ridge * trace).nan_to_num(0).clamp(0, self.count)
+        noise = (error + self.hidden_error) / (self.count - freedom).clamp_min(1)
+        state["freedom"] = freedom
+        state["alpha"] = noise.clamp_min(SMALLEST_NOISE).reciprocal()
+        state["beta"] = (freedom + 1) / ((self.parameters - self.anchor).square().sum(-1) + PRIOR_MOVE)
+
+
+def _factorise(curvature: Tensor, ridge: Tensor) -> Tensor:
+    """The Cholesky factor of curvature + ridge I. A failed one gives a useless move, which is then rejected."""
+    matrix = curvature.clone()
+    matrix.diagonal(dim1=-2, dim2=-1).add_(ridge.unsqueeze(-1))
+    return torch.linalg.cholesky_ex(matrix).L
