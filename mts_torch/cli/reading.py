@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     from mts_torch.records.record import Record
@@ -21,12 +21,16 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
     order("--day-first", action="store_const", const=True, help="01/02/2024 is 1 February")
     order("--month-first", action="store_const", const=False, dest="day_first", help="01/02/2024 is 2 January")
     add("--period", metavar="DURATION", help="the time between rows, for files with no time column: 1min")
+    add("--start", default="2000-01-01", metavar="TIME", help="the time of the first row of such files")
     add("--time-column", metavar="NAME", help="the column that says when each value was sampled")
     add("--reported-column", metavar="NAME", help="the column that says when each lab result was reported")
+    add("--tag-column", metavar="NAME", help="in a table with one value a row, the column that names the tag")
     add("--decimal", choices=["point", "comma"], help="the decimal mark, where 1,234 could be read both ways")
     add("--encoding", metavar="NAME", help="the encoding of text files, if names come out garbled: cp1251")
     add("--missing", type=float, action="append", default=[], metavar="NUMBER", help="a number that means no value")
     add("--keep", action="append", default=[], metavar="TAG", help="take this tag's numbers exactly as they stand")
+    add("--lab", action="append", default=[], metavar="TAG", help="this tag is a held or interpolated lab column")
+    add("--held-delay", default="0", metavar="DURATION", help="such columns show each result this long after sampling")
 
 
 def read_files(arguments: Namespace, zone: str | None = None) -> "Record":
@@ -38,20 +42,39 @@ def read_files(arguments: Namespace, zone: str | None = None) -> "Record":
         timezone=arguments.timezone or (zone if zone and zone[0] not in "+-" and zone != "UTC" else None),
         day_first=arguments.day_first,
         period=arguments.period,
+        start=arguments.start,
+        tag_column=arguments.tag_column,
         time_column=arguments.time_column,
         reported_column=arguments.reported_column,
         decimal=arguments.decimal,
         encoding=arguments.encoding,
         missing=arguments.missing,
         keep=arguments.keep,
+        lab=arguments.lab,
+        held_delay=arguments.held_delay,
     )
 
 
 def read_record(arguments: Namespace, zone: str | None = None) -> "Record":
     """`read_files`, with the reader's decisions printed briefly to stderr."""
     record = read_files(arguments, zone)
-    for note in record.notes[:BRIEF_NOTES]:
-        print(f"note: {note if len(note) <= BRIEF_WIDTH else note[: BRIEF_WIDTH - 3] + '...'}", file=sys.stderr)
-    if len(record.notes) > BRIEF_NOTES:
-        print(f"note: {len(record.notes) - BRIEF_NOTES} more; `mts inspect` lists them all.", file=sys.stderr)
+    notes = [note if len(note) <= BRIEF_WIDTH else f"{note[: BRIEF_WIDTH - 3]}..." for note in record.notes]
+    if len(notes) > BRIEF_NOTES:
+        notes[BRIEF_NOTES:] = [f"{len(notes) - BRIEF_NOTES} more; `mts inspect` lists them all."]
+    if (target := getattr(arguments, "target", None)) is not None:
+        values, results = len(record[target]), len(record.results(target).values)
+        if results < values:
+            notes.append(
+                f"Of the {values:,} values of {target}, {results:,} are lab results; the others are held or "
+                "interpolated between them (unless --keep TAG)."
+            )
+    for note in notes:
+        print(printable(f"note: {note}", sys.stderr), file=sys.stderr)
     return record
+
+
+def printable(text: str, stream: TextIO) -> str:
+    """Text from a user's file, with escapes for control characters and for what the stream cannot encode."""
+    text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,18 +1,186 @@
 """Files and DataFrames as one Record."""
 
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+from python_calamine import CalamineError
 
+from mts_torch.errors import InputError
+from mts_torch.records.clock import to_duration
+from mts_torch.records.clocks import Clock, ClockFinder
+from mts_torch.records.delimited import read_delimited
+from mts_torch.records.frames import read_frame, read_parquet
+from mts_torch.records.grid import Grid
+from mts_torch.records.lab_columns import recover_lab_columns
+from mts_torch.records.layout import Block, read_blocks, sections
+from mts_torch.records.merge import merge
+from mts_torch.records.options import Notes, NoTableError, Options, quote
 from mts_torch.records.record import Channel, Record
+from mts_torch.records.sentinels import blank_sentinels
+from mts_torch.records.sources import Source, find_sources
+from mts_torch.records.vocabulary import fold
+from mts_torch.records.workbook import read_workbook
+from mts_torch.records.zones import checked_zone, common_zone
+
+Readable = str | PathLike[str] | pd.DataFrame | pd.Series
+DAMAGE = (
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    NotImplementedError,
+    CalamineError,
+    pa.ArrowException,
+)
 
 
-def read(*sources: str | PathLike[str] | pd.DataFrame, **options: object) -> Record:
-    """Read CSV files, or DataFrames indexed by time."""
-    channels = {}
-    for number, source in enumerate(sources):
-        frame = source if isinstance(source, pd.DataFrame) else pd.read_csv(source, index_col=0, parse_dates=True)
-        times = frame.index.as_unit("ns").asi8
-        for name in frame:
-            channels[name] = Channel(name, times, frame[name].to_numpy(float), table=str(number))
-    return Record(channels)
+def read(*sources: Readable, **options: Any) -> Record:
+    """Read plant exports as they come: text, Excel, Parquet, archives, folders and DataFrames.
+
+    Args:
+        sources: Sensors and lab results, together or apart, in any order.
+        options: The attributes of `mts_torch.records.options.Options`, such as `timezone` and `day_first`.
+
+    Returns:
+        Every channel at its own times. `notes` lists each decision that was made.
+
+    Raises:
+        InputError: A source cannot be read, or can be read in two ways. The message names the remedy.
+    """
+    if not sources:
+        raise InputError("There is nothing to read. Name at least one file.")
+    settings = Options(**options)
+    settings = replace(settings, timezone=settings.timezone and checked_zone(settings.timezone))
+    reader = _Reader(settings)
+    channels, zone = reader.channels(sources)
+    notes = reader.notes
+    for name in map(Record(channels).find, settings.keep):
+        channels[name] = replace(channels[name], verbatim=True)
+    blank_sentinels(list(channels.values()), settings.missing, notes)
+    recover_lab_columns(channels, settings.lab, notes)
+    return Record(channels, zone, notes.lines(), to_duration(settings.held_delay))
+
+
+@dataclass
+class _Reader:
+    options: Options
+    notes: Notes = field(default_factory=Notes)
+
+    def channels(self, sources: tuple[Readable, ...]) -> tuple[dict[str, Channel], str | None]:
+        """All sources' channels, and their zone."""
+        find_clocks = ClockFinder(self.options, self.notes)
+        clocks = []
+        for number, source in enumerate(sources, 1):
+            clocks += self._clocks(source, f"table {number}", find_clocks)
+        self._check_chosen_columns(clocks)
+        self._settle_day_and_month(clocks)
+        stamps = [(clock.grid.name, time.stamps) for clock in clocks for time in clock.time_columns()]
+        zone = self.options.timezone or common_zone(stamps, self.notes)
+        first, blocks = clocks[0].grid.name, []
+        del stamps
+        while clocks:  # each table's cells are let go once they are channels
+            blocks += self._blocks(clocks.pop(0), zone)
+        if not any(block.channels for block in blocks):
+            raise InputError(f"{first} has times but no values. Export it again, and check the tags.")
+        return merge(blocks, self.notes), zone
+
+    def _clocks(self, source: Readable, frame_name: str, find_clocks: ClockFinder) -> list[Clock]:
+        """One source's clocks. Its files and sheets without timed values are skipped, unless that is all of them."""
+        clocks, skipped = [], []
+        for grid in self._grids(source, frame_name):
+            try:
+                if isinstance(grid, NoTableError):
+                    raise grid
+                if not len(grid):
+                    raise NoTableError(f"{grid.name} has no rows of data. Export it again, and check the period.")
+                for section in sections(grid, self.notes):
+                    clocks += find_clocks(section)
+            except NoTableError as error:
+                skipped.append(error)
+        if not clocks:
+            most_telling = max(skipped, key=lambda error: "--period" in str(error), default=None)
+            raise most_telling or InputError(f"{source} holds no files or sheets. Check the path.")
+        for problem in skipped:
+            self._skip(problem)
+        return clocks
+
+    def _skip(self, problem: NoTableError) -> None:
+        self.notes.add("Skipped", str(problem).partition(". ")[0].rstrip("."))
+
+    def _grids(self, source: Readable, frame_name: str) -> Iterator[Grid | NoTableError]:
+        if isinstance(source, pd.DataFrame | pd.Series):
+            yield read_frame(source, frame_name, self.options)
+            return
+        if not isinstance(source, str | PathLike):
+            raise InputError(f"A {type(source).__name__} cannot be read. Give paths or DataFrames, one an argument.")
+        name = str(source)
+        try:
+            for file in find_sources(Path(source).expanduser()):
+                name = file.name
+                yield from self._file_grids(file)
+        except (*DAMAGE, OSError) as error:
+            if isinstance(error, OSError) and error.strerror:
+                raise InputError(f"{name} cannot be read: {error.strerror}. Check it and its permissions.") from error
+            raise InputError(f"{name} is damaged or cut short ({error}). Copy or export it again.") from error
+
+    def _file_grids(self, file: Source) -> Iterator[Grid | NoTableError]:
+        try:
+            if file.kind == "workbook":
+                yield from read_workbook(file, self.options, self.notes)
+            else:
+                yield (read_parquet if file.kind == "parquet" else read_delimited)(file, self.options, self.notes)
+        except NoTableError as error:
+            yield error
+
+    def _blocks(self, clock: Clock, zone: str | None) -> list[Block]:
+        try:
+            return list(read_blocks(clock, zone, self.options, self.notes))
+        except NoTableError as error:
+            if not clock.grid.optional:
+                raise
+            self._skip(error)
+            return []
+
+    def _check_chosen_columns(self, clocks: list[Clock]) -> None:
+        times = [part.name for clock in clocks for time in clock.time_columns() for part in time.parts]
+        others = [column.name for clock in clocks for column in clock.columns]
+        for option, name, names in (
+            ("--time-column", self.options.time_column, times),
+            ("--reported-column", self.options.reported_column, times),
+            ("--tag-column", self.options.tag_column, others),
+        ):
+            if name and fold(name) not in map(fold, names):
+                known = quote(list(dict.fromkeys(column.name for clock in clocks for column in clock.grid.columns)), 12)
+                raise InputError(f"No file has a column {name!r} that fits {option}. The columns are {known}.")
+
+    def _settle_day_and_month(self, clocks: list[Clock]) -> None:
+        """Where a column fits both orders, follow the option, else its own file or others with the same columns."""
+
+        def kin(clock: Clock) -> tuple[object, ...]:
+            return clock.grid.name.partition("[")[0], tuple(fold(column.name) for column in clock.grid.columns)
+
+        shown: dict[object, set[bool | None]] = {}
+        for clock in clocks:
+            for family in kin(clock):
+                shown.setdefault(family, set()).update(time.stamps.day_first for time in clock.time_columns())
+        for clock in clocks:
+            for stamps in (time.stamps for time in clock.time_columns()):
+                if stamps.if_month_first is None:
+                    continue
+                orders = set().union(*(shown[family] for family in kin(clock))) - {None}
+                if self.options.day_first is None and len(orders) != 1:
+                    raise InputError(
+                        f"The dates in {clock.grid.name}, such as {stamps.example!r}, fit both day first and month "
+                        "first. Give --day-first or --month-first."
+                    )
+                day_first = orders.pop() if self.options.day_first is None else self.options.day_first
+                self.notes.add(f"Dates are {'day' if day_first else 'month'} first", clock.grid.name, routine=True)
+                stamps.wall, stamps.if_month_first = stamps.wall if day_first else stamps.if_month_first, None

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from mts_torch.errors import InputError
 from mts_torch.records.clock import to_index
+from mts_torch.records.results import filled_rows, held_results, interpolated_results
+from mts_torch.records.vocabulary import fold, split_unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,10 @@ class Channel:
         values: float64, finite or NaN; NaN where the tag was not sampled.
         known: When each value was reported, if the file says so.
         table: The file or sheet that it came from; files in sequence count as one.
+        state_of: For the channel "grade=a", which is 1 in that state and 0 in any other, the column "grade".
+        alias: Another name that finds it: its file's, if its column is only called "value".
+        recovered: These are the real results of a column that was interpolated or held between them.
+        verbatim: The user asked for its numbers as they stand.
     """
 
     name: str
@@ -30,14 +36,28 @@ class Channel:
     known: NDArray[np.int64] | None = None
     unit: str = ""
     table: str = ""
+    state_of: str = ""
+    alias: str = ""
+    recovered: bool = False
+    verbatim: bool = False
 
     def sampled(self) -> "Channel":
         """The channel without its empty rows."""
         keep = ~np.isnan(self.values)
-        if keep.all():
-            return self
-        known = None if self.known is None else self.known[keep]
-        return replace(self, times=self.times[keep], values=self.values[keep], known=known)
+        return self if keep.all() else self.take(keep)
+
+    def take(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Channel":
+        known = None if self.known is None else self.known[rows]
+        return replace(self, times=self.times[rows], values=self.values[rows], known=known)
+
+
+def state_name(column: str, state: str) -> str:
+    return f"{column}={state}"
+
+
+def absent_state(sibling: Channel, name: str) -> Channel:
+    """The channel of a state that never occurs, from that of another state of its column."""
+    return replace(sibling, name=name, values=sibling.values * 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +68,16 @@ class Record:
         zone: The zone that times are shown in, a name or an offset such as "+01:00"; they are stored as UTC.
             None if the times are naive.
         notes: Every decision that the reader made.
+        held_delay: Nanoseconds from a sample to the moment when a held or interpolated column reaches its result.
     """
 
     channels: dict[str, Channel]
     zone: str | None = None
     notes: list[str] = field(default_factory=list)
+    held_delay: int = 0
 
     def __getitem__(self, name: str) -> pd.Series:
-        channel = self.channels[self.find(name)].sampled()
+        channel = self.channel(name).sampled()
         return pd.Series(channel.values, index=to_index(channel.times, self.zone), name=channel.name)
 
     def __iter__(self) -> Iterator[str]:
@@ -65,12 +87,64 @@ class Record:
         return len(self.channels)
 
     def find(self, name: str) -> str:
-        """The channel's exact name."""
+        """The channel's exact name, despite letter case, stray spaces and a unit in brackets."""
         if name in self.channels:
             return name
-        near = get_close_matches(name, self.channels, n=3, cutoff=0)
-        raise InputError(f"No channel is named {name!r}. The nearest names are {', '.join(map(repr, near))}.")
+        for spelling in (fold, _bare):
+            matches = [own for own in self.channels if spelling(own) == spelling(name)]
+            matches = matches or [
+                own for own, channel in self.channels.items() if fold(channel.alias) == fold(name) != ""
+            ]
+            if len(matches) > 1:
+                raise InputError(f"{name!r} could be {' or '.join(map(repr, matches))}. Write the one that you mean.")
+            if matches:
+                return matches[0]
+        if states := self.states(name):
+            raise InputError(f"{name!r} holds states, not numbers. Name one of {', '.join(map(repr, states))}.")
+        by_fold = {fold(own): own for own in self.channels}
+        near = [own for own in by_fold if fold(name) in own] + get_close_matches(fold(name), by_fold, n=3, cutoff=0)
+        names = ", ".join(repr(by_fold[own]) for own in list(dict.fromkeys(near))[:3])
+        raise InputError(f"No channel is named {name!r}. The nearest names are {names}.")
+
+    def states(self, column: str) -> list[str]:
+        """The channels that a column of states became; none if there is no such column."""
+        return [
+            name
+            for name, channel in self.channels.items()
+            if channel.state_of and fold(channel.state_of) == fold(column)
+        ]
+
+    def channel(self, name: str) -> Channel:
+        """The channel that `find` finds. A state that this record's column never takes is all 0, not missing."""
+        if name not in self.channels and "=" in name:
+            states = self.states(name.rpartition("=")[0])
+            if states and fold(name) not in map(fold, states):
+                return absent_state(self.channels[states[0]], name)
+        return self.channels[self.find(name)]
 
     def results(self, name: str) -> Channel:
-        """A channel read as lab results: one row a result."""
-        return self.channels[self.find(name)].sampled()
+        """A channel read as lab results: one row a result, also where a historian held or interpolated them.
+
+        A held result counts as sampled when it first shows, less `held_delay`. It is never known before it shows.
+        """
+        whole = self.channel(name)
+        channel = whole.sampled()
+        if whole.verbatim:
+            return channel
+        if not whole.recovered:
+            if found := interpolated_results(whole.times, whole.values, surely_lab=True):
+                channel = replace(whole.take(found[0]), values=found[1])
+            else:
+                channel = channel.take(~filled_rows(channel.times, channel.values))
+                starts_with_table = len(channel.times) > 0 and channel.times[0] == whole.times[0]
+                if (rows := held_results(channel.times, channel.values, starts_with_table)) is None:
+                    return channel
+                channel = channel.take(rows)
+        if not self.held_delay:
+            return channel
+        known = channel.times if channel.known is None else channel.known
+        return replace(channel, times=channel.times - self.held_delay, known=known)
+
+
+def _bare(name: str) -> str:
+    return fold(split_unit(name)[0]).replace(" ", "")

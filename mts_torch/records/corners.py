@@ -1,0 +1,78 @@
+"""The corners of a series that is made of straight lines, although its values were rounded."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Rows = NDArray[np.intp]
+FLOAT32_ERROR = 2.5e-7  # historians store single precision
+
+
+def rounding_step(values: Floats) -> float:
+    """The step of the last digit of the larger values, which bounds how far rounding moves them off a line."""
+    sizes = np.unique(np.abs(values[:: max(1, len(values) // 2000)]))
+    if sizes[-1] == 0:
+        return 1.0
+    decade = 10 ** np.floor(np.log10(sizes[-8] if len(sizes) > 8 else sizes[sizes > 0][0]))
+    larger, floor = sizes[sizes >= decade], FLOAT32_ERROR * sizes[-1]
+    steps = decade / 10.0 ** np.arange(8)[:, None]
+    fits = (np.abs(larger - np.rint(larger / steps) * steps) <= np.minimum(floor / 2, steps / 50)).all(axis=1)
+    return float(floor + (steps[fits.argmax(), 0] if fits.any() else 0))
+
+
+def heights(x: Floats, y: Floats) -> Floats:
+    """How far each inner point lies above the line between its neighbours."""
+    return y[1:-1] - y[:-2] - (y[2:] - y[:-2]) * (x[1:-1] - x[:-2]) / (x[2:] - x[:-2])
+
+
+def find_corners(x: Floats, y: Floats, step: float) -> Rows:
+    """Few rows, with the first and last, such that lines between them pass within about `step` of all others."""
+    sharp = np.concatenate([[True], np.abs(heights(x, y)) > step, [True]])
+    corners = _split(x, y, np.flatnonzero(sharp), step)
+    for _ in range(3):
+        if sharp[corners].all():
+            break
+        corners = _prune(x, y, _sharpen(x, y, corners, sharp), sharp, 1.2 * step)
+    return corners
+
+
+def _misses(x: Floats, y: Floats, corners: Rows) -> tuple[Floats, Floats]:
+    """Each row's distance from the lines between the corners, and the largest of each line."""
+    misses = np.abs(y - np.interp(x, x[corners], y[corners]))
+    return misses, np.maximum.reduceat(misses, corners[:-1])
+
+
+def _split(x: Floats, y: Floats, corners: Rows, step: float) -> Rows:
+    """Douglas-Peucker, on all lines at once."""
+    for _ in range(200):
+        misses, worst = _misses(x, y, corners)
+        rows = np.flatnonzero((misses[:-1] > step) & (misses[:-1] == np.repeat(worst, np.diff(corners))))
+        if not len(rows):
+            break
+        corners = np.union1d(corners, rows[np.unique(np.searchsorted(corners, rows), return_index=True)[1]])
+    return corners
+
+
+def _prune(x: Floats, y: Floats, corners: Rows, sharp: NDArray[np.bool_], step: float) -> Rows:
+    """Drop corners that the lines can do without, every other one at a time."""
+    for first in (1, 2):
+        trial = np.arange(first, len(corners) - 1, 2)
+        trial = trial[~sharp[corners[trial]]]
+        rest = np.delete(corners, trial)
+        worst = _misses(x, y, rest)[1][np.searchsorted(rest, corners[trial]) - 1]
+        corners = np.delete(corners, trial[worst <= step])
+    return corners
+
+
+def _sharpen(x: Floats, y: Floats, corners: Rows, sharp: NDArray[np.bool_]) -> Rows:
+    """Move blunt corners to where the least-squares lines on either side meet, since rounding blurs them."""
+    starts, sizes = corners[:-1], np.diff(corners)
+    mean_x, mean_y = (np.add.reduceat(values[:-1], starts) / sizes for values in (x, y))
+    dx, dy = x[:-1] - np.repeat(mean_x, sizes), y[:-1] - np.repeat(mean_y, sizes)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        slopes = np.add.reduceat(dx * dy, starts) / np.add.reduceat(dx * dx, starts)
+        meeting = mean_x[:-1] + (np.diff(mean_y) - slopes[1:] * np.diff(mean_x)) / -np.diff(slopes)
+    moves = ~sharp[corners[1:-1]] & (meeting > x[corners[:-2]]) & (meeting < x[corners[2:]])
+    moved = corners.copy()
+    moved[1:-1][moves] = np.rint(np.interp(meeting[moves], x, np.arange(len(x))))
+    return np.unique(moved)

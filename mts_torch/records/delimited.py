@@ -1,0 +1,260 @@
+"""CSV and other delimited text as a Grid, parsed a block at a time on all cores."""
+
+import codecs
+import csv
+import io
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from charset_normalizer import from_bytes
+
+from mts_torch.errors import InputError
+from mts_torch.records import limits
+from mts_torch.records.grid import Column, Floats, Grid, no_numbers, split_numbers, tidy
+from mts_torch.records.header import HEAD_ROWS, Header, Kind, Row, decimal_mark, find_header, kind_of, spread
+from mts_torch.records.options import Notes, NoTableError, Options, quote
+from mts_torch.records.sources import Source
+
+# With more, short headers are misread: Shift JIS and full GBK both take "°C" for one of their own characters.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "gb2312", "cp1251"]
+SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", "  ": "runs of spaces", " ": "spaces"}
+HEAD_BYTES = 2**18
+BLOCK_BYTES = 2**22
+
+Piece = tuple[Floats | None, pa.Array | None]  # one block's numbers and text of one column
+
+
+def read_delimited(source: Source, options: Options, notes: Notes) -> Grid:
+    """Read a text file's table."""
+    with source.open() as stream:
+        raw = stream.read(HEAD_BYTES)
+        for _ in range(8):  # of a very wide table, a few rows
+            raw += _finish_line(stream, source.name)
+    encoding = _encoding(raw, source.name, options, notes)
+    head = raw.decode(encoding, errors="replace").removeprefix("\ufeff")
+    lines = list(islice(io.StringIO(head, newline=None), HEAD_ROWS))
+    if any("\x00" in line.strip("\x00\n") for line in lines[:3]) or re.match(r"\s*(<[?!a-z]|\{|%PDF)", head):
+        raise NoTableError(f"{source.name} is not a table. Export it as CSV, Excel or Parquet.")
+    separator = _separator(lines, source.name)
+    if separator != ",":
+        notes.add(f"Cells are separated by {SEPARATORS[separator]}", source.name, routine=True)
+    ends, rows = _split_rows(lines, separator, source.name)
+    header = find_header(rows, source.name, notes)
+    _align_names(header, rows[header.start :], separator)
+    limits.check_shape(source.name, 1, len(header.names))
+    mark = options.mark or decimal_mark(rows[header.start :], separator)
+    parser = _Parser(source.name, separator, mark, header.kinds, header.width or len(header.kinds), notes)
+    with source.open() as stream:
+        as_it_is = encoding == "utf-8" and not re.search("\r(?!\n)", head)
+        text = None if as_it_is else io.TextIOWrapper(stream, encoding, errors="replace")
+        blocks = _blocks(text or stream, ends[header.start], source.name)
+        columns = _gather(_in_parallel(parser, blocks), header, source, source.size * len(lines) // len("".join(lines)))
+    return Grid(source.name, header.tag or source.stem, columns, source.optional, mark)
+
+
+def _encoding(head: bytes, name: str, options: Options, notes: Notes) -> str:
+    if options.encoding:
+        try:
+            io.TextIOWrapper(io.BytesIO(), options.encoding)
+        except LookupError as error:
+            raise InputError(f"{options.encoding!r} is not an encoding. Try utf-8, cp1252 or gbk.") from error
+        return codecs.lookup(options.encoding).name
+    # A UTF-16 line ends one byte after its line feed.
+    whole = head[: len(head) // 2 * 2] if len(head) > HEAD_BYTES and head.endswith(b"\n") else head
+    match = from_bytes(whole, cp_isolation=ENCODINGS, steps=1, threshold=1, preemptive_behaviour=False).best()
+    if match is None:
+        raise NoTableError(f"{name} is not text in a usual encoding. Give --encoding, or export it as CSV.")
+    encoding = codecs.lookup(match.encoding).name
+    if encoding != "utf-8":
+        notes.add(f"Text is {encoding} (if names look wrong, give --encoding)", name, routine=True)
+    return encoding
+
+
+def _finish_line(stream: IO, name: str) -> bytes:
+    line = stream.readline(limits.MAX_LINE + 1)
+    if isinstance(line, str) or b"\r" not in line:
+        limits.check(name, len(line), limits.MAX_LINE, "bytes in a line")
+    return line.encode() if isinstance(line, str) else line
+
+
+def _delimit(text: str, separator: str) -> str:
+    """Text with a tab for each gap, if spaces separate its cells."""
+    if separator[0] != " ":
+        return text
+    text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text)
+    return re.sub(rf'("[^"\n]*")|{separator}[ \t]*|\t[ \t]*', lambda match: match[1] or "\t", text)
+
+
+def _split_rows(lines: Iterable[str], separator: str, name: str, strict: bool = False) -> tuple[list[int], list[Row]]:
+    """How many lines come before each row, and the rows."""
+    delimiter = "\t" if separator[0] == " " else separator
+    spaced = (_delimit(line, separator) for line in lines)
+    reader = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True)
+    before, rows = [0], []
+    try:
+        for row in reader:
+            if strict and reader.line_num - before[-1] > 1 and any(_has_rows(cell, delimiter) for cell in row):
+                raise csv.Error
+            rows.append([cell.strip() for cell in row])
+            before.append(reader.line_num)
+    except csv.Error as error:
+        after = f" after the row {quote([delimiter.join(rows[-1])])}" if rows else ""
+        raise InputError(f"{name} has a quotation mark that is never closed{after}. Remove it.") from error
+    return before, rows
+
+
+def _has_rows(cell: str, delimiter: str) -> bool:
+    """Whether a quoted cell has swallowed rows of data."""
+    lines = [line.split(delimiter) for line in cell.split("\n")[1:4] if delimiter in line]
+    return any(kind_of(part.strip()) in (Kind.TIME, Kind.NUMBER) for line in lines for part in line[:3])
+
+
+def _separator(lines: list[str], name: str) -> str:
+    """The separator that leaves most of the text in cells that are numbers or times."""
+    probes = [line[:2000] for line in spread([line for line in lines if line.strip()], 8)]
+    used = [separator for separator in SEPARATORS if any(separator in line for line in probes)]
+
+    def score(separator: str) -> int:
+        rows = [row for line in probes for row in _split_rows([line], separator, name)[1] if len(row) > 1]
+        return sum(len(cell) for row in rows for cell in row if kind_of(cell) in (Kind.NUMBER, Kind.TIME))
+
+    return max(used, key=score, default=",") if len(used) != 1 else used[0]
+
+
+def _align_names(header: Header, body: list[Row], separator: str) -> None:
+    """Give a name to the column that some programs leave without one, so that the others stand over their own."""
+    if header.width != len(body[0]) - 1 or not body[0][-1]:
+        return
+    date_then_time = separator == " " and header.kinds[:2] == [Kind.TIME] * 2
+    counted = [row[0] for row in body[:3] if row] == ["1", "2", "3"]  # R's row names
+    if date_then_time or counted:
+        header.names = ["", *header.names[:-1]]
+        header.units = ["", *header.units[:-1]]
+        header.width += 1
+
+
+def _blocks(stream: IO, skip: int, name: str) -> Iterator[bytes]:
+    """The file after its first `skip` lines, in blocks of whole rows, as UTF-8."""
+    for _ in range(skip):
+        _finish_line(stream, name)
+    while block := stream.read(BLOCK_BYTES):
+        block = (block.encode() if isinstance(block, str) else block) + _finish_line(stream, name)
+        quotes = block.count(b'"') if b'"' in block else 0
+        rest = []
+        while quotes % 2 and len(rest) < 100:  # the block ends inside a remark of several lines
+            rest.append(_finish_line(stream, name))
+            quotes += rest[-1].count(b'"')
+        yield b"".join([block, *rest]) if rest else block
+
+
+@dataclass
+class _Parser:
+    """Parses a block by the quickest of three ways that can: as numbers, as text, or row by row."""
+
+    name: str
+    separator: str
+    mark: str | None
+    kinds: list[Kind]
+    width: int
+    notes: Notes
+
+    def __call__(self, block: bytes) -> list[Piece]:
+        for typed in (True, False) if self.mark else (False,):
+            if table := self._by_arrow(block, typed):
+                return [
+                    self._piece(cells.chunk(0), kind) for cells, kind in zip(table.columns, self.kinds, strict=True)
+                ]
+        columns = list(zip(*self._by_row(block), strict=True)) or [()] * len(self.kinds)
+        return [
+            self._piece(pa.array(cells, pa.string()), kind) for cells, kind in zip(columns, self.kinds, strict=True)
+        ]
+
+    def _piece(self, cells: pa.Array, kind: Kind) -> Piece:
+        if cells.type == pa.float64():
+            return cells.to_numpy(zero_copy_only=False), None
+        return (None, tidy(cells)) if kind is Kind.TIME else split_numbers(cells, self.mark)
+
+    def _by_arrow(self, block: bytes, typed: bool) -> pa.Table | None:
+        numeric = (Kind.NUMBER, Kind.EMPTY) if typed else ()
+        types = {str(j): pa.float64() if kind in numeric else pa.string() for j, kind in enumerate(self.kinds)}
+        if self.separator[0] == " ":
+            block = _delimit(block.decode(errors="replace"), self.separator).encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(block),
+                pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1),
+                pyarrow.csv.ParseOptions(
+                    delimiter="\t" if self.separator[0] == " " else self.separator, ignore_empty_lines=False
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=types, null_values=[""], strings_can_be_null=True, decimal_point=self.mark or "."
+                ),
+            ).combine_chunks()
+        except pa.ArrowInvalid:
+            return None
+        beyond_names = any(cells.null_count < len(cells) for cells in table.columns[self.width :])
+        joined_lines = b'"' in block and len(table) < block.count(b"\n")
+        return None if beyond_names or joined_lines else table
+
+    def _by_row(self, block: bytes) -> Iterator[Row]:
+        text = io.StringIO(block.decode(errors="replace").removeprefix("\ufeff"), newline=None)
+        short = False
+        for row in _split_rows(text, self.separator, self.name, strict=True)[1]:
+            if len(row) < self.width or any(row[self.width :]):
+                kinds = [kind_of(cell) for cell in row]
+                is_data = Kind.NUMBER in kinds and not row[0].startswith("#")
+                is_remark = len(row) > self.width and Kind.NUMBER not in kinds[self.width - 1 :]
+                if is_data and (not is_remark if len(row) > self.width else self.separator[0] == " "):
+                    raise InputError(
+                        f"{self.name} has {self.width} columns, but {len(row)} cells in the row "
+                        f"{quote([self.separator.join(row)])}. Mend that row, or export with semicolons or tabs."
+                    )
+                if is_data and not is_remark and not short:
+                    short = True
+                    self.notes.add("Rows with too few cells are taken to lack their last ones", self.name)
+            yield row[: self.width] + [""] * (len(self.kinds) - min(len(row), self.width))
+
+
+def _in_parallel(parser: _Parser, blocks: Iterator[bytes]) -> Iterator[list[Piece]]:
+    """Parse blocks in order, holding only a few at a time."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        pending: deque[Future[list[Piece]]] = deque()
+        for block in blocks:
+            pending.append(pool.submit(parser, block))
+            if len(pending) > 2 * pa.cpu_count():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _gather(blocks: Iterator[list[Piece]], header: Header, source: Source, expected_rows: int) -> list[Column]:
+    """Write each block's numbers straight into the final arrays, so that the table is never held twice."""
+    numbers = [np.empty(0 if kind is Kind.TIME else int(1.1 * expected_rows)) for kind in header.kinds]
+    texts: list[list[pa.Array | int]] = [[] for _ in numbers]
+    rows = 0
+    for pieces in blocks:
+        count = next(len(part) for part in pieces[0] if part is not None)
+        limits.check_shape(source.name, rows + count, len(pieces))
+        for j, (values, text) in enumerate(pieces):
+            texts[j].append(count if text is None else text)
+            if values is not None:
+                if rows + count > len(numbers[j]):
+                    numbers[j].resize(int(1.3 * (rows + count)), refcheck=False)
+                numbers[j][rows : rows + count] = values
+        rows += count
+    columns = []
+    for name, unit, kind, array, parts in zip(header.names, header.units, header.kinds, numbers, texts, strict=True):
+        array.resize(min(rows, len(array)), refcheck=False)
+        column = Column(name, no_numbers(rows) if kind is Kind.TIME else array, unit=unit)
+        if not all(isinstance(part, int) for part in parts):
+            column.text = pa.chunked_array(pa.nulls(p, pa.string()) if isinstance(p, int) else p for p in parts)
+        columns.append(column)
+    return columns

@@ -1,0 +1,194 @@
+"""Where a table's data starts, and what the rows above it call its columns."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeVar
+
+from mts_torch.records import vocabulary as words
+from mts_torch.records.dates import is_stamp
+from mts_torch.records.options import Notes, NoTableError, quote
+from mts_torch.records.spelling import EITHER_MARK, NUMERAL, is_number, normalise, shown_mark
+from mts_torch.records.vocabulary import as_unit, fold, named
+
+HEAD_ROWS = 2000  # the header is looked for in these
+PROBES = 24
+Row = list[str]
+Item = TypeVar("Item")
+
+
+class Kind(Enum):
+    EMPTY, NUMBER, TIME, WORD = range(4)
+
+
+@dataclass
+class Header:
+    """What the first rows say about a table.
+
+    Attributes:
+        start: The index of the first row of data.
+        width: How many cells the row of names has; 0 if there is none.
+        kinds: What each column mostly holds.
+        tag: The tag that a title line names, as in "Tag: FI101".
+    """
+
+    start: int
+    names: list[str]
+    units: list[str]
+    width: int
+    kinds: list[Kind]
+    tag: str | None
+
+
+def kind_of(cell: str) -> Kind:
+    return Kind.EMPTY if not cell else Kind.NUMBER if is_number(cell) else Kind.TIME if is_stamp(cell) else Kind.WORD
+
+
+def spread(items: Sequence[Item], count: int = PROBES) -> Sequence[Item]:
+    """About `count` items from all over a sequence."""
+    return items[:: max(1, len(items) // count) | 1]
+
+
+def find_header(rows: list[Row], name: str, notes: Notes) -> Header:
+    """Find the header among a table's first rows, whose cells are stripped."""
+    start = _first_data_row(rows)
+    if start is None:
+        cause = "a header but no rows of data" if any(map(any, rows)) else "no data: it is empty"
+        raise NoTableError(f"{name} has {cause}. Export it again, and check the period and the tags.")
+    width = max(len(row) for row in rows[max(0, start - 3) :])
+    body = [_pad(row, width) for row in spread([row for row in rows[start:] if any(row)])]
+    counts = [Counter(kind_of(cell) for cell in cells if cell) for cells in zip(*body, strict=True)]
+    kinds = [count.most_common(1)[0][0] if count else Kind.EMPTY for count in counts]
+    above = {index: _pad(row, width) for index, row in enumerate(rows[:start]) if re.search(r"\w|%", "".join(row))}
+    best = _names_row(above, kinds)
+    names, units, used = ([""] * width, [""] * width, []) if best is None else _labels(above, best, kinds)
+    titles = [" ".join(filter(None, row)) for index, row in above.items() if index not in used]
+    if titles:
+        notes.add("Passed over rows above the data", f"{name}, {len(titles)} ({quote(titles, 2)})", routine=True)
+    if best is None:
+        notes.add("No row of names, so columns are named by position", name, routine=True)
+    tags = [match[1] for title in titles if (match := re.fullmatch(r"(?i)\W*tag ?(?:name)?[:= ]+(\S+)", title))]
+    return Header(start, names, units, 0 if best is None else len(rows[best]), kinds, tags[0] if tags else None)
+
+
+def decimal_mark(body: list[Row], separator: str | None) -> str | None:
+    """The decimal mark of a table's first rows of data; None if they leave it open."""
+    for rows in (spread(body), body):
+        cells = [[normalise(cell) for cell in row] for row in rows]
+        if mark := shown_mark(match[1] for row in cells for cell in row if (match := _NUMBER_CELL.fullmatch(cell))):
+            return mark
+    doubtful = {(j, cell[-4]) for row in cells for j, cell in enumerate(row) if EITHER_MARK.fullmatch(cell)}
+    hundreds = {j for row in cells for j, cell in enumerate(row) if re.fullmatch(r"-?\d{3}", cell)}
+    marks = {mark for _, mark in doubtful}
+    if separator != "," and any(j in hundreds for j, _ in doubtful):  # 987 beside 1.234
+        return None
+    return "." if "," not in marks else "," if separator == ";" and marks == {","} else None
+
+
+_NUMBER_CELL = re.compile(rf"[<>]? ?({NUMERAL})(?: ?[^\d\s.,:/-]\S*)?")
+
+
+def _pad(row: Row, width: int) -> Row:
+    return (row + [""] * width)[:width]
+
+
+def _first_data_row(rows: list[Row]) -> int | None:
+    """The first row that has times, or else numbers, where most rows have them."""
+    filled = [index for index, row in enumerate(rows) if any(row)]
+    probes = [[kind_of(cell) for cell in rows[index]] for index in spread(filled)]
+    probes = [kinds for kinds in probes if Kind.NUMBER in kinds or Kind.TIME in kinds]
+    for wanted in (Kind.TIME, Kind.NUMBER):
+        counts = Counter(j for kinds in probes for j, kind in enumerate(kinds) if kind is wanted)
+        anchors = sorted(j for j, count in counts.items() if count >= 0.3 * len(probes))
+        for place, index in enumerate(filled if anchors else []):
+            if _is_data(rows[index], anchors, wanted) and not _is_preamble(rows, filled, place):
+                return index
+    return None
+
+
+def _is_data(row: Row, anchors: list[int], wanted: Kind) -> bool:
+    cells = [row[j] if j < len(row) else "" for j in anchors]
+    fits = [kind_of(cell) is wanted for cell in cells]
+    if wanted is Kind.TIME:
+        return any(fits)
+    counted = [cell for cell in row if cell]
+    if len(counted) > 2 and counted == [str(j) for j in range(len(counted))]:  # the names that pandas gives
+        return False
+    return any(fits) and (fits[0] or not _is_label(cells[0]))
+
+
+def _is_label(cell: str) -> bool:
+    return kind_of(cell) is Kind.WORD and not words.STATUS.fullmatch(fold(cell))
+
+
+def _is_preamble(rows: list[Row], filled: list[int], place: int) -> bool:
+    """Whether a row such as "Exported, 2024-03-09" stands above a row of names wider than any so far."""
+    widest = max(sum(map(bool, rows[index])) for index in filled[: place + 1])
+    for index in filled[place + 1 : -1][:30]:
+        cells = [cell for cell in rows[index] if cell]
+        if len(cells) > widest and all(map(_is_label, cells)):
+            return True
+    return False
+
+
+def _unit_share(row: Row, columns: list[int]) -> float:
+    if any(named(words.UNIT, cell) for j, cell in enumerate(row) if j == 0 and j not in columns):
+        return 1.0
+    cells = [row[j] for j in columns if row[j]]
+    return sum(as_unit(cell) is not None or cell[0] + cell[-1] in ("[]", "()") for cell in cells) / max(1, len(cells))
+
+
+def _value_columns(kinds: list[Kind]) -> list[int]:
+    return [j for j, kind in enumerate(kinds) if kind is not Kind.TIME]
+
+
+def _names_row(above: dict[int, Row], kinds: list[Kind]) -> int | None:
+    """Of the rows above the data, the one that tells most columns apart and looks most like tags."""
+    columns = _value_columns(kinds)
+    used = [j for j in columns if kinds[j] is not Kind.EMPTY] or columns
+    times = [j for j, kind in enumerate(kinds) if kind is Kind.TIME]
+
+    def rank(index: int) -> tuple[float, ...]:
+        row = above[index]
+        labels = [row[j] for j in used if row[j]]
+        return (
+            not (_unit_share(row, columns) > 0.5 and index - 1 in above and any(above[index - 1][j] for j in used)),
+            named(words.NAME_ROW, row[0]) - named(words.DESCRIPTION_ROW, row[0]) if len(labels) == len(used) else 0,
+            len({label for label in labels if kind_of(label) is Kind.WORD}),
+            len(labels),
+            any(named(words.TIME, row[j]) for j in times or [0]),
+            -sum(label.count(" ") for label in labels),
+            sum(other > index for other in above) - (max(above) - index),  # no empty row below it
+            -index,
+        )
+
+    def may_name(row: Row) -> bool:
+        over_each_time = len(times) > 1 and all(row[j] for j in times)
+        return over_each_time or 2 * sum(bool(row[j]) for j in used) >= len(used) + (len(used) == 2)
+
+    return max((index for index, row in above.items() if may_name(row)), key=rank, default=None)
+
+
+def _labels(above: dict[int, Row], best: int, kinds: list[Kind]) -> tuple[Row, Row, list[int]]:
+    """The names and units of the columns, and the rows that gave them."""
+    names, units, used = list(above[best]), [""] * len(kinds), [best]
+    columns = _value_columns(kinds)
+    for index in (index for index in above if index > best or index == best - 1):
+        row = above[index]
+        is_units = _unit_share(row, columns) >= 0.5 and not any(units)
+        if is_units:
+            units = [cell.strip("[]() ") for cell in row]
+            used.append(index)
+        elif index > best:
+            names = [name or cell for name, cell in zip(names, row, strict=True)]
+    repeated = {name for name, count in Counter(names[j] for j in columns).items() if name and count > 1}
+    if repeated and best - 1 in above:
+        group = ""
+        for j, cell in enumerate(above[best - 1]):  # a merged cell has its text in its first column
+            group = cell or group
+            if group and j in columns and names[j] in repeated:
+                names[j] = group if named(words.VALUE, names[j]) else f"{group} {names[j]}"
+        used.append(best - 1)
+    return [" ".join(name.split()) for name in names], units, used

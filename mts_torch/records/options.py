@@ -1,0 +1,82 @@
+"""What the user tells the reader, and what the reader tells the user."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from mts_torch.errors import InputError
+from mts_torch.records.clock import Duration, Time
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keyword arguments of `mts.read`. None is needed unless a message or a note asks for it.
+
+    Attributes:
+        timezone: The zone of times without an offset, and of the output: "Europe/Berlin" or "+01:00".
+        day_first: Whether 01/02/2024 is 1 February. Used where a column fits both orders.
+        period: The time between rows, for tables with no time column.
+        start: The time of the first row of such tables.
+        time_column: The column that says when each value was sampled.
+        reported_column: The column that says when each lab result was reported.
+        tag_column: In a table with one value a row, the column that names the tag.
+        decimal: The decimal mark.
+        encoding: The encoding of text files.
+        missing: Numbers that mean no value.
+        keep: Tags whose numbers are taken as they stand: no sentinels, quality flags or recovery of lab results.
+        lab: Tags that hold lab results, held or interpolated, although they could pass for sensors.
+        held_delay: How long after sampling a held or interpolated lab column reaches each result.
+    """
+
+    timezone: str | None = None
+    day_first: bool | None = None
+    period: Duration | None = None
+    start: Time = "2000-01-01"
+    time_column: str | None = None
+    reported_column: str | None = None
+    tag_column: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
+    missing: Sequence[float] = ()
+    keep: Sequence[str] = ()
+    lab: Sequence[str] = ()
+    held_delay: Duration = 0
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, "point", "comma"):
+            raise InputError(f"{self.decimal!r} is not a decimal mark. Give 'point' or 'comma'.")
+        for name in ("keep", "lab", "missing"):
+            if isinstance(getattr(self, name), str | int | float):
+                object.__setattr__(self, name, [getattr(self, name)])
+
+    @property
+    def mark(self) -> str | None:
+        return {"point": ".", "comma": ",", None: None}[self.decimal]
+
+
+class Notes:
+    """The reader's decisions. Each is one line that lists all the places where it was made."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+        self._routine: set[str] = set()
+
+    def add(self, decision: str, place: str, *, routine: bool = False) -> None:
+        """Record a decision. Routine ones change no value, and are listed last."""
+        self._places.setdefault(decision, {})[place] = None
+        if routine:
+            self._routine.add(decision)
+
+    def lines(self) -> list[str]:
+        decisions = sorted(self._places, key=self._routine.__contains__)
+        return [f"{decision}: {'; '.join(self._places[decision])}." for decision in decisions]
+
+
+class NoTableError(InputError):
+    """A file or sheet without timed values. In a folder, archive or workbook it is skipped, with a note."""
+
+
+def quote(texts: Sequence[str], most: int = 4) -> str:
+    """The first few texts, shortened and in quotes, for a message."""
+    shown = [repr(text if len(text) <= 40 else text[:37] + "...") for text in texts[:most]]
+    return ", ".join(shown + ["..."] * (len(texts) > most))

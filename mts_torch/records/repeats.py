@@ -1,0 +1,72 @@
+"""Rows that are out of order, or that share a time."""
+
+import numpy as np
+import pandas as pd
+
+from mts_torch.records.clock import describe_duration
+from mts_torch.records.dates import HOUR, MINUTE, SECOND
+from mts_torch.records.grid import Floats, Integers
+from mts_torch.records.options import Notes
+
+# Rows a time from which it must have been cut short. A lab does report duplicates and triplicates by the hour.
+CROWDED = {SECOND: 2, MINUTE: 2, HOUR: 4}
+
+
+def spread_coarse_times(times: Integers, columns: list[Floats], table: str, notes: Notes) -> Integers:
+    """Give their own times back to rows whose seconds or minutes were cut off, as a spreadsheet does on saving.
+
+    Left at the start of their minute or hour, they would be known before they were measured.
+    """
+    moved = times[1:] != times[:-1]
+    if moved.mean() > 0.6 if len(moved) else True:
+        return times
+    starts = np.flatnonzero(np.append(True, moved))
+    steps, sizes = np.diff(times[starts]), np.diff(starts, append=len(times))
+    step = int(np.median(steps)) if len(steps) > 2 else 0
+    if step not in CROWDED or np.median(sizes) < CROWDED[step] or (steps < step).any() or (times % step).any():
+        return times
+    changes = np.any([np.abs(np.diff(values)) > 0 for values in columns] or [np.zeros_like(moved)], axis=0)
+    if changes[~moved].mean() < 0.2:  # repeats, or rows that each fill other columns
+        return times
+    slots = np.maximum(sizes, int(np.median(sizes)))
+    place = np.arange(len(times)) - np.repeat(starts, sizes)
+    place[: sizes[0]] += slots[0] - sizes[0]  # an export starts partway through its first minute
+    where = f"{table}, {np.median(sizes):.0f} rows every {describe_duration(step)}"
+    notes.add("Times are too coarse to tell rows apart, so rows are spread evenly up to the next time", where)
+    return times + place * step // np.repeat(slots, sizes)
+
+
+def in_order(
+    times: Integers, known: Integers | None, columns: dict[str, Floats], table: str, notes: Notes
+) -> tuple[Integers, Integers | None]:
+    """Sort rows by time, and keep each value of a time once. `columns` is changed in place, one array at a time."""
+    if (times[1:] > times[:-1]).all():
+        return times, known
+    if (times[1:] < times[:-1]).any():
+        notes.add("Sorted rows by time", table, routine=True)
+    order = np.argsort(times, kind="stable") if known is None else np.lexsort((known, times))
+    times, known = times[order], None if known is None else known[order]
+    first = np.append(True, times[1:] != times[:-1])
+    if known is not None:
+        first[1:] |= known[1:] != known[:-1]
+    moments = np.cumsum(first) - 1
+    crowded = np.flatnonzero(np.bincount(moments)[moments] > 1)
+    depth, placed, repeats = np.ones(moments[-1] + 1, np.int64), {}, 0
+    for name, values in columns.items():
+        rows = crowded[~np.isnan(values[order[crowded]])]
+        again = pd.DataFrame({"moment": moments[rows], "value": values[order[rows]]}).duplicated().to_numpy()
+        rows, repeats = rows[~again], repeats + int(again.sum())
+        slots = np.arange(len(rows)) - np.searchsorted(moments[rows], moments[rows])
+        np.maximum.at(depth, moments[rows], slots + 1)
+        placed[name] = rows, slots
+        if slots.any():
+            notes.add("Kept different values that share a time", f"{np.count_nonzero(slots):,} of {name}")
+    if repeats:
+        notes.add("Dropped exact repeats", f"{repeats:,} values in {table}")
+    starts = np.cumsum(depth) - depth
+    for name, (rows, slots) in placed.items():
+        values = np.full(depth.sum(), np.nan)
+        values[starts] = columns[name][order[first]]
+        values[starts[moments[rows]] + slots] = columns[name][order[rows]]
+        columns[name] = values
+    return np.repeat(times[first], depth), None if known is None else np.repeat(known[first], depth)

@@ -1,0 +1,206 @@
+"""The real lab results behind a column that a historian has held or interpolated between them.
+
+Each verdict rests on the first few dozen results where it can, so that later rows do not change how earlier ones
+are read.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mts_torch.records.corners import Floats, Rows, find_corners, heights, rounding_step
+
+Times = NDArray[np.int64]
+ENOUGH = 60  # results to judge by
+FEWEST = 6
+SLOWER_THAN_SENSORS = 4 * 3600 * 10**9
+SHARP = 8  # rounding steps; the corners of lines fitted to a smooth curve stand 2 to 4 steps high
+
+
+@dataclass
+class Lines:
+    """A series with no missing values as straight lines between corners."""
+
+    times: Times
+    x: Floats
+    y: Floats
+    step: float
+    corners: Rows
+
+    @classmethod
+    def through(cls, times: Times, values: Floats, by_row: bool) -> "Lines":
+        x = np.arange(len(times), dtype=float) if by_row else (times - times[0]) / 1e9
+        step = rounding_step(values)
+        return cls(times, x, values, step, find_corners(x, values, step))
+
+    @property
+    def sloped(self) -> NDArray[np.bool_]:
+        return np.abs(np.diff(self.y[self.corners])) > self.step / 2
+
+    def are_interpolated(self) -> bool:
+        """Whether the lines are too straight for noise and their corners too sharp for a smooth signal."""
+        sizes = np.diff(self.corners)
+        if len(sizes) < FEWEST or (sizes - 1)[self.sloped].sum() < 0.25 * sizes[self.sloped | (sizes == 1)].sum():
+            return False
+        if np.count_nonzero(self.sloped & (sizes > 1)) < 0.25 * len(sizes):
+            return False
+        bends = heights(self.x[self.corners], self.y[self.corners])
+        if np.median(np.abs(bends)) >= SHARP * self.step:
+            return True
+        # Coarsely rounded lines are staircases. Unlike noise they never turn back, and unlike curves they zigzag.
+        moves = np.diff(self.y)
+        zigzag = np.mean(bends[1:] * bends[:-1] < 0)
+        turns = np.count_nonzero(np.diff(np.sign(moves[moves != 0])))
+        return len(sizes) >= 20 and np.median(sizes) >= 8 and turns <= len(sizes) and zigzag >= 0.55
+
+    def are_like_a_lab(self) -> bool:
+        """Whether they are not a set point's ramps, a counter, a test wave or a sensor's compressed archive.
+
+        An archive keeps a point whenever the signal turns; a lab keeps to a schedule, or at least is slow.
+        """
+        sizes, levels, sloped = np.diff(self.corners), self.y[self.corners], self.sloped
+        rises = np.diff(levels)[sloped] > 0
+        waits = np.diff(self.times[self.results()[0]])
+        usual = np.median(waits) if len(waits) else 0
+        return bool(
+            np.count_nonzero(sloped[1:] & sloped[:-1]) >= 0.4 * np.count_nonzero(sloped)
+            and 0.15 <= rises.mean() <= 0.85
+            and 0.15 <= rises[sizes[sloped] > 1].mean() <= 0.85
+            and len(np.unique(np.rint(levels[1:-1] / self.step))) > 4
+            and len(waits) > 0
+            and (np.mean((waits >= usual / 2) & (waits <= 2 * usual)) >= 0.8 or usual >= SLOWER_THAN_SENSORS)
+        )
+
+    def results(self) -> tuple[Rows, Floats]:
+        """The rows and values of the corners that are results, and not where the export or a gap cut a line."""
+        corners, values = self.corners, self.y[self.corners]
+        sizes, keep = np.diff(corners), np.ones(len(corners), bool)
+        pairs = np.flatnonzero((sizes[1:-1] == 1) & (sizes[:-2] > 1) & (sizes[2:] > 1)) + 1
+        slopes = np.diff(values) / np.diff(self.x[corners])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = (slopes[pairs] - slopes[pairs + 1]) / (slopes[pairs - 1] - slopes[pairs + 1])
+        between = (share > 0) & (share < 1)
+        if between.sum() >= 0.2 * len(corners) and between.mean() > 0.8:  # samples taken between two rows
+            pairs, share = pairs[between], share[between]
+            values[pairs + 1] = values[pairs] + slopes[pairs - 1] * share * np.diff(self.x[corners])[pairs]
+            keep[pairs] = False
+        steps = np.diff(self.times)
+        gaps = np.flatnonzero((steps > 5 * np.median(steps)) & (np.median(sizes) > 1))
+        keep &= ~(
+            np.isin(corners, gaps) & np.append(False, sizes > 1)
+            | np.isin(corners, gaps + 1) & np.append(sizes > 1, False)
+        )
+        regular = sizes[1:-1].min() == sizes[1:-1].max()
+        for end in (0, -1):
+            keep[end] &= bool(self.sloped[end]) and regular and sizes[end] == sizes[1]
+        return corners[keep], values[keep]
+
+
+def _beginnings(times: Times, values: Floats) -> Iterator[tuple[Times, Floats]]:
+    """Ever longer beginnings of a channel, as one value a time."""
+    size = 256
+    while True:
+        rows = _usable(times[:size], values[:size])
+        if len(rows) > 2:
+            yield times[rows], values[rows]
+        if size >= len(values):
+            return
+        size *= 4
+
+
+def _usable(times: Times, values: Floats) -> Rows:
+    rows = np.flatnonzero(~np.isnan(values))
+    return rows[np.append(True, np.diff(times[rows]) > 0)] if len(rows) else rows
+
+
+def _first_lines(times: Times, values: Floats, by_row: bool) -> Lines | None:
+    lines = None
+    for first_times, first_values in _beginnings(times, values):
+        if np.ptp(first_values) > 0:
+            lines = Lines.through(first_times, first_values, by_row)
+            if len(lines.corners) >= ENOUGH:
+                break
+    return lines
+
+
+def interpolated_results(times: Times, values: Floats, *, surely_lab: bool) -> tuple[Rows, Floats] | None:
+    """The rows and values of the results, if the channel is interpolated between them.
+
+    Args:
+        surely_lab: The channel is known to be a lab's, so it need not be told from a set point.
+    """
+    steps = np.diff(times[:4096])
+    for by_row in (False, True) if len(steps) and steps.min() < steps.max() else (False,):
+        first = _first_lines(times, values, by_row)
+        if first and first.are_interpolated() and (surely_lab or first.are_like_a_lab()):
+            usable = _usable(times, values)
+            lines = Lines.through(times[usable], values[usable], by_row)
+            rows, results = lines.results()
+            # Where the column is empty before or after its lines, they end at results.
+            ends = [end for end in (0, -1) if np.isnan(values[end]) and lines.sloped[end]]
+            rows, first_of_each = np.unique(np.append(rows, lines.corners[ends]), return_index=True)
+            return usable[rows], np.append(results, lines.y[lines.corners[ends]])[first_of_each]
+    return None
+
+
+def filled_rows(times: Times, values: Floats) -> NDArray[np.bool_]:
+    """The rows of a series with no missing values that lie on exact lines drawn across some of its gaps."""
+    filled = np.zeros(len(values), bool)
+    if len(values) < 2 * FEWEST or (np.diff(times) <= 0).any():
+        return filled
+    step = rounding_step(values)
+    bends = np.abs(heights((times - times[0]) / 1e9, values))
+    corners = np.flatnonzero(np.concatenate([[True], bends > step, [True]]))
+    if len(corners) < FEWEST or np.median(bends[bends > step]) < 50 * step:
+        return filled
+    sharp = np.concatenate([[False], bends > SHARP * step, [False]])[corners]
+    sizes = np.diff(corners)
+    drawn = (sizes > 3) & sharp[1:] & sharp[:-1] & (np.abs(np.diff(values[corners])) > sizes * step)
+    filled[:-1] = np.repeat(drawn, sizes)
+    filled[corners] = False
+    return filled
+
+
+def _run_starts(values: Floats) -> Rows:
+    return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+
+
+def _runs_are_held(values: Floats) -> bool:
+    """Whether values repeat far more than their coarseness explains."""
+    starts = _run_starts(values)
+    if len(starts) < FEWEST:
+        return False
+    sizes, levels = np.diff(starts), values[starts]
+    distinct, codes = np.unique(levels, return_inverse=True)
+    ordinary = codes[:-1] != np.bincount(codes).argmax()  # results at a detection limit repeat by themselves
+    repeating = np.mean(sizes[ordinary] > 1) if ordinary.any() else 0.0
+    if len(distinct) < 3 or repeating < 0.4:
+        return False
+    if len(sizes) > 10 and np.gcd.reduce(sizes[1:]) > 2:
+        return True
+    smallest = np.mean(np.abs(np.diff(levels)) < 1.5 * np.diff(distinct).min())
+    return bool(smallest < 0.15 or (repeating > 0.9 and smallest < 0.75))
+
+
+def looks_held(times: Times, values: Floats) -> bool:
+    """Whether a channel's beginning steps and then holds, as lab results in a historian and set points do."""
+    first = np.empty(0)
+    for _, first in _beginnings(times, values):
+        if len(starts := _run_starts(first)) > ENOUGH:
+            return _runs_are_held(first[: starts[ENOUGH] + 1])
+    return len(first) > 0 and _runs_are_held(first)
+
+
+def held_results(times: Times, values: Floats, starts_with_table: bool) -> Rows | None:
+    """The row at which each result first shows, if a series with no missing values is held between results.
+
+    Args:
+        starts_with_table: The first value may be left over from before the export.
+    """
+    if not len(values) or not (looks_held(times, values) or _runs_are_held(values)):
+        return None
+    starts = _run_starts(values)
+    sizes = np.diff(starts[:ENOUGH])
+    return starts[1:] if starts_with_table and sizes[0] < np.median(sizes) else starts

@@ -1,0 +1,72 @@
+"""Numbers that stand for no value: -9999, -200, 32767, 3.4e38."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mts_torch.records.grid import Floats
+from mts_torch.records.options import Notes
+from mts_torch.records.record import Channel
+
+_NINES = [float("9" * digits + decimals) for digits in range(3, 11) for decimals in ("", ".9", ".99", ".999")]
+TELLING = np.array(
+    [*_NINES[4:], *(-n for n in _NINES), -999.25, 32767, -32767, -32768, 65535, 2**31 - 1, -(2**31), 2**32 - 1]
+)
+DOUBTFUL = np.array([*_NINES[:4], -99, -99.9, -99.99])  # and negative hundreds
+CANDIDATES = np.concatenate([TELLING, DOUBTFUL])
+HUGE, ABSURD = 1e15, 1e30
+VARIED = 10  # a signal with fewer levels may well have -200 as one of them
+
+
+def blank_sentinels(channels: list[Channel], missing: Sequence[float], notes: Notes) -> None:
+    """Set sentinels to NaN, in place."""
+    found = {channel: _sentinels(channel, missing, notes) for channel in channels}
+    proven = {(channel.table, value) for channel, values in found.items() for value, sure in values.items() if sure}
+    for channel, values in found.items():
+        for value in values:
+            if (channel.table, value) in proven:
+                rows = channel.values == value
+                channel.values[rows] = np.nan
+                decision = f"{value:.12g} stands for no value" + ("" if value in missing else " (unless --keep TAG)")
+                notes.add(decision, f"{np.count_nonzero(rows):,} of {channel.name}")
+
+
+def _sentinels(channel: Channel, missing: Sequence[float], notes: Notes) -> dict[float, bool]:
+    """The numbers that stand apart as sentinels do, and whether this channel alone proves each to be one."""
+    values = channel.values
+    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    if max(-low, high) >= HUGE:
+        _blank_huge(channel, notes)
+    found = {float(value): True for value in missing if (values == value).any()}
+    if channel.verbatim:
+        return found
+    suspects = [value for value in CANDIDATES[(low <= CANDIDATES) & (high >= CANDIDATES)] if (values == value).any()]
+    if low <= -100:
+        negative = values[values <= -100]
+        hundreds, counts = np.unique(negative[negative == np.rint(negative / 100) * 100], return_counts=True)
+        suspects += list(hundreds[counts >= 3][:5])
+    for value in sorted(suspects, key=abs, reverse=True):
+        others = values[~np.isin(values, [value, *found]) & ~np.isnan(values)]
+        count = np.count_nonzero(values == value)
+        if value in TELLING:
+            if np.count_nonzero(np.abs(others - value) < 0.1 * abs(value)) < count:
+                found[float(value)] = True
+        elif np.count_nonzero(others / value > 0.5) <= 0.01 * count:
+            found.setdefault(float(value), _is_varied(others))
+    return found
+
+
+def _is_varied(values: Floats) -> bool:
+    return any(len(np.unique(part)) >= VARIED for part in (values[:1000], values))
+
+
+def _blank_huge(channel: Channel, notes: Notes) -> None:
+    """Overflows and garbled words. A tag that really is about 1e19, as a count of particles may be, is left alone."""
+    size = np.abs(channel.values)
+    ordinary = size[(size < HUGE) & (size > 0)]
+    is_wild = len(ordinary) and np.median(ordinary) < HUGE / 1e4
+    rows = np.isinf(size) if channel.verbatim else size >= (HUGE if is_wild else ABSURD)
+    if rows.any():
+        where = f"{np.count_nonzero(rows):,} of {channel.name} (such as {channel.values[rows.argmax()]:.3g})"
+        notes.add("Infinite and absurdly large values are missing", where)
+        channel.values[rows] = np.nan
