@@ -1,5 +1,7 @@
 """The marginal likelihood that tunes kernel parameters."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -22,7 +24,7 @@ def negative_log_evidence(gram: Tensor, y: Tensor) -> Tensor:
 
 class _Evidence(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, gram: Tensor, y: Tensor) -> Tensor:
+    def forward(ctx: Any, gram: Tensor, y: Tensor) -> Tensor:
         factor, failed = torch.linalg.cholesky_ex(gram)
         factor.diagonal(dim1=-2, dim2=-1).masked_fill_(failed.unsqueeze(-1) > 0, 1.0)
         weights = torch.cholesky_solve(y, factor)
@@ -31,7 +33,7 @@ class _Evidence(torch.autograd.Function):
         return torch.where(failed > 0, torch.inf, 0.5 * (weights * y).sum((-2, -1)) + y.shape[-1] * log_determinant)
 
     @staticmethod
-    def backward(ctx: torch.autograd.function.BackwardCFunction, upstream: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         factor, weights = ctx.saved_tensors
         gradient = torch.cholesky_inverse(factor).mT.mul_(weights.shape[-1]).sub_(weights @ weights.mT)
         return gradient.mul_(0.5 * upstream[..., None, None]), None

@@ -33,11 +33,23 @@ def delete_row(factor: Tensor, index: int) -> Tensor:
     shrunk = factor.new_empty(*factor.shape[:-2], factor.shape[-2] - 1, factor.shape[-1] - 1)
     shrunk[..., :index, :] = factor[..., :index, :-1]
     shrunk[..., index:, :index] = factor[..., after:, :index]
-    trailing = factor[..., after:, after:]
-    p = torch.linalg.solve_triangular(trailing, factor[..., after:, index:after], upper=False).mT
-    total = 1 + p.square().cumsum(-1)
-    before = torch.nn.functional.pad(total, (1, 0), value=1.0)[..., :-1]
-    sums = (trailing * p).cumsum_(-1)
-    sums.sub_(sums[..., -1:].clone()).mul_(-p * (total * before).rsqrt())
-    shrunk[..., index:, index:] = sums.addcmul_(trailing, (total / before).sqrt())
+    shrunk[..., index:, index:] = add_outer(factor[..., after:, after:], factor[..., after:, index])
     return shrunk
+
+
+def add_outer(factor: Tensor, vector: Tensor, weight: Tensor | None = None) -> Tensor:
+    """The factor of H + weight * vector vector', given that of H, with no loop over rows.
+
+    Args:
+        factor: (..., n, n).
+        vector: (..., n).
+        weight: (...), by default 1. If it is so negative that the sum is indefinite, the diagonal holds NaN.
+    """
+    p = torch.linalg.solve_triangular(factor, vector.unsqueeze(-1), upper=False).mT
+    weighted = p if weight is None else p * weight[..., None, None]
+    total = 1 + (weighted * p).cumsum(-1)
+    before = torch.nn.functional.pad(total, (1, 0), value=1.0)[..., :-1]
+    # Sums over the later columns, as the whole less the earlier ones. They are exactly 0 above the diagonal.
+    sums = (factor * p).cumsum_(-1)
+    sums.sub_(sums[..., -1:].clone()).mul_(-weighted * (total * before).rsqrt())
+    return sums.addcmul_(factor, (total / before).sqrt())

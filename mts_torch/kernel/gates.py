@@ -1,0 +1,160 @@
+"""Deciding which labelled rows an ensemble learns, and when."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mts_torch.kernel.bias_filter import BiasFilter
+from mts_torch.kernel.covariance import chunks
+from mts_torch.kernel.experts import Experts
+from mts_torch.numerics.distances import squared_distances
+from mts_torch.numerics.module import FittedModule
+
+WILD = 5.0  # standard deviations
+CONFIRMATIONS = 3
+RECENT_ERRORS = 31
+NORMAL_MEDIAN = 0.6745  # of |N(0, 1)|
+
+
+class Sample(NamedTuple):
+    """One labelled row: (1, columns), (1, outputs) and (1, 1)."""
+
+    x: Tensor
+    y: Tensor
+    time: Tensor
+
+
+class Gate(FittedModule, ABC):
+    """Passes samples on to the experts. Those that it keeps for later are rows of `waiting`: x, y and time."""
+
+    waiting: Tensor
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self.register_fitted("waiting")
+
+    @abstractmethod
+    def offer(self, sample: Sample, experts: Experts, bias: BiasFilter) -> str:
+        """Act on one sample, and say how."""
+
+    def _keep(self, sample: Sample, most: int) -> None:
+        rows = torch.cat([self.waiting, torch.cat(sample, 1)])
+        self.waiting = rows[max(len(rows) - most, 0) :]
+
+    def _take(self, like: Sample) -> list[Sample]:
+        rows, self.waiting = self.waiting, self.waiting[:0]
+        return [Sample(*row.unsqueeze(0).split([part.shape[1] for part in like], 1)) for row in rows]
+
+
+class ShiftGate(Gate):
+    """Learns every label but a wild one. Three wild ones in a row on one side are a real shift of the level.
+
+    Each output is judged alone, against the model's own standard deviation, widened if recent errors were larger.
+    """
+
+    recent: Tensor  # errors in the model's standard deviations, newest last, (outputs, RECENT_ERRORS)
+    run: Tensor  # wild labels in a row, signed by their side, (outputs,)
+
+    def __init__(self, device: torch.device, outputs: int) -> None:
+        super().__init__(device)
+        self.register_fitted("recent", "run")
+        self.recent = self.recent.new_full((outputs, RECENT_ERRORS), NORMAL_MEDIAN)
+        self.run = self.run.new_zeros(outputs)
+
+    def offer(self, sample: Sample, experts: Experts, bias: BiasFilter) -> str:
+        residual = _residual(sample, experts)
+        std = experts.owner(sample.x)[1].predict_std(sample.x, times=sample.time)[0]
+        self._judge((residual - bias.offset) / std)
+        earlier = self._take(sample)
+        if not earlier and not self.run.any():
+            self._learn(sample, residual, experts, bias)
+            return "added"
+
+        confirmed = self.run.abs() >= CONFIRMATIONS
+        self.run = self.run.masked_fill(confirmed, 0)
+        sampled, held = ~residual.isnan(), self.run != 0
+        errors = torch.stack([*(_residual(old, experts) for old in earlier), residual]) - bias.offset
+        bias.shift(torch.where(confirmed, errors.nanmedian(0).values, 0))
+        # A run that starts anew on the other side leaves the earlier labels unconfirmed.
+        undecided = held & (~sampled | (self.run.abs() > 1))
+        for row, learnt, kept in [*((old, confirmed, undecided) for old in earlier), (sample, ~held, held)]:
+            if (row.y.isfinite() & learnt).any():
+                part = row._replace(y=row.y.masked_fill(~learnt, torch.nan))
+                self._learn(part, _residual(part, experts), experts, bias)
+            if (row.y.isfinite() & kept).any():
+                self._keep(row._replace(y=row.y.masked_fill(~kept, torch.nan)), CONFIRMATIONS * len(held))
+        return "held" if (held & sampled).any() else "added"
+
+    def _judge(self, error: Tensor) -> None:
+        wild = error.abs() > WILD * (self.recent.median(1).values / NORMAL_MEDIAN).clamp_min(1)
+        sampled, side = ~error.isnan(), error.sign() * wild
+        newest = torch.cat([self.recent[:, 1:], error.abs().unsqueeze(1)], 1)
+        self.recent = torch.where(sampled.unsqueeze(1), newest, self.recent)
+        self.run = torch.where(sampled, side + self.run * (side * self.run > 0), self.run)
+
+    @staticmethod
+    def _learn(sample: Sample, residual: Tensor, experts: Experts, bias: BiasFilter) -> None:
+        bias.update(residual - bias.level)
+        experts.learn(sample.x, sample.y - bias.level, sample.time)
+
+
+class SampleTests(Gate):
+    """The published outlier, error and novelty tests, and the buffer. Distances are between standardised rows.
+
+    Args:
+        device: Where to compute.
+        tolerance: The relative error up to which a sample only enters the buffer.
+        length: Of the buffer.
+    """
+
+    def __init__(self, device: torch.device, tolerance: float, length: int) -> None:
+        super().__init__(device)
+        self.tolerance, self.length = tolerance, length
+
+    def offer(self, sample: Sample, experts: Experts, bias: BiasFilter) -> str:
+        if self._is_outlier(sample, experts):
+            return "discarded"
+        if self._fits(sample, experts):
+            self._keep(sample, self.length)
+            return "buffered"
+        outcome = self._learn(sample, experts)
+        for old in self._take(sample):
+            if not self._fits(old, experts):
+                self._learn(old, experts)
+        return outcome
+
+    @staticmethod
+    def _is_outlier(sample: Sample, experts: Experts) -> bool:
+        """Whether it is farther from every centre than the centres are from each other, on average."""
+        scale = experts.partition.scaler
+        centres = scale(experts.partition.centres)
+        return len(centres) > 1 and bool((scale(sample.x) - centres).norm(dim=1).min() > torch.pdist(centres).mean())
+
+    def _fits(self, sample: Sample, experts: Experts) -> bool:
+        # Floored, since no estimate of a target near 0 has a small relative error.
+        size = sample.y.abs().clamp_min(experts.owner(sample.x)[1].target_scaler.std)
+        return not (_residual(sample, experts).abs() > self.tolerance * size).any()
+
+    @staticmethod
+    def _learn(sample: Sample, experts: Experts) -> str:
+        """Add a sample that is farther from the held rows than they are from their neighbours; else replace one."""
+        scale = experts.partition.scaler
+        held = scale(torch.cat([model.x for model in experts]))
+        spacing = held.new_empty(len(held))
+        for span in chunks(len(held), len(held)):
+            squares = squared_distances(held[span], held)
+            squares.diagonal(span.start).fill_(torch.inf)
+            spacing[span] = squares.amin(1).sqrt()
+        distance, nearest = (held - scale(sample.x)).norm(dim=1).min(0)
+        if distance > spacing.mean():
+            experts.learn(*sample)
+            return "added"
+        holder = [model for model in experts for _ in range(len(model.x))][int(nearest)]
+        experts.learn(*sample, instead_of=(holder, torch.cat([model.numbers for model in experts])[nearest]))
+        return "replaced"
+
+
+def _residual(sample: Sample, experts: Experts) -> Tensor:
+    return (sample.y - experts(sample.x, sample.time))[0]

@@ -1,0 +1,255 @@
+"""The least-squares support vector machine (Suykens & Vandewalle 1999)."""
+
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from mts_torch.errors import InputError
+from mts_torch.kernel.covariance import Kernel, chunks
+from mts_torch.kernel.exact import ExactSolver
+from mts_torch.kernel.inducing import InducingSolver
+from mts_torch.kernel.inputs import as_labelled, as_times, as_training, locate
+from mts_torch.kernel.objective import (
+    LEAST_NOISE,
+    Tuner,
+    learn_kernel,
+    plain_kernel,
+    step_directly,
+    step_under_lightning,
+)
+from mts_torch.kernel.solver import Solver
+from mts_torch.numerics.checks import as_rows, check_count, check_positive, check_recipe
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.numerics.scaling import Scaler
+
+RECIPES = ("default", "paper")
+EXACT_ROWS = 6000  # the factor then takes 300 MB
+INDUCING_WORK = 4e10  # rows times squared inducing points
+FARTHEST = 1e3  # standard deviations; distances between rows beyond this would drown in rounding
+
+
+class LSSVM(FittedModule):
+    """Kernel regression, s(x) = sum_i alpha_i k(x, x_i) + b, that tunes itself and learns row by row.
+
+    The default kernel has a smooth and a rough term, each with a width per column, learned with gamma by autograd on
+    the marginal likelihood. Outputs share the kernel. Given `times`, the fit also drifts: old rows keep the shape
+    while recent ones correct it. Rows are numbered from 0 in the order given to `fit` and then `update`.
+
+    Args:
+        capacity: The most rows held; the oldest leave first. With `times` it is 6,000 unless given.
+        inducing: Approximate with at most this many inducing points. Automatic above 6,000 rows.
+        width: Use one RBF term of this width, in standard deviations of the columns.
+        gamma: Use one RBF term with this weight on the squared errors.
+        recipe: "paper" has one RBF term, and takes what is not given of width and gamma from a leave-one-out grid.
+        seed: Of the rows that tune the kernel and serve as inducing points.
+        device: Where to compute.
+
+    Attributes:
+        x, y, times, numbers: The rows held, oldest first; y is (rows, outputs), and times is (rows, 1) or (rows, 0).
+        converged: Whether tuning settled within its steps.
+
+    Example:
+        >>> x = torch.linspace(0, 6, 50).unsqueeze(1)
+        >>> model = LSSVM().fit(x, x[:, 0].sin()).update([[7.0]], [0.657], delete=0)
+        >>> model.predict([[1.0], [7.0]]).round(decimals=2).tolist()
+        [0.84, 0.66]
+    """
+
+    x: Tensor
+    y: Tensor
+    times: Tensor
+    numbers: Tensor
+    scales: Tensor
+    amplitudes: Tensor
+    drift: Tensor
+    reserve: Tensor
+    noise: Tensor
+    solver: Solver
+
+    def __init__(
+        self,
+        *,
+        capacity: int | None = None,
+        inducing: int | None = None,
+        width: float | None = None,
+        gamma: float | None = None,
+        recipe: str = "default",
+        seed: int = 0,
+        device: Device = None,
+    ) -> None:
+        super().__init__(device)
+        check_recipe(recipe, RECIPES)
+        check_count(capacity=capacity, inducing=inducing)
+        check_positive(width=width, gamma=gamma)
+        if gamma and gamma > 1 / LEAST_NOISE:
+            raise InputError(f"gamma is {gamma:g}, more than float64 can solve for. Give at most {1 / LEAST_NOISE:g}.")
+        self.capacity, self.inducing, self.width, self.gamma = capacity, inducing, width, gamma
+        self.recipe, self.seed = recipe, seed
+        self.register_fitted("x", "y", "times", *Kernel._fields)
+        self.register_fitted("numbers", dtype=torch.long)
+        self.point_scaler, self.target_scaler = Scaler(device), Scaler(device)
+        self.solver = ExactSolver(self.device)
+        self.rows_given, self.flat, self.converged = 0, True, False
+
+    @property
+    def kernel(self) -> Kernel:
+        """The fitted kernel, on standardised columns."""
+        return Kernel(self.scales, self.amplitudes, self.noise, self.drift, self.reserve)
+
+    def fit(self, x: Any, y: Any, *, times: Any = None) -> Self:
+        """Tune the kernel and solve. Rows with a missing input, or with no target, are left out.
+
+        Args:
+            x: (rows, columns).
+            y: (rows,) or (rows, outputs); NaN where not sampled.
+            times: (rows,), numbers in any unit or datetimes, in any order.
+        """
+        x, y, flat, usable = as_training(self, x, y)
+        if times is not None and self.inducing:
+            raise InputError("Inducing points cannot follow drift. Leave out times, or give capacity instead.")
+        times = x[:, :0] if times is None else as_times(self, times, len(x))
+        numbers = usable.nonzero().flatten()
+        if times.shape[1]:
+            numbers = numbers[times[numbers, 0].argsort(stable=True)]
+        numbers = numbers[-self._limit(times) :]
+        self._tune(x[numbers], y[numbers], times[numbers], step_under_lightning)
+        self.numbers, self.rows_given, self.flat = numbers, len(x), flat
+        return self
+
+    def retune(self) -> Self:
+        """Scale, tune and solve afresh on the rows held, as `fit` would, but without importing Lightning."""
+        as_rows(self, self.x, self.x)
+        self._tune(self.x, self.y, self.times, step_directly)
+        return self
+
+    def forward(self, x: Any, *, times: Any = None) -> Tensor:
+        """Estimates for x, (..., columns), as (...) or (..., outputs). Differentiable in x.
+
+        A row with a missing input gives NaN. `times` defaults to the latest that is held.
+        """
+        x = as_rows(self, x, self.x)
+        return self._shaped(self.target_scaler.inverse(self.solver(self.kernel, self._query(x, times))), x)
+
+    predict = forward
+
+    def predict_std(self, x: Any, *, times: Any = None) -> Tensor:
+        """The standard deviation of a new target about `predict`, if the kernel were the process's own."""
+        x = as_rows(self, x, self.x)
+        points = self._query(x, times)
+        variance = points.new_empty(len(points), self.y.shape[1])
+        for span in chunks(len(points), len(self.solver.centres), 256):
+            variance[span] = self.solver.variance(self.kernel, points[span])
+        return self._shaped(variance.sqrt() * self.target_scaler.std, x)
+
+    def leave_one_out(self) -> Tensor:
+        """Each held row's target less its estimate by a model without it, in closed form.
+
+        Optimistic where neighbouring rows share their errors, as in a fast series.
+        """
+        as_rows(self, self.x, self.x)
+        residuals = self.solver.leave_one_out(self.kernel, self._points(self.x, self.times), self.target_scaler(self.y))
+        return self._shaped(residuals * self.target_scaler.std, self.x)
+
+    @torch.no_grad()
+    def update(
+        self, x: Any = None, y: Any = None, *, times: Any = None, delete: Any = None, replace: Any = None
+    ) -> Self:
+        """Add, delete or replace rows in O(rows^2) each. The kernel and scaling stay; the result equals a refit's.
+
+        Args:
+            x: New rows, (rows, columns), or one as (columns,).
+            y: Their targets.
+            times: Their times, if `fit` had times.
+            delete: Numbers of rows to forget.
+            replace: For each new row, the number of a row to forget. The new row takes over that number.
+        """
+        if x is None and y is None:
+            x, y, times = self.x[:0], self.y[:0], self.times[:0] if self.times.shape[1:] == (1,) else None
+        x, y = as_labelled(self, x, y, self.x, self.y.shape[-1])
+        if times is None and self.times.shape[1]:
+            raise InputError("This LSSVM was fitted with times. Give times= for the new rows too.")
+        times = self._times(times, len(x))
+        leaving, replaced = locate(self, self.numbers, delete), locate(self, self.numbers, replace)
+        if replace is None:
+            numbers = torch.arange(self.rows_given, self.rows_given + len(x), device=self.device)
+        elif len(replaced) == len(x):
+            numbers, leaving = self.numbers[replaced], torch.cat([leaving, replaced])
+        else:
+            raise InputError(f"replace names {len(replaced)} rows for {len(x)} new ones. Give one number for each.")
+        usable = ~(x.isnan().any(1) | y.isnan().all(1))
+        self._change(x[usable], y[usable], times[usable], numbers[usable], leaving)
+        self.rows_given += len(x) if replace is None else 0
+        return self
+
+    def get_extra_state(self) -> dict[str, Any]:
+        exact = isinstance(self.solver, ExactSolver)
+        return {"rows_given": self.rows_given, "flat": self.flat, "converged": self.converged, "exact": exact}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.rows_given, self.flat, self.converged = state["rows_given"], state["flat"], state["converged"]
+        self.solver = ExactSolver(self.device) if state["exact"] else InducingSolver(self.device)
+
+    def _tune(self, x: Tensor, y: Tensor, times: Tensor, tuner: Tuner) -> None:
+        columns = torch.cat([x, times], 1)
+        point_scaler, target_scaler = Scaler(self.device).fit(columns), Scaler(self.device).fit(y)
+        # A constant target may yet move, and so may time.
+        for scaler, first in (point_scaler, x.shape[1]), (target_scaler, 0):
+            scaler.mean.nan_to_num_()
+            scaler.std[first:].masked_fill_(scaler.std[first:] == 0, 1.0)
+        points, targets = point_scaler(columns), target_scaler(y)
+        if self.recipe == "paper" or self.width or self.gamma:
+            kernel, converged = plain_kernel(points, targets, x.shape[1], self.width, self.gamma, self.seed), True
+        else:
+            kernel, converged = learn_kernel(points, targets, x.shape[1], tuner, self.seed)
+        self.solver = self._solved(kernel, points, targets)
+        self.scales, self.amplitudes, self.noise, self.drift, self.reserve = kernel
+        self.point_scaler, self.target_scaler, self.converged = point_scaler, target_scaler, converged
+        self.x, self.y, self.times = x, y, times
+
+    def _change(self, x: Tensor, y: Tensor, times: Tensor, numbers: Tensor, leaving: Tensor) -> None:
+        held = len(self.x)
+        x, y, times = torch.cat([self.x, x]), torch.cat([self.y, y]), torch.cat([self.times, times])
+        kept = torch.ones(len(x), dtype=torch.bool, device=self.device).index_fill_(0, leaving, False)
+        staying = kept.nonzero().flatten()
+        if not len(staying):
+            raise InputError("That would leave the LSSVM with no rows. Keep at least one, or fit it anew.")
+        if len(staying) > self._limit(times):
+            oldest = times[staying, 0].argsort(stable=True) if times.shape[1] else slice(None)
+            staying = kept.index_fill_(0, staying[oldest][: -self._limit(times)], False).nonzero().flatten()
+        points, targets = self._points(x, times), self.target_scaler(y)
+        if not (kept[held:].all() and self.solver.update(self.kernel, points, targets, kept[:held])):
+            self.solver = self._solved(self.kernel, points[staying], targets[staying])
+        self.x, self.y, self.times = x[staying], y[staying], times[staying]
+        self.numbers = torch.cat([self.numbers, numbers])[staying]
+
+    def _solved(self, kernel: Kernel, points: Tensor, targets: Tensor) -> Solver:
+        solver: Solver = ExactSolver(self.device)
+        if self.inducing or (len(points) > EXACT_ROWS and not len(kernel.drift)):
+            count = self.inducing or max(1000, int(math.sqrt(INDUCING_WORK / len(points))))
+            solver = InducingSolver(self.device, count, self.seed)
+        solver.fit(kernel, points, targets)
+        return solver
+
+    def _limit(self, times: Tensor) -> int:
+        return self.capacity or (EXACT_ROWS if times.shape[1] else 2**62)
+
+    def _times(self, times: Any, rows: int) -> Tensor:
+        if times is None:
+            return self.times.amax(0).expand(rows, -1) if self.times.shape[1] else self.x.new_empty(rows, 0)
+        if not self.times.shape[1]:
+            raise InputError("This LSSVM was fitted without times. Leave them out, or fit it again with times=.")
+        return as_times(self, times, rows)
+
+    def _points(self, x: Tensor, times: Tensor) -> Tensor:
+        points = self.point_scaler(torch.cat([x, times], 1))
+        points[:, : x.shape[1]].clamp_(-FARTHEST, FARTHEST)
+        return points
+
+    def _query(self, x: Tensor, times: Any) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1])
+        return self._points(rows, self._times(times, len(rows)))
+
+    def _shaped(self, values: Tensor, x: Tensor) -> Tensor:
+        return values.reshape(x.shape[:-1] if self.flat else (*x.shape[:-1], self.y.shape[1]))

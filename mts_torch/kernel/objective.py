@@ -1,0 +1,131 @@
+"""Choosing an LSSVM's kernel from its standardised rows."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from mts_torch.kernel.covariance import SLOW_RATE, Kernel
+from mts_torch.kernel.evidence import negative_log_evidence
+from mts_torch.kernel.grid import search_grid
+from mts_torch.training.lbfgs import minimise
+
+LEAST_NOISE = 1e-9  # as a share of the kernel's variance
+BLOCK_ROWS = 256
+START_ROWS = 80
+GRID_ROWS = 500
+STEPS = 40
+TOLERANCE = 0.3  # in log-likelihood
+# The drift from one row to the next that is always allowed for, as a share of the noise's variance.
+# It costs a steady process about 5% in error; without it, a drift that starts after training is never followed.
+RESERVE_SHARE = 0.02
+# Standard deviations of the priors on the logarithms.
+SPREADS = {"terms": 2.0, "columns": 1.0, "scales": 0.7, "amplitudes": 3.0, "noise": 4.0, "drift": 2.0}
+
+Block = tuple[Tensor, Tensor]
+Tuner = Callable[[nn.Module, list[Tensor]], bool]
+
+
+class KernelObjective(nn.Module):
+    """The negative log posterior of a kernel, whose parameters are logarithms of changes to `start`.
+
+    A width is the product of its term's, its column's and its own change, so the terms share what they learn.
+    """
+
+    def __init__(self, start: Kernel) -> None:
+        super().__init__()
+        self.start = start
+        shapes = {"terms": start.scales[:, :1], "columns": start.scales[0], **start._asdict()}
+        self.moves = nn.ParameterDict({name: torch.zeros_like(shapes[name]) for name in SPREADS})
+
+    def kernel(self) -> Kernel:
+        start, moves = self.start, self.moves
+        kernel = start._replace(
+            scales=start.scales * (moves["terms"] + moves["columns"] + moves["scales"]).exp(),
+            amplitudes=start.amplitudes * moves["amplitudes"].exp(),
+            drift=start.drift * moves["drift"].exp(),
+        )
+        return kernel._replace(noise=start.noise * moves["noise"].exp() + LEAST_NOISE * kernel.diagonal())
+
+    def forward(self, *blocks: Tensor) -> Tensor:
+        """The loss on blocks of rows that are taken as independent: points, targets, points, targets and so on."""
+        kernel = self.kernel()
+        loss = torch.cat([move.flatten() / SPREADS[name] for name, move in self.moves.items()]).square().sum() / 2
+        for points, targets in zip(blocks[::2], blocks[1::2], strict=True):
+            # The 1 is the variance of the bias.
+            gram = kernel(points, points) + (1 + kernel.noise.expand(len(points)).diag())
+            loss = loss + negative_log_evidence(gram, targets)
+        return loss
+
+
+def step_under_lightning(objective: nn.Module, batch: list[Tensor]) -> bool:
+    from mts_torch.kernel.tuning import tune  # Lightning takes seconds to import
+
+    return tune([objective], [batch], steps=STEPS, tolerance=TOLERANCE)[0]
+
+
+def step_directly(objective: nn.Module, batch: list[Tensor]) -> bool:
+    return minimise(lambda: objective(*batch), objective.parameters(), steps=STEPS, tolerance=TOLERANCE)
+
+
+def learn_kernel(points: Tensor, targets: Tensor, columns: int, tuner: Tuner, seed: int) -> tuple[Kernel, bool]:
+    """Start from the leave-one-out grid and refine by autograd. Also says whether that converged.
+
+    Points are (rows, columns), or (rows, columns + 1) with the time last.
+    """
+    width, gamma = search_grid(_blocks(points[:, :columns], targets, START_ROWS, 2, seed))
+    timed = points.shape[1] > columns
+    objective = KernelObjective(
+        Kernel(
+            scales=points.new_tensor([[1], [2]]).expand(2, columns) / width.clamp_max(2 * columns**0.5),
+            amplitudes=points.new_tensor([1, 0.1]),
+            noise=gamma.reciprocal().clamp(0.01, 0.3),
+            drift=points.new_tensor([0.01, 0.01, SLOW_RATE] if timed else []),
+            reserve=points.new_empty(0),
+        )
+    )
+    converged = tuner(objective, [part for block in _blocks(points, targets, BLOCK_ROWS, 2, seed) for part in block])
+    with torch.no_grad():
+        kernel = objective.kernel()
+    return _with_reserve(kernel, len(points)) if timed else kernel, converged
+
+
+def plain_kernel(
+    points: Tensor, targets: Tensor, columns: int, width: float | None, gamma: float | None, seed: int
+) -> Kernel:
+    """One RBF term. What is not given of its width and gamma comes from the leave-one-out grid."""
+    if not (width and gamma):
+        blocks = _blocks(points[:, :columns], targets, GRID_ROWS, 1, seed)
+        width, gamma = map(float, search_grid(blocks, width, gamma))
+    scales, empty = points.new_full((1, columns), 1 / width), points.new_empty(0)
+    kernel = Kernel(scales, points.new_ones(1), points.new_tensor(1 / gamma), empty, empty)
+    if points.shape[1] == columns:
+        return kernel
+    return _with_reserve(kernel._replace(drift=points.new_tensor([0.1, 0, SLOW_RATE])), len(points))
+
+
+def _with_reserve(kernel: Kernel, rows: int) -> Kernel:
+    step = 12**0.5 / rows  # between evenly spread times of unit variance
+    return kernel._replace(reserve=(RESERVE_SHARE * kernel.noise / (2 * SLOW_RATE * step)).reshape(1))
+
+
+def _blocks(points: Tensor, targets: Tensor, size: int, count: int, seed: int) -> list[Block]:
+    """Up to `count` sets of rows with no NaN: a random one, which sees the whole shape, then neighbourhoods.
+
+    Those show the detail and the noise at the full density of the data. Outputs with gaps get their own sets.
+    """
+    if targets.isnan().any():
+        outputs = [(points[~y.isnan()], y[~y.isnan()].unsqueeze(1)) for y in targets.mT if not y.isnan().all()]
+        return [block for output in outputs for block in _blocks(*output, size, count, seed)]
+    if len(points) <= size * count**0.5:
+        return [(points, targets)]
+    generator = torch.Generator("cpu").manual_seed(seed)
+    order = torch.randperm(len(points), generator=generator, device="cpu").to(points.device)
+    size = min(size, len(points) // count)
+    chosen, rest = [order[:size]], order[size:]
+    for _ in range(count - 1):
+        # Rounded, so that ties fall the same way whatever the units.
+        nearest = (points[rest] - points[rest[0]]).square().sum(1).round(decimals=6).argsort(stable=True)
+        chosen.append(rest[nearest[:size].sort().values])
+        rest = rest[nearest[size:].sort().values]
+    return [(points[rows], targets[rows]) for rows in chosen]

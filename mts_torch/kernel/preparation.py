@@ -1,0 +1,34 @@
+"""How Shi & Cheng (2017) prepare the training rows."""
+
+import torch
+from torch import Tensor
+
+from mts_torch.numerics.pls import partial_least_squares
+from mts_torch.numerics.scaling import Scaler
+
+# The least-squares cubic through five rows, at the first, second and middle one (Savitzky & Golay 1964), times 70.
+CUBIC = ((69, 4, -6, 4, -1), (4, 54, 24, -16, 4), (-6, 24, 34, 24, -6))
+COMPONENTS = 3
+
+
+def smooth(values: Tensor) -> Tensor:
+    """Five-point cubic smoothing down (rows, columns). It reads two rows ahead, so it is for training rows alone.
+
+    A value stays as it is where its five rows include NaN, or there are not five.
+    """
+    if len(values) < 5:
+        return values
+    weights = values.new_tensor(CUBIC) / 70
+    middle = values.unfold(0, 5, 1) @ weights[2]
+    smoothed = torch.cat([weights[:2] @ values[:5], middle, weights[:2].flip(0, 1) @ values[-5:]])
+    return torch.where(smoothed.isnan(), values, smoothed)
+
+
+def select_inputs(x: Tensor, y: Tensor, count: int) -> Tensor:
+    """The `count` columns of x with the most variable importance in projection over the outputs, in their order."""
+    z = Scaler(x.device).fit(x)(x)
+    importance = z.new_zeros(z.shape[1])
+    for target in y.mT:
+        known = ~target.isnan()
+        importance += partial_least_squares(z[known], target[known], COMPONENTS).importance.square()
+    return importance.argsort(descending=True, stable=True)[:count].sort().values

@@ -1,0 +1,87 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+import mts_torch as mts
+from mts_torch.numerics.fuzzy_c_means import fuzzy_c_means, memberships
+from tests.devices import strict_devices
+
+
+def blobs(count=3, columns=2, spread=1.0, box=10.0, rows=60, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    centres = box * (2 * torch.rand(count, columns, generator=generator, dtype=torch.float64) - 1)
+    return centres.repeat(rows, 1) + spread * torch.randn(count * rows, columns, generator=generator), centres
+
+
+@pytest.mark.parametrize("fuzziness", [1.5, 2.0])
+def test_centres_are_a_fixed_point_of_the_textbook_formulas(fuzziness):
+    x, _ = blobs()
+    with strict_devices():
+        model = mts.FuzzyCMeans(3, tol=1e-10, fuzziness=fuzziness).fit(x)
+    distances = ((x.unsqueeze(1) - model.centres) / x.std(0)).norm(dim=-1)
+    u = 1 / ((distances.unsqueeze(2) / distances.unsqueeze(1)) ** (2 / (fuzziness - 1))).sum(2)
+    assert model.converged
+    assert_close(model(x), u)
+    assert_close(model.centres, (u**fuzziness).T @ x / (u**fuzziness).sum(0).unsqueeze(1))
+
+
+@pytest.mark.parametrize(("spread", "box"), [(10, 10), (1, 10), (10, 30)])
+@pytest.mark.parametrize("seed", range(3))
+def test_five_blobs_in_fifty_dimensions_keep_five_centres(spread, box, seed):
+    x, truth = blobs(5, 50, spread, box, rows=100, seed=seed)
+    misses = torch.cdist(truth, mts.FuzzyCMeans(5).fit(x).centres).amin(1)
+    assert misses.max() < 0.35 * torch.pdist(truth).min()
+
+
+def test_the_fuzziness_is_lowered_only_when_centres_merge():
+    x, truth = blobs(5, 50, 10, rows=100)
+    assert torch.pdist(mts.FuzzyCMeans(5, recipe="paper").fit(x).centres).min() < 0.01 * torch.pdist(truth).min()
+    assert mts.FuzzyCMeans(3).fit(blobs()[0]).exponent == 2
+
+
+def test_a_row_on_a_centre_is_crisp_with_a_finite_gradient():
+    centres = torch.tensor([[0.0, 1.0], [2.0, 0.0]], requires_grad=True)
+    shares = memberships(centres.detach()[:1], centres)
+    assert_close(shares, torch.tensor([[1.0, 0.0]]))
+    assert torch.autograd.grad(shares[0, 0], centres)[0].isfinite().all()
+
+
+def test_restarts_run_as_a_batch():
+    x, _ = blobs()
+    starts = torch.stack([x[:3], x[4:7]])
+    options = {"fuzziness": 2.0, "max_iter": 5, "tol": 0.0}
+    together, converged = fuzzy_c_means(x, starts, **options)
+    assert not converged
+    assert_close(together[1], fuzzy_c_means(x, starts[1], **options)[0])
+
+
+def test_units_offsets_constants_and_missing_rows_change_nothing():
+    x, _ = blobs()
+    units = torch.tensor([1e-9, 50.0], dtype=torch.float64)
+    offset = torch.tensor([0.0, 101_325.0])
+    other = torch.cat([x * units + offset, torch.full((len(x), 1), 14.62)], 1)
+    other = torch.cat([other, torch.tensor([[torch.nan, 1.0, 2.0]])])
+    assert_close((mts.FuzzyCMeans(3).fit(other).centres[:, :2] - offset) / units, mts.FuzzyCMeans(3).fit(x).centres)
+
+
+def test_it_saves_and_loads(tmp_path):
+    x, _ = blobs(5, 50, 10)
+    model = mts.FuzzyCMeans(5).fit(x)
+    mts.save(model, tmp_path / "clusters.mts")
+    assert torch.equal(mts.load(tmp_path / "clusters.mts")(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda: mts.FuzzyCMeans(3).fit([[0.0], [1.0]] * 5), "fewer than 3 distinct rows"),
+        (lambda: mts.FuzzyCMeans(0), "clusters is 0"),
+        (lambda: mts.FuzzyCMeans(2, fuzziness=1), "above 1"),
+        (lambda: mts.FuzzyCMeans(2).fit([1.0, 2.0]), "shape"),
+        (lambda: mts.FuzzyCMeans(1).fit([[1.0, torch.nan]]), "column 1"),
+        (lambda: mts.FuzzyCMeans(2)([[1.0]]), "not fitted"),
+    ],
+)
+def test_bad_input_is_named(act, message):
+    with pytest.raises(mts.InputError, match=message):
+        act()
