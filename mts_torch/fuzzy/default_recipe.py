@@ -1,10 +1,13 @@
 """The default recipe: fill, train a reference on the fast grid, and transfer only as far as measured rows bear out."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from mts_torch.fuzzy.fill import Filler
 from mts_torch.fuzzy.least_squares import Layout, Rows, jacobian, outputs
+from mts_torch.fuzzy.network import FuzzyNetwork
 from mts_torch.fuzzy.ridge import fit_ridge
 from mts_torch.fuzzy.search import JUDGED_ROWS, learn, refine
 from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task, cross_validated
@@ -37,10 +40,15 @@ def plan(task: Task) -> Plan[Fitted]:
     return (yield from learn("target", task, task.measured(task.shuffled(task.slow))))
 
 
-def fill(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """The table [x, y] filled from both sides of each gap, and each value's variance."""
+def fill(x: Tensor, y: Tensor, network: FuzzyNetwork, generator: torch.Generator) -> Tensor:
+    """The table [x, y] filled as well as it can be. Only the paper's recipe needs the network and chance."""
     table = torch.cat([x, y], 1)
-    return Filler(causal=False, device=x.device).fit(table)(table)
+    return Filler(causal=False, device=table.device).fit(table)(table)[0]
+
+
+def _fill_for_training(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    table = torch.cat([x, y], 1)
+    return Filler(causal=False, device=x.device).fit(table, outputs=y.shape[1])(table)
 
 
 def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
@@ -74,16 +82,16 @@ def _transfer_from_given_fill(task: Task) -> Plan[Fitted]:
 
 
 def _fast_grid(task: Task, held: Tensor | None = None) -> tuple[Rows, Tensor]:
-    """The filled rows and their inputs' variance. Held rows are left out, and their slow values hidden from the fill."""
+    """The filled rows and their inputs' variance. Held rows are left out, and hidden from the fill."""
     x, y = task.x, task.y
     kept = torch.ones_like(y[:, 0], dtype=torch.bool)
     if held is not None:
         kept[held] = False
         x, y = (table.masked_fill(~kept.unsqueeze(1) & table.isnan().any(0), torch.nan) for table in (x, y))
     order, inputs = task.shuffled(kept), x.shape[1]
-    values, variance = (table[order] for table in fill(x, y if task.fill is None else task.fill[0]))
+    values, variance = (table[order] for table in _fill_for_training(x, y if task.fill is None else task.fill[0]))
     doubt = variance[:, inputs:] if task.fill is None else task.fill[1][order]
-    return _weighted(Rows(values[:, :inputs], values[:, inputs:], 1 + 0 * doubt, doubt), variance[:, :inputs])
+    return _weighted(Rows(values[:, :inputs], values[:, inputs:], 1 + 0 * doubt, doubt, order), variance[:, :inputs])
 
 
 def _sampled_outputs(task: Task) -> Rows:
@@ -92,8 +100,8 @@ def _sampled_outputs(task: Task) -> Rows:
     rows = task.measured(index)
     if not rows.x.isnan().any():
         return rows
-    x, variance = (table[index, : task.x.shape[1]] for table in fill(task.x, task.y))
-    return _weighted(Rows(x, rows.y, rows.weight, rows.doubt), variance)[0]
+    x, variance = (table[index, : task.x.shape[1]] for table in _fill_for_training(task.x, task.y))
+    return _weighted(replace(rows, x=x), variance)[0]
 
 
 def _weighted(rows: Rows, x_variance: Tensor) -> tuple[Rows, Tensor]:
@@ -108,7 +116,7 @@ def _choose_pull(reference: Fitted, seen: Rows, unseen: Rows) -> Plan[tuple[floa
     errors = _errors(reference.layout, stage.parameters[0], unseen)
     excess = errors - errors[errors.mean(1).argmin()]
     # The strongest pull that the held-out rows cannot tell from the best.
-    chosen = int((excess.mean(1) <= 0.5 * excess.std(1) / errors.shape[1] ** 0.5).int().argmax())
+    chosen = int((excess.mean(1) <= 1.5 * excess.std(1) / errors.shape[1] ** 0.5).int().argmax())
     return float(pulls[chosen]), float(errors[chosen].mean())
 
 

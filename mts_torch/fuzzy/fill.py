@@ -36,8 +36,12 @@ class Filler(FittedModule):
         self.register_fitted("correlations")
         self.regressions = nn.ModuleDict()
 
-    def fit(self, table: Tensor) -> Self:
-        """Learn a regression for each column with gaps, and an interpolation in time for every column."""
+    def fit(self, table: Tensor, outputs: int = 0) -> Self:
+        """Learn a regression for each column with gaps, and an interpolation in time for every column.
+
+        The last `outputs` columns do not help to fill the others in their own row. An input that was filled from its
+        output explains that output too well, and a model trained on it overstates the input's effect.
+        """
         self.correlations = torch.stack([fit_correlation(series, causal=self.causal) for series in table.mT])
         self.regressions.clear()
         counts = (~table.isnan()).sum(0).tolist()
@@ -47,7 +51,7 @@ class Filler(FittedModule):
             # Densest first, so that sparser columns can lean on better fills.
             for column in sorted(slow, key=lambda column: -counts[column]):
                 regression = _Regression(self.causal, self.device)
-                if regression.fit(table[:, column], values, variance, column):
+                if regression.fit(table[:, column], values, variance, column, table.shape[1] - outputs):
                     self.regressions[str(column)] = regression
                     if len(slow) > 1:
                         values[:, column], variance[:, column] = regression(table[:, column], values, variance)
@@ -66,7 +70,7 @@ class Filler(FittedModule):
 
     def set_extra_state(self, state: Any) -> None:
         self.regressions.clear()
-        self.regressions.update([(name, _Regression(self.causal, self.device)) for name in state])
+        self.regressions.update({name: _Regression(self.causal, self.device) for name in state})
 
     def _interpolate(self, table: Tensor) -> tuple[Tensor, Tensor]:
         values, variance = table.clone(), torch.zeros_like(table)
@@ -92,7 +96,7 @@ class _Regression(FittedModule):
         self.register_fitted("sources", dtype=torch.int64)
         self.register_fitted("samples", "dual", "inverse", "settings", "correlation")
 
-    def fit(self, series: Tensor, values: Tensor, variance: Tensor, column: int) -> bool:
+    def fit(self, series: Tensor, values: Tensor, variance: Tensor, column: int, inputs: int) -> bool:
         """Returns whether the table offers enough to regress on."""
         gaps = series.isnan()
         offsets = torch.tensor([0, -1, -2] if self.causal else [0, -1, 1], device=self.device)
@@ -100,6 +104,8 @@ class _Regression(FittedModule):
         sampled, missing = inner[~gaps[inner]], inner[gaps[inner]]
         others = torch.arange(values.shape[1], device=self.device)
         sources = torch.cartesian_prod(offsets, others[others != column])
+        if column < inputs:
+            sources = sources[(sources[:, 0] != 0) | (sources[:, 1] < inputs)]
         doubts = [_gather(variance, _spread(rows, CHUNK_ROWS), sources).mean(0) for rows in (missing, sampled)]
         sources = sources[(doubts[0] - doubts[1]).nan_to_num() < EXTRA_DOUBT]
         if len(sampled) < FEWEST_SAMPLES or not len(sources):

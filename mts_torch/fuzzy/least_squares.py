@@ -4,9 +4,11 @@ Parameters are flat vectors with a leading batch of starts. Rows run along the *
 every elementwise operation long and contiguous however few the inputs are.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +16,8 @@ from torch import Tensor
 CHUNK_NUMBERS = 2**20  # the size of the largest temporary, so that memory does not follow the row count
 CURVATURE_ROWS = 8  # per parameter; more rows sharpen J'J too little to pay for it
 FEWEST_CURVATURE_ROWS = 2048
+BAND = 96
+LARGEST_MATRIX = 1600  # parameters; beyond, J'J is only ever multiplied by
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,10 @@ class Layout:
     rules: int
     outputs: int
     linear: bool
+
+    def __str__(self) -> str:
+        kind = "linear" if self.linear else "constant"
+        return f"{self.inputs} inputs, {self.rules} rules, {self.outputs} outputs and {kind} consequents"
 
     @property
     def terms(self) -> int:
@@ -52,18 +60,20 @@ class Rows:
         y: (rows, outputs), standardised; 0 where it has no weight.
         weight: Like y.
         doubt: Like y: the variance of a y that is an estimate.
+        time: (rows,), each row's place in the original table.
     """
 
     x: Tensor
     y: Tensor
     weight: Tensor
     doubt: Tensor
+    time: Tensor
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, index: slice | Tensor) -> "Rows":
-        return Rows(self.x[index], self.y[index], self.weight[index], self.doubt[index])
+        return Rows(self.x[index], self.y[index], self.weight[index], self.doubt[index], self.time[index])
 
     @property
     def count(self) -> int:
@@ -91,7 +101,7 @@ def input_slopes(layout: Layout, vector: Tensor, x: Tensor) -> Tensor:
     """The mean squared derivative of each output by each input, (inputs, outputs)."""
     done = _Pass(layout, vector.unsqueeze(0), _powers(x))
     pull = (done.centres[0].unsqueeze(-1) - x.mT) * done.precisions[0].unsqueeze(-1)
-    slopes = torch.einsum("kon,kmn->mon", done.sway()[0], pull)
+    slopes = torch.einsum("kon,kmn->mon", done.sway[0], pull)
     if layout.linear:
         slopes += torch.einsum("kn,kmo->mon", done.strengths[0], layout.split(vector)[2][:, 1:])
     return slopes.square().mean(-1)
@@ -105,7 +115,7 @@ class FuzzyLeastSquares:
 
     def __init__(self, layout: Layout, rows: Rows) -> None:
         self.layout, self.rows = layout, rows
-        self.sampled = min(len(rows), max(FEWEST_CURVATURE_ROWS, CURVATURE_ROWS * layout.size))
+        self.sampled = min(len(rows), max(FEWEST_CURVATURE_ROWS, CURVATURE_ROWS * min(layout.size, LARGEST_MATRIX)))
         self._sample = _columns(rows[: self.sampled])
 
     def squared_error(self, parameters: Tensor) -> Tensor:
@@ -114,23 +124,36 @@ class FuzzyLeastSquares:
             error += ((y - _Pass(self.layout, parameters, powers).y) * root).square_().sum((1, 2))
         return error
 
-    def normal_equations(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        starts, size = parameters.shape
-        curvature, pull = parameters.new_zeros(starts, size, size), parameters.new_zeros(starts, size)
-        error = parameters.new_zeros(starts)
-        step = max(256, CHUNK_NUMBERS // (starts * size * self.layout.outputs))
-        for powers, y, root in zip(*(part.split(step, -1) for part in self._sample), strict=True):
-            done = _Pass(self.layout, parameters, powers)
-            residual, transposed = ((y - done.y) * root).flatten(1), done.jacobian(root)
-            curvature.baddbmm_(transposed, transposed.mT)
-            pull += (residual.unsqueeze(1) @ transposed.mT).squeeze(1)
-            error += residual.square().sum(1)
-        for powers, y, root in self._rest(starts):
+    def normal_equations(self, parameters: Tensor) -> tuple[Any, Tensor, Tensor]:
+        pull, error = torch.zeros_like(parameters), parameters.new_zeros(len(parameters))
+        curvature = None
+        for powers, y, root in chain([self._sample], self._rest(len(parameters))):
             done = _Pass(self.layout, parameters, powers)
             residual = (y - done.y) * root
             pull += done.pull(residual * root)
             error += residual.square().sum((1, 2))
-        return curvature.mul_(len(self.rows) / self.sampled), pull, error
+            if curvature is None:
+                form = self._matrix if self.layout.size <= LARGEST_MATRIX else self._product
+                curvature = form(done, root * (len(self.rows) / self.sampled) ** 0.5)
+        return curvature, pull, error
+
+    def _matrix(self, done: "_Pass", root: Tensor) -> Tensor:
+        starts, size = len(done.y), self.layout.size
+        matrix = root.new_zeros(starts, size, size)
+        step = max(256, CHUNK_NUMBERS // (starts * size * self.layout.outputs))
+        # J'J is symmetric, so only the bands on and below its diagonal are multiplied out.
+        bands = [slice(first, first + BAND) for first in range(0, size, BAND)]
+        for first in range(0, self.sampled, step):
+            transposed = done.jacobian(root, slice(first, first + step))
+            for band in bands:
+                matrix[:, band, : band.stop] += transposed[:, band] @ transposed[:, : band.stop].mT
+        for band in bands[1:]:
+            matrix[:, : band.start, band] = matrix[:, band, : band.start].mT
+        return matrix
+
+    def _product(self, done: "_Pass", root: Tensor) -> Callable[[Tensor], Tensor]:
+        weight = root.square()
+        return lambda vectors: done.pull(done.push(vectors) * weight)
 
     def _rest(self, starts: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         step = _pass_rows(self.layout, starts)
@@ -165,27 +188,39 @@ class _Pass:
         self.local = weights.mT.contiguous() @ powers[: layout.terms]  # (starts, rules, outputs, rows)
         self.y = (self.strengths.unsqueeze(2) * self.local).sum(1)
 
+    @cached_property
     def sway(self) -> Tensor:
         """The outputs' derivatives by each rule's log-membership, (starts, rules, outputs, rows)."""
         return self.strengths.unsqueeze(2) * (self.local - self.y.unsqueeze(1))
 
-    def jacobian(self, root: Tensor) -> Tensor:
+    def jacobian(self, root: Tensor, rows: slice = slice(None)) -> Tensor:
         """J', as (starts, P, outputs * rows), with each residual multiplied by `root`, (outputs, rows)."""
-        layout, inputs = self.layout, self.layout.inputs
+        layout, inputs, root, powers = self.layout, self.layout.inputs, root[:, rows], self.powers[:, rows]
         result = root.new_empty(len(self.y), layout.rules, layout.size // layout.rules, *root.shape)
         by_centre, by_width, by_weight = result.split([inputs, inputs, layout.terms * layout.outputs], 2)
-        offsets = (self.powers[1 : inputs + 1] - self.centres.unsqueeze(-1)).unsqueeze(3)
-        torch.mul(offsets, (self.sway() * root).unsqueeze(2), out=by_centre).mul_(self.precisions[..., None, None])
+        offsets = (powers[1 : inputs + 1] - self.centres.unsqueeze(-1)).unsqueeze(3)
+        torch.mul(offsets, (self.sway[..., rows] * root).unsqueeze(2), out=by_centre).mul_(
+            self.precisions[..., None, None]
+        )
         torch.mul(by_centre, offsets, out=by_width)
         own_output = torch.eye(layout.outputs, dtype=root.dtype, device=root.device).unsqueeze(-1) * root
-        terms = (self.powers[: layout.terms, None, None] * own_output).flatten(0, 1)
-        torch.mul(self.strengths[:, :, None, None], terms, out=by_weight)
+        terms = (powers[: layout.terms, None, None] * own_output).flatten(0, 1)
+        torch.mul(self.strengths[:, :, None, None, rows], terms, out=by_weight)
         return result.flatten(3).flatten(1, 2)
+
+    def push(self, vectors: Tensor) -> Tensor:
+        """J v without J, (starts, outputs, rows)."""
+        by_centre, by_width, by_weight = self.layout.split(vectors)
+        first, second = by_centre * self.precisions, by_width * self.precisions
+        level = (self.centres * (self.centres * second - first)).sum(-1, keepdim=True)
+        memberships = torch.cat([level, first - 2 * self.centres * second, second], -1) @ self.powers
+        local = by_weight.mT.contiguous() @ self.powers[: self.layout.terms]
+        return (self.sway * memberships.unsqueeze(2) + self.strengths.unsqueeze(2) * local).sum(1)
 
     def pull(self, residual: Tensor) -> Tensor:
         """J'e without J, (starts, P), for residuals of (starts, outputs, rows)."""
         layout, residual = self.layout, residual.unsqueeze(1)
-        moments = (self.sway() * residual).sum(2) @ self.powers.mT
+        moments = (self.sway * residual).sum(2) @ self.powers.mT
         total, first, second = moments.split([1, layout.inputs, layout.inputs], -1)
         by_centre = first - self.centres * total
         by_width = second - self.centres * (first + by_centre)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from mts_torch.errors import InputError
-from mts_torch.fuzzy import default_recipe
+from mts_torch.fuzzy import default_recipe, paper_recipe
 from mts_torch.fuzzy.checks import check_choice, check_count, check_fill, check_tables
 from mts_torch.fuzzy.fill import Filler
-from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout
+from mts_torch.fuzzy.least_squares import Layout
 from mts_torch.fuzzy.network import CONSEQUENTS, FuzzyNetwork
 from mts_torch.fuzzy.rules import RuleBase, describe
 from mts_torch.fuzzy.stages import Fitted, Stage, Task
@@ -18,7 +18,7 @@ from mts_torch.fuzzy.starts import change_units
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
-RECIPES = {"default": default_recipe}
+RECIPES = {"default": default_recipe, "paper": paper_recipe}
 MARGIN = 0.5  # inputs count up to this share of their training range beyond it, so that slopes cannot run away
 SHARE_ROWS = 20_000
 
@@ -89,11 +89,14 @@ class MultiRateFuzzy(FittedModule):
             reference: A model of a sister unit, with the same inputs in the same order and units. It is used only
                 if it explains this unit's samples better than they explain themselves.
         """
-        from mts_torch.fuzzy.lightning_module import FuzzyTraining
+        x, y = self.as_tensor(x), self.as_tensor(y)
+
+        from mts_torch.fuzzy.lightning_module import FuzzyTraining, WholeTable
         from mts_torch.training.trainer import run_quietly
 
-        module = FuzzyTraining(self, self.stages(x, y, fill=fill, reference=reference))
-        run_quietly(module, [0], device=self.device, epochs=-1)
+        run_quietly(
+            FuzzyTraining(self), WholeTable(x, y, fill=fill, reference=reference), device=self.device, epochs=-1
+        )
         return self
 
     def stages(
@@ -145,9 +148,7 @@ class MultiRateFuzzy(FittedModule):
 
     def predict(self, x: Any) -> Tensor:
         """The output for each row, shaped like the training y. Gaps are filled from that row and earlier ones."""
-        network, z = self._fitted(), self.standardise(x)
-        step = CHUNK_NUMBERS // network.layout.size + 1
-        return self.y_scaler.inverse(network(z) if len(z) <= step else torch.cat([*map(network, z.split(step))]))
+        return self.y_scaler.inverse(self._fitted().in_chunks(self.standardise(x)))
 
     def basis(self, x: Any) -> Tensor:
         """The regressors that the output is linear in, (rows, rules * terms): firing strengths times [1, x].
@@ -170,7 +171,8 @@ class MultiRateFuzzy(FittedModule):
         check_tables(x, y)
         columns = y.reshape(len(y), -1)
         self._check_shape("The model", network.layout, x.shape[1], columns.shape[1])
-        values, _ = default_recipe.fill(self.x_scaler(x), self.y_scaler(columns))
+        generator = torch.Generator().manual_seed(self.seed)
+        values = RECIPES[self.recipe].fill(self.x_scaler(x), self.y_scaler(columns), network, generator)
         filled_x = self.x_scaler.inverse(values[:, : x.shape[1]])
         filled_y = self.y_scaler.inverse(values[:, x.shape[1] :]).reshape_as(y)
         return torch.where(x.isnan(), filled_x, x), torch.where(y.isnan(), filled_y, y)
@@ -193,15 +195,11 @@ class MultiRateFuzzy(FittedModule):
         self.network = shape and FuzzyNetwork(**shape, device=self.device).double().requires_grad_(False)
 
     def _adopt(self, fitted: Fitted, flat: bool, rows: Tensor) -> None:
-        layout = fitted.layout
-        shape = {"inputs": layout.inputs, "rules": layout.rules, "outputs": None if flat else layout.outputs}
-        shape_and_kind = {**shape, "consequents": CONSEQUENTS[layout.linear]}
-        beta = fitted.beta if fitted.source != "target" else 0.0
-        self.set_extra_state({"network": shape_and_kind, "alpha": fitted.alpha, "beta": beta})
-        network = self._fitted().assign(fitted.vector)
+        self.network = network = FuzzyNetwork.from_vector(fitted.layout, fitted.vector, flat=flat).requires_grad_(False)
+        self.alpha, self.beta = fitted.alpha, 0.0 if fitted.source == "target" else fitted.beta
         margin = MARGIN * (self.ranges[1] - self.ranges[0])
         self.bounds = self.x_scaler(torch.stack([self.ranges[0] - margin, self.ranges[1] + margin]))
-        self.shares = sum(network.firing_strengths(part).sum(0) for part in rows.split(1024)) / len(rows)
+        self.shares = torch.cat([network.firing_strengths(part) for part in rows.split(1024)]).mean(0)
 
     def _sister(self, reference: "MultiRateFuzzy", x_scaler: Scaler, y_scaler: Scaler) -> tuple[Layout, Tensor]:
         """The reference's network in this fit's standardised units. It lends its scale to columns that have none."""

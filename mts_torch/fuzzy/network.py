@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mts_torch.errors import InputError
 from mts_torch.fuzzy.checks import check_choice, check_count
-from mts_torch.fuzzy.least_squares import Layout
+from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout
 from mts_torch.fuzzy.starts import place_rules
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
@@ -68,11 +68,25 @@ class FuzzyNetwork(FittedModule):
         self.log_widths = nn.Parameter(torch.full_like(centres, inputs / 2).log() / 2)
         self.weights = nn.Parameter(0.1 * weights.to(self.device))
 
+    @classmethod
+    def from_vector(cls, layout: Layout, vector: Tensor, *, flat: bool = False, seed: int = 0) -> Self:
+        """A network with the parameters, dtype and device of `vector`; `flat` gives outputs of (rows,)."""
+        options: dict[str, Any] = {"consequents": CONSEQUENTS[layout.linear], "seed": seed, "device": vector.device}
+        network = cls(layout.inputs, layout.rules, outputs=None if flat else layout.outputs, **options)
+        for parameter, values in zip(network.parameters(), layout.split(vector.detach()), strict=True):
+            parameter.data = values.clone(memory_format=torch.contiguous_format)
+        return network
+
     def forward(self, x: Any) -> Tensor:
         """The output for x of (..., inputs): (...,), or (..., outputs) where `outputs` was given."""
         basis = self.basis(x)
         y = basis @ self.weights.flatten(0, 1).to(basis.dtype)
         return y.squeeze(-1) if self.outputs is None else y
+
+    def in_chunks(self, x: Tensor) -> Tensor:
+        """`forward` for (rows, inputs) in bounded memory."""
+        step = CHUNK_NUMBERS // self.layout.size + 1
+        return self(x) if len(x) <= step else torch.cat([self(part) for part in x.split(step)])
 
     def firing_strengths(self, x: Any) -> Tensor:
         """Each rule's share of each row, (..., rules)."""
@@ -89,10 +103,7 @@ class FuzzyNetwork(FittedModule):
     @torch.no_grad()
     def initialise(self, x: Any, y: Any = None) -> Self:
         """Place the rules on the complete rows of x by k-means, and start every consequent at the mean of y."""
-        x = self._rows(x).reshape(-1, self.inputs).double()
-        x = x[x.isfinite().all(-1)]
-        if not len(x):
-            raise InputError("x has no complete row to place the rules on. Fill its gaps first.")
+        x = self.complete_rows(x)
         scaler = Scaler(self.device).fit(x)
         centres, log_widths = place_rules(scaler(x), self.rules, 1, torch.Generator().manual_seed(self.seed))
         self.centres.copy_(scaler.inverse(centres[0]))
@@ -106,12 +117,21 @@ class FuzzyNetwork(FittedModule):
         """All parameters as one vector, (P,), in the order of `layout`."""
         return self.layout.join(self.centres, self.log_widths, self.weights)
 
-    @torch.no_grad()
-    def assign(self, vector: Tensor) -> Self:
-        """The inverse of `vector`."""
-        for parameter, values in zip(self.parameters(), self.layout.split(vector), strict=True):
-            parameter.copy_(values)
-        return self
+    def complete_rows(self, x: Any) -> Tensor:
+        """The rows of x that have no gap, as float64."""
+        x = self._rows(x).reshape(-1, self.inputs).double()
+        x = x[x.isfinite().all(-1)]
+        if not len(x):
+            raise InputError("x has no complete row. Fill its gaps first.")
+        return x
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        saved = state_dict.get(prefix + "weights")
+        if saved is not None:
+            if saved.shape != self.weights.shape or state_dict[prefix + "centres"].shape != self.centres.shape:
+                raise InputError(f"The saved network differs from this one, which has {self.layout}. Build them alike.")
+            self.to(torch.promote_types(saved.dtype, self.weights.dtype))  # a new network is float32
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _rows(self, x: Any) -> Tensor:
         x = x if isinstance(x, Tensor) else self.as_tensor(x)

@@ -106,7 +106,8 @@ def _formula(
 ) -> str:
     """Written about the rule's centre, where the constant is a value that the output really takes."""
     terms = [
-        f" {'-' if slope < 0 else '+'} {abs(slope):.4g} * ({name} {'+' if centre[0] == '-' else '-'} {centre.lstrip('-')})"
+        f" {'-' if slope < 0 else '+'} {abs(slope):.4g} * "
+        f"({name} {'+' if centre[0] == '-' else '-'} {centre.lstrip('-')})"
         for slope, name, centre in zip(slopes, inputs, centres, strict=True)
         if slope
     ]

@@ -1,15 +1,21 @@
 """Training a network from nothing: the rule count, the best of several starts, then all the rows."""
 
+import math
+
+import torch
 from torch import Tensor
 
-from mts_torch.fuzzy.least_squares import Layout, Rows, input_slopes, outputs
+from mts_torch.fuzzy.least_squares import FuzzyLeastSquares, Layout, Rows, input_slopes, outputs
 from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task
 from mts_torch.fuzzy.starts import fresh_starts
+from mts_torch.training.curvature import DenseCurvature
 
 RULE_COUNTS = (1, 3, 6, 12, 24, 48)
 MOST_PARAMETERS = 1500  # in a network whose size is ours to choose
-WORTHWHILE = 0.9  # more rules must bring the score down to this share
+WORTHWHILE = 0.97  # more rules must bring the score down to this share
 UNEXPLAINED = 0.3  # above this score, one failure to gain may only mean that the rules are still too coarse
+PERIODS = 5
+FIRST_BETA = 10.0  # parameters are expected to move by about a third of a standard deviation
 SEARCH_STEPS = 9
 SEARCH_ROWS = 2048
 RESTART_BUDGET = 2e7  # rows x parameters^2 in one step, over all starts
@@ -41,6 +47,7 @@ def refine(name: str, fitted: Fitted, rows: Rows, x_variance: Tensor | None, ste
             anchor=fitted.anchor,
             alpha=fitted.alpha,
             beta=fitted.beta,
+            redundancy=_redundancy(fitted, part),
         )
         yield stage
         fitted = stage.best()
@@ -57,9 +64,13 @@ def _search(name: str, task: Task, rows: Rows) -> Plan[Fitted]:
         starts = fresh_starts(layout, rows, restarts, generator)
         error = (rows.weight * ((outputs(layout, starts[:1], rows.x)[0] - rows.y).square() + rows.doubt)).sum()
         alpha = rows.count / max(float(error), 1e-12)
-        stage = LeastSquaresStage(name, layout, rows, starts, steps=SEARCH_STEPS, anchor=starts, alpha=alpha, beta=BETA)
+        stage = LeastSquaresStage(
+            name, layout, rows, starts, steps=SEARCH_STEPS, anchor=starts, alpha=alpha, beta=FIRST_BETA
+        )
         yield stage
         fitted = stage.best()
+        if len(layouts) > 1:
+            fitted = fitted._replace(score=_error_on_other_periods(fitted, rows))
         if best is None or fitted.score < WORTHWHILE * best.score:
             best, failures = fitted, 0
         elif (failures := failures + 1) > (best.score > UNEXPLAINED):
@@ -68,7 +79,30 @@ def _search(name: str, task: Task, rows: Rows) -> Plan[Fitted]:
     return best
 
 
-BETA = 10.0
+def _error_on_other_periods(fitted: Fitted, rows: Rows) -> float:
+    """The mean squared error on each stretch of time, had the network been trained on the others; linearised.
+
+    Neighbouring rows share their errors, so any score that treats rows as independent asks for too many rules.
+    """
+    vector, ridge = fitted.vector.unsqueeze(0), fitted.beta / fitted.alpha
+    periods = rows.time.argsort().tensor_split(min(PERIODS, len(rows)))
+    sums = [FuzzyLeastSquares(fitted.layout, rows[period.sort().values]).normal_equations(vector) for period in periods]
+    curvature, pull, error = (torch.cat(part) for part in zip(*sums, strict=True))
+    others = DenseCurvature(curvature.sum(0) - curvature)
+    towards = pull.sum(0) - pull - ridge * (vector - fitted.anchor)
+    move = others.solve(ridge + 1e-9 * others.mean_diagonal, towards).unsqueeze(-1)
+    error = error + (move * (curvature @ move - 2 * pull.unsqueeze(-1))).sum((1, 2))
+    return float((error.sum() + (rows.weight * rows.doubt).sum()).nan_to_num(torch.inf)) / rows.count
+
+
+def _redundancy(fitted: Fitted, rows: Rows) -> float:
+    """How many neighbouring rows are worth one independent row, from the spread of their summed residuals."""
+    rows = rows[rows.time.argsort()]
+    residuals = (outputs(fitted.layout, fitted.vector.unsqueeze(0), rows.x)[0] - rows.y) * rows.weight.sqrt()
+    length = math.isqrt(len(rows))
+    sums = residuals[: len(rows) // length * length].unflatten(0, (-1, length)).sum(1)
+    hidden = (rows.weight * rows.doubt).sum() + 1e-30
+    return max(1.0, float((sums.square().sum() + hidden) / (residuals.square().sum() + hidden)))
 
 
 def _layouts(task: Task, count: int) -> list[Layout]:

@@ -120,7 +120,7 @@ class Task:
     def measured(self, index: Tensor) -> Rows:
         """Those rows, with no weight on the outputs that were not sampled."""
         y = self.y[index]
-        return Rows(self.x[index], y.nan_to_num(), (~y.isnan()).to(y.dtype), torch.zeros_like(y))
+        return Rows(self.x[index], y.nan_to_num(), (~y.isnan()).to(y.dtype), torch.zeros_like(y), index)
 
 
 class LeastSquaresStage(Stage):

@@ -24,11 +24,8 @@ def place_rules(x: Tensor, rules: int, restarts: int, generator: torch.Generator
     gaps = squared_distances(centres, centres)
     gaps.diagonal(dim1=-2, dim2=-1).fill_(4.0 * x.shape[1])
     nearest = gaps.amin(-1, keepdim=True)
-    widths = (WIDTH * (nearest + nearest.mean(1, keepdim=True)) / 2).clamp_min(1e-4).sqrt()
+    widths = ((nearest + nearest.mean(1, keepdim=True)) / 2).clamp_min(1e-4).sqrt()
     return centres, widths.log().expand_as(centres)
-
-
-WIDTH = 0.5
 
 
 def fresh_starts(layout: Layout, rows: Rows, restarts: int, generator: torch.Generator) -> Tensor:

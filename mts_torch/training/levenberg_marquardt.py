@@ -7,11 +7,15 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from mts_torch.training.curvature import DenseCurvature, ImplicitCurvature
+
 TRIALS = 6  # dampings tried on one curvature before the step is given up
 EVIDENCE_PERIOD = 3  # steps between updates of alpha and beta, which cost an inverse
 SMALLEST_NOISE = 1e-12  # as a variance; keeps alpha finite on an exact fit
 # The prior's precision starts as if one parameter had moved this far, squared, so that it cannot lock at infinity.
 PRIOR_MOVE = 0.02
+
+Curvature = DenseCurvature | ImplicitCurvature
 
 
 class LeastSquares(Protocol):
@@ -20,8 +24,11 @@ class LeastSquares(Protocol):
     def squared_error(self, parameters: Tensor) -> Tensor:
         """e'e, (starts,)."""
 
-    def normal_equations(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """J'J (starts, P, P), J'e (starts, P) and e'e (starts,), where e = target - output and J = d output."""
+    def normal_equations(self, parameters: Tensor) -> tuple[Any, Tensor, Tensor]:
+        """J'J (starts, P, P), J'e (starts, P) and e'e (starts,), where e = target - output and J = d output.
+
+        Where P is too large for the matrix, J'J is a function that multiplies (starts, P) by it.
+        """
 
 
 class LevenbergMarquardt(torch.optim.Optimizer):
@@ -41,6 +48,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
             alpha = (count - g) / e'e and beta = g / |parameters - anchor|^2, where g is the effective number of
             parameters.
         hidden_error: Squared error that the residuals do not show, because some targets are estimates.
+        redundancy: How many residuals are worth one independent one; it divides the learnt alpha.
         reduce: Adds up a tensor over all processes.
     """
 
@@ -50,16 +58,18 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         problem: LeastSquares,
         *,
         anchor: Tensor,
-        count: float,
+        count: int,
         alpha: float = 1.0,
         beta: float = 1.0,
         learn_precisions: bool = True,
         hidden_error: float = 0.0,
+        redundancy: float = 1.0,
         reduce: Callable[[Tensor], Tensor] = lambda total: total,
     ) -> None:
         super().__init__([parameters], {})
         self.parameters, self.problem, self.anchor, self.reduce = parameters, problem, anchor, reduce
         self.count, self.hidden_error, self.learn_precisions = count, hidden_error, learn_precisions
+        self.redundancy = redundancy
         ones = parameters.new_ones(len(parameters))
         self.state[parameters] = {
             "steps": 0,
@@ -82,27 +92,30 @@ class LevenbergMarquardt(torch.optim.Optimizer):
             closure()  # Lightning runs its hooks through this
         with torch.no_grad():
             state = self.progress
-            curvature, pull, error = map(self.reduce, self.problem.normal_equations(self.parameters))
+            curvature, pull, error = self._sums()
             state["steps"] += 1
             if self.learn_precisions and state["steps"] % EVIDENCE_PERIOD == 0:
                 self._update_precisions(curvature, error)
             self._descend(curvature, pull, error)
         return state["squared_error"]
 
-    def _descend(self, curvature: Tensor, pull: Tensor, error: Tensor) -> None:
+    def _sums(self) -> tuple[Curvature, Tensor, Tensor]:
+        own, pull, error = self.problem.normal_equations(self.parameters)
+        if isinstance(own, Tensor):
+            return DenseCurvature(self.reduce(own)), self.reduce(pull), self.reduce(error)
+        return ImplicitCurvature(lambda vector: self.reduce(own(vector)), pull), self.reduce(pull), self.reduce(error)
+
+    def _descend(self, curvature: Curvature, pull: Tensor, error: Tensor) -> None:
         state, parameters = self.progress, self.parameters
         ridge = state["beta"] / state["alpha"]
         offset = parameters - self.anchor
         pull = pull - ridge.unsqueeze(-1) * offset
         before = error + ridge * offset.square().sum(-1)
-        scale = curvature.diagonal(dim1=-2, dim2=-1).mean(-1)
         waiting = torch.ones_like(error, dtype=torch.bool)
         after = before
         for _ in range(TRIALS):
-            damping = state["damping"] * scale
-            factor = _factorise(curvature, ridge + damping)
-            half = torch.linalg.solve_triangular(factor, pull.unsqueeze(-1), upper=False)
-            move = torch.linalg.solve_triangular(factor.mT, half, upper=True).squeeze(-1)
+            damping = state["damping"] * curvature.mean_diagonal
+            move = curvature.solve(ridge + damping, pull)
             trial_error = self.reduce(self.problem.squared_error(parameters + move))
             trial = trial_error + ridge * (offset + move).square().sum(-1)
             taken = waiting & (trial < before)
@@ -119,20 +132,11 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         state["squared_error"] = error
         state["gain"] = (before - after) / (before + self.hidden_error + self.count * SMALLEST_NOISE)
 
-    def _update_precisions(self, curvature: Tensor, error: Tensor) -> None:
+    def _update_precisions(self, curvature: Curvature, error: Tensor) -> None:
         state = self.progress
         ridge = state["beta"] / state["alpha"]
-        factor = _factorise(curvature, ridge + 1e-13 * curvature.diagonal(dim1=-2, dim2=-1).amax(-1))
-        trace = torch.cholesky_inverse(factor).diagonal(dim1=-2, dim2=-1).sum(-1)
-        freedom = (curvature.shape[-1] - ridge * trace).nan_to_num(0).clamp(0, self.count)
-        noise = (error + self.hidden_error) / (self.count - freedom).clamp_min(1)
+        freedom = curvature.freedom(ridge + 1e-11 * curvature.mean_diagonal).nan_to_num(0).clamp(0, self.count)
+        noise = self.redundancy * (error + self.hidden_error) / (self.count - freedom).clamp_min(1)
         state["freedom"] = freedom
         state["alpha"] = noise.clamp_min(SMALLEST_NOISE).reciprocal()
         state["beta"] = (freedom + 1) / ((self.parameters - self.anchor).square().sum(-1) + PRIOR_MOVE)
-
-
-def _factorise(curvature: Tensor, ridge: Tensor) -> Tensor:
-    """The Cholesky factor of curvature + ridge I. A failed one gives a useless move, which is then rejected."""
-    matrix = curvature.clone()
-    matrix.diagonal(dim1=-2, dim2=-1).add_(ridge.unsqueeze(-1))
-    return torch.linalg.cholesky_ex(matrix).L

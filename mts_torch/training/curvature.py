@@ -1,0 +1,61 @@
+"""Two ways to hold J'J for a batch of starts: as matrices, or as a product where those would be too large."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+CONJUGATE_STEPS = 40
+
+
+class DenseCurvature:
+    """J'J as (starts, P, P)."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix = matrix
+        self.mean_diagonal = matrix.diagonal(dim1=-2, dim2=-1).mean(-1)
+
+    def solve(self, ridge: Tensor, vector: Tensor) -> Tensor:
+        """(J'J + ridge I)^-1 vector, for a ridge of (starts,) and a vector of (starts, P)."""
+        factor = self._factorise(ridge)
+        half = torch.linalg.solve_triangular(factor, vector.unsqueeze(-1), upper=False)
+        return torch.linalg.solve_triangular(factor.mT, half, upper=True).squeeze(-1)
+
+    def freedom(self, ridge: Tensor) -> Tensor:
+        """The effective number of parameters, trace(J'J (J'J + ridge I)^-1)."""
+        factor = self._factorise(ridge)
+        identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
+        trace = torch.linalg.solve_triangular(factor, identity, upper=False).square_().sum((-2, -1))
+        return len(identity) - ridge * trace
+
+    def _factorise(self, ridge: Tensor) -> Tensor:
+        """A failed factor gives a useless move, which the optimiser then rejects."""
+        matrix = self.matrix.clone()
+        matrix.diagonal(dim1=-2, dim2=-1).add_(ridge.unsqueeze(-1))
+        return torch.linalg.cholesky_ex(matrix).L
+
+
+class ImplicitCurvature:
+    """J'J as the function `product`, from (starts, P) to (starts, P). Traces come from one vector of random signs."""
+
+    def __init__(self, product: Callable[[Tensor], Tensor], like: Tensor) -> None:
+        self.product = product
+        bits = torch.randint(2, like.shape[-1:], generator=torch.Generator().manual_seed(0), device="cpu")
+        self.probe = (2 * bits - 1).to(like).expand_as(like)
+        self.probed = product(self.probe)
+        self.mean_diagonal = (self.probe * self.probed).mean(-1)
+
+    def solve(self, ridge: Tensor, vector: Tensor) -> Tensor:
+        """By conjugate gradients, cut short: the result is still a direction of descent."""
+        solution, residual, direction = torch.zeros_like(vector), vector, vector
+        size = residual.square().sum(-1, keepdim=True)
+        for _ in range(CONJUGATE_STEPS):
+            image = self.product(direction) + ridge.unsqueeze(-1) * direction
+            length = size / (direction * image).sum(-1, keepdim=True).clamp_min(1e-300)
+            solution, residual = solution + length * direction, residual - length * image
+            previous, size = size, residual.square().sum(-1, keepdim=True)
+            direction = residual + size / previous.clamp_min(1e-300) * direction
+        return solution
+
+    def freedom(self, ridge: Tensor) -> Tensor:
+        return (self.probe * self.solve(ridge, self.probed)).sum(-1)
