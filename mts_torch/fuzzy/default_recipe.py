@@ -21,7 +21,8 @@ TRANSFER_STEPS = 6
 SECOND_FILL_STEPS = 12
 EVIDENCE_ROWS = 600
 FIRST_NOISE = 0.05  # weighs fills until a network can say better
-SISTER_MARGIN = 0.8  # a sister's score must be below this share of the unit's own, since few rows judge roughly
+SUPPORT_NEEDED = 10.0  # the rows must be about 150 times likelier with a reference than with a plain line
+FEWEST_TO_COMPARE = 40  # on fewer rows, a network trained on them flatters itself
 SUSPECT_FILL = 1.2  # a caller's fill is in doubt once the measured rows lower its error by this factor
 
 
@@ -29,9 +30,8 @@ def plan(task: Task) -> Plan[Fitted]:
     """The stages of a fit."""
     if task.sister is not None:
         rows = _sampled_outputs(task)
-        adapted = yield from _adapt(*task.sister, rows)
-        own = yield from learn("target", task, rows)
-        if adapted.score < SISTER_MARGIN * own.score:
+        adapted, support = yield from _adapt(*task.sister, rows)
+        if (yield from _earns_its_place(task, rows, adapted, support)):
             return adapted._replace(source="sister")
     if task.transfer and task.fill is not None:
         return (yield from _transfer_from_given_fill(task))
@@ -74,11 +74,21 @@ def _transfer_from_given_fill(task: Task) -> Plan[Fitted]:
     """The caller's fill has seen every measured row, so none can be held out; what it missed sets beta instead."""
     reference = yield from learn("reference", task, *_fast_grid(task))
     rows = _sampled_outputs(task)
-    adapted = yield from _adapt(reference.layout, reference.vector, rows)
-    if _errors(reference.layout, reference.vector.unsqueeze(0), rows).mean() < SUSPECT_FILL * adapted.score:
+    adapted, support = yield from _adapt(reference.layout, reference.vector, rows)
+    plausible = _errors(reference.layout, reference.vector.unsqueeze(0), rows).mean() < SUSPECT_FILL * adapted.score
+    if plausible or (yield from _earns_its_place(task, rows, adapted, support)):
         return adapted
+    return (yield from learn("target", task, rows))
+
+
+def _earns_its_place(task: Task, rows: Rows, adapted: Fitted, support: float) -> Plan[bool]:
+    """Whether the rows speak for a reference from elsewhere, and no network of their own does better."""
+    if support < SUPPORT_NEEDED:
+        return False
+    if rows.count < FEWEST_TO_COMPARE:
+        return True
     own = yield from learn("target", task, rows)
-    return min(adapted, own, key=lambda fitted: fitted.score)
+    return adapted.score < own.score
 
 
 def _fast_grid(task: Task, held: Tensor | None = None) -> tuple[Rows, Tensor]:
@@ -120,9 +130,9 @@ def _choose_pull(reference: Fitted, seen: Rows, unseen: Rows) -> Plan[tuple[floa
     return float(pulls[chosen]), float(errors[chosen].mean())
 
 
-def _adapt(layout: Layout, reference: Tensor, rows: Rows) -> Plan[Fitted]:
-    """Calibrate a reference to the rows, then transfer with the alpha and beta of greatest evidence."""
-    anchor, spent = calibrate(layout, reference, rows)
+def _adapt(layout: Layout, reference: Tensor, rows: Rows) -> Plan[tuple[Fitted, float]]:
+    """Calibrate a reference, then transfer with the alpha and beta of greatest evidence; also gives its support."""
+    anchor, spent, support = calibrate(layout, reference, rows)
     part = rows[:EVIDENCE_ROWS]
     used, root = part.weight > 0, part.weight.sqrt()
     residuals = (part.y - outputs(layout, anchor.unsqueeze(0), part.x)[0]) * root
@@ -131,7 +141,7 @@ def _adapt(layout: Layout, reference: Tensor, rows: Rows) -> Plan[Fitted]:
     yield stage
     fitted = stage.best()
     error = _errors(layout, fitted.vector.unsqueeze(0), rows).sum()
-    return fitted._replace(score=float(cross_validated(error, evidence.freedom + spent, rows.count)))
+    return fitted._replace(score=float(cross_validated(error, evidence.freedom + spent, rows.count))), support
 
 
 def _transfer(

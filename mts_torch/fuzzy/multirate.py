@@ -87,7 +87,7 @@ class MultiRateFuzzy(FittedModule):
             y: (rows,) or (rows, outputs), NaN where not sampled.
             fill: Your own estimate of y on every row and its variance, each shaped like y, in place of ours.
             reference: A model of a sister unit, with the same inputs in the same order and units. It is used only
-                if it explains this unit's samples better than they explain themselves.
+                if this unit's samples speak for it; otherwise the fit is the one without it.
         """
         x, y = self.as_tensor(x), self.as_tensor(y)
 

@@ -10,12 +10,21 @@ TIE_BREAK = 0.1
 
 
 class Ridge(NamedTuple):
-    """A fit: coefficients, the penalty (beta / alpha), the noise variance and the effective number of parameters."""
+    """A fit.
+
+    Attributes:
+        coefficients: One for each feature.
+        penalty: beta / alpha.
+        noise: The variance of the errors.
+        freedom: The effective number of parameters.
+        deviance: -2 log evidence, but for a constant.
+    """
 
     coefficients: Tensor
     penalty: Tensor
     noise: Tensor
     freedom: Tensor
+    deviance: Tensor
 
 
 def best_penalty(eigenvalues: Tensor, projections: Tensor, rest: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -46,9 +55,10 @@ def fit_ridge(features: Tensor, y: Tensor) -> Ridge:
     along = (y @ features if tall else y) @ vectors
     projections = along / eigenvalues.sqrt() if tall else along
     rest = (y @ y - projections @ projections).clamp_min(0)
-    penalty, noise, _ = best_penalty(eigenvalues, projections, rest, len(y))
+    penalty, noise, deviance = best_penalty(eigenvalues, projections, rest, len(y))
     solved = vectors @ (along / (eigenvalues + penalty))
-    return Ridge(solved if tall else solved @ features, penalty, noise, (eigenvalues / (eigenvalues + penalty)).sum())
+    freedom = (eigenvalues / (eigenvalues + penalty)).sum()
+    return Ridge(solved if tall else solved @ features, penalty, noise, freedom, deviance)
 
 
 def fit_affine(features: Tensor, y: Tensor, weight: Tensor) -> Ridge:
@@ -58,7 +68,7 @@ def fit_affine(features: Tensor, y: Tensor, weight: Tensor) -> Ridge:
     centre, level = share @ features, share @ y
     if len(y) < 3:
         zero = y.new_zeros(())
-        return Ridge(torch.cat([level.unsqueeze(0), 0 * centre]), zero, zero, zero + 1)
+        return Ridge(torch.cat([level.unsqueeze(0), 0 * centre]), zero, zero, zero + 1, zero)
     # Centring leaves one row fewer; kept as a row of zeros, it would pass for an exact fit.
     root = weight.sqrt()
     table = torch.cat([features - centre, (y - level).unsqueeze(1)], 1) * root.unsqueeze(1)

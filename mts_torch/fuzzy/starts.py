@@ -39,16 +39,17 @@ def fresh_starts(layout: Layout, rows: Rows, restarts: int, generator: torch.Gen
     return layout.join(centres, log_widths, torch.stack(lines, 1).expand(restarts, layout.rules, -1, -1))
 
 
-def calibrate(layout: Layout, vector: Tensor, rows: Rows) -> tuple[Tensor, float]:
+def calibrate(layout: Layout, vector: Tensor, rows: Rows) -> tuple[Tensor, float, float]:
     """Correct the offset, gain and slopes that all rules share, which is how sister units mostly differ.
 
     Returns:
-        The corrected network, and the effective number of parameters that the correction spent.
+        The corrected network, the effective number of parameters that the correction spent, and the support for
+        the network: twice the log of how much likelier the rows are with it than with a plain line.
     """
     rows, vector = rows[:FITTED_ROWS], vector.clone()
     predicted = outputs(layout, vector.unsqueeze(0), rows.x)[0]
     slope_scale = 0.5 * layout.inputs**-0.5  # all slopes together are expected to matter less than the gain
-    freedom = 0.0
+    freedom = support = 0.0
     for output, weights in enumerate(layout.split(vector)[2].unbind(-1)):
         own = predicted[:, output]
         features = torch.cat([own.unsqueeze(1), slope_scale * rows.x[:, : layout.terms - 1]], 1)
@@ -57,7 +58,8 @@ def calibrate(layout: Layout, vector: Tensor, rows: Rows) -> tuple[Tensor, float
         weights[:, 0] += fit.coefficients[0]
         weights[:, 1:] += slope_scale * fit.coefficients[2:]
         freedom += float(fit.freedom)
-    return vector, freedom
+        support += float(fit_affine(rows.x, rows.y[:, output], rows.weight[:, output]).deviance - fit.deviance)
+    return vector, freedom, support
 
 
 def change_units(layout: Layout, vector: Tensor, x_map: tuple[Tensor, Tensor], y_map: tuple[Tensor, Tensor]) -> Tensor:
