@@ -14,7 +14,7 @@ from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task, cross_
 from mts_torch.fuzzy.starts import calibrate
 
 CONSEQUENTS = "linear"
-FEWEST_TO_HOLD_OUT = 16  # slow rows; with fewer, the reference has all that they can give
+FEWEST_TO_HOLD_OUT = 16  # slow rows; with fewer, nothing could show that a transfer helps
 HELD_OUT_EVERY = 4
 PULLS = (1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # beta / alpha, per slow row
 TRANSFER_STEPS = 6
@@ -29,7 +29,7 @@ SUSPECT_FILL = 1.2  # a caller's fill is in doubt once the measured rows lower i
 def plan(task: Task) -> Plan[Fitted]:
     """The stages of a fit."""
     if task.sister is not None:
-        rows = _sampled_outputs(task)
+        rows, _ = _sampled_outputs(task)
         adapted, support = yield from _adapt(*task.sister, rows)
         if (yield from _earns_its_place(task, rows, adapted, support)):
             return adapted._replace(source="sister")
@@ -54,7 +54,7 @@ def _fill_for_training(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
     slow = task.shuffled(task.slow)
     if len(slow) < FEWEST_TO_HOLD_OUT:
-        return (yield from learn("reference", task, *_fast_grid(task)))
+        return (yield from learn("target", task, *_sampled_outputs(task)))
     # Sorted by how many outputs they have, so that each output gives up its share of rows.
     held = slow[task.y[slow].isnan().sum(1).argsort(stable=True)][HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY][:JUDGED_ROWS]
     seen, unseen = task.measured(slow[~torch.isin(slow, held)]), task.measured(held)
@@ -73,7 +73,7 @@ def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
 def _transfer_from_given_fill(task: Task) -> Plan[Fitted]:
     """The caller's fill has seen every measured row, so none can be held out; what it missed sets beta instead."""
     reference = yield from learn("reference", task, *_fast_grid(task))
-    rows = _sampled_outputs(task)
+    rows, _ = _sampled_outputs(task)
     adapted, support = yield from _adapt(reference.layout, reference.vector, rows)
     plausible = _errors(reference.layout, reference.vector.unsqueeze(0), rows).mean() < SUSPECT_FILL * adapted.score
     if plausible or (yield from _earns_its_place(task, rows, adapted, support)):
@@ -104,14 +104,14 @@ def _fast_grid(task: Task, held: Tensor | None = None) -> tuple[Rows, Tensor]:
     return _weighted(Rows(values[:, :inputs], values[:, inputs:], 1 + 0 * doubt, doubt, order), variance[:, :inputs])
 
 
-def _sampled_outputs(task: Task) -> Rows:
-    """Every row with a measured output, its slow inputs filled."""
+def _sampled_outputs(task: Task) -> tuple[Rows, Tensor | None]:
+    """Every row with a measured output, its slow inputs filled, and the variance of those if there are any."""
     index = task.shuffled(~task.y.isnan().all(1))
     rows = task.measured(index)
     if not rows.x.isnan().any():
-        return rows
+        return rows, None
     x, variance = (table[index, : task.x.shape[1]] for table in _fill_for_training(task.x, task.y))
-    return _weighted(replace(rows, x=x), variance)[0]
+    return _weighted(replace(rows, x=x), variance)
 
 
 def _weighted(rows: Rows, x_variance: Tensor) -> tuple[Rows, Tensor]:

@@ -196,7 +196,7 @@ class MultiRateFuzzy(FittedModule):
 
     def _adopt(self, fitted: Fitted, flat: bool, rows: Tensor) -> None:
         self.network = network = FuzzyNetwork.from_vector(fitted.layout, fitted.vector, flat=flat).requires_grad_(False)
-        self.alpha, self.beta = fitted.alpha, 0.0 if fitted.source == "target" else fitted.beta
+        self.alpha, self.beta = fitted.alpha, fitted.beta if fitted.source in ("transfer", "sister") else 0.0
         margin = MARGIN * (self.ranges[1] - self.ranges[0])
         self.bounds = self.x_scaler(torch.stack([self.ranges[0] - margin, self.ranges[1] + margin]))
         self.shares = torch.cat([network.firing_strengths(part) for part in rows.split(1024)]).mean(0)

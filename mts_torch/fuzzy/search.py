@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from mts_torch.fuzzy.least_squares import FuzzyLeastSquares, Layout, Rows, input_slopes, outputs
+from mts_torch.fuzzy.network import FuzzyNetwork
+from mts_torch.fuzzy.ridge import fit_ridge
 from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task
 from mts_torch.fuzzy.starts import fresh_starts
 from mts_torch.training.curvature import DenseCurvature
@@ -13,8 +15,11 @@ from mts_torch.training.curvature import DenseCurvature
 RULE_COUNTS = (1, 3, 6, 12, 24, 48)
 MOST_PARAMETERS = 1500  # in a network whose size is ours to choose
 WORTHWHILE = 0.97  # more rules must bring the score down to this share
-UNEXPLAINED = 0.3  # above this score, one failure to gain may only mean that the rules are still too coarse
+UNEXPLAINED = (0.2, 0.6)  # above each score, one more failure may only mean that the rules are still too coarse
 PERIODS = 5
+EVIDENCE_ROWS = 600
+LOOSEST_BETA = 1e-3
+CLOSE_FIT = 1.5
 FIRST_BETA = 10.0  # parameters are expected to move by about a third of a standard deviation
 SEARCH_STEPS = 9
 SEARCH_ROWS = 2048
@@ -62,21 +67,38 @@ def _search(name: str, task: Task, rows: Rows) -> Plan[Fitted]:
         affordable = int(RESTART_BUDGET / (len(rows) * layout.size**2))
         restarts = 1 if layout.rules == 1 else task.restarts or min(max(affordable, 1), MOST_RESTARTS)
         starts = fresh_starts(layout, rows, restarts, generator)
-        error = (rows.weight * ((outputs(layout, starts[:1], rows.x)[0] - rows.y).square() + rows.doubt)).sum()
-        alpha = rows.count / max(float(error), 1e-12)
-        stage = LeastSquaresStage(
-            name, layout, rows, starts, steps=SEARCH_STEPS, anchor=starts, alpha=alpha, beta=FIRST_BETA
-        )
+        alpha, beta = _first_precisions(layout, starts[0], rows)
+        stage = LeastSquaresStage(name, layout, rows, starts, steps=SEARCH_STEPS, anchor=starts, alpha=alpha, beta=beta)
         yield stage
         fitted = stage.best()
         if len(layouts) > 1:
-            fitted = fitted._replace(score=_error_on_other_periods(fitted, rows))
+            # In a record that sweeps its range once, every period is an extrapolation; a close fit must then speak.
+            score = min(_error_on_other_periods(fitted, rows), CLOSE_FIT * _redundancy(fitted, rows) * fitted.score)
+            fitted = fitted._replace(score=score)
         if best is None or fitted.score < WORTHWHILE * best.score:
             best, failures = fitted, 0
-        elif (failures := failures + 1) > (best.score > UNEXPLAINED):
+        elif (failures := failures + 1) > sum(best.score > level for level in UNEXPLAINED):
             break
     assert best is not None
     return best
+
+
+def _first_precisions(layout: Layout, start: Tensor, rows: Rows) -> tuple[float, float]:
+    """Alpha and beta from the consequents alone, whose evidence can be searched in full.
+
+    Updated step by step from a guess, they can settle on calling a wiggly function noise.
+    """
+    rows, network = rows[:EVIDENCE_ROWS], FuzzyNetwork.from_vector(layout, start).requires_grad_(False)
+    root = rows.weight.sqrt()
+    basis, residuals = network.basis(rows.x), (rows.y - network(rows.x)) * root
+    fits = [
+        fit_ridge((basis * w.unsqueeze(1))[w > 0], e[w > 0])
+        for w, e in zip(root.mT, residuals.mT, strict=True)
+        if w.any()
+    ]
+    noise, beta = torch.stack([torch.stack([fit.noise, fit.penalty / fit.noise]) for fit in fits]).mT
+    hidden = (rows.weight * rows.doubt).sum() / rows.count
+    return 1 / max(float(noise.mean() + hidden), 1e-12), min(max(float(beta.min()), LOOSEST_BETA), FIRST_BETA)
 
 
 def _error_on_other_periods(fitted: Fitted, rows: Rows) -> float:
