@@ -35,14 +35,15 @@ class Kernel(NamedTuple):
     reserve: Tensor
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        """The kernel between points a and b, (rows of a, rows of b), without the noise."""
+        """The kernel between points a and b, (..., rows of a, rows of b), without the noise."""
         columns = self.scales.shape[1]
-        left, right, scales = a[:, :columns], b[:, :columns], self.scales.unsqueeze(1)
+        left, right = a[..., :columns], b[..., :columns]
+        scales = self.scales.view(-1, *[1] * (a.ndim - 1), columns)
         gram = _Radial.apply(left * scales, right * scales, self.amplitudes)
         if not len(self.drift):
             return gram
         shape, bias, rate = self.drift
-        apart = (a[:, columns:] - b[:, columns:].mT).abs()
+        apart = (a[..., columns:] - b[..., columns:].mT).abs()
         gram = torch.addcmul(gram, torch.addcmul(bias, shape, gram), (apart * -rate).exp())
         if not len(self.reserve):
             return gram
@@ -62,9 +63,9 @@ def chunks(rows: int, width: int, least: int = 16) -> Iterator[slice]:
 
 
 class _Radial(torch.autograd.Function):
-    """The terms' sum from each term's scaled points, (terms, rows, columns).
+    """The terms' sum from each term's scaled points, (terms, ..., rows, columns).
 
-    Autograd alone would take three times as long, and meet the infinite slope of the square root at 0.
+    Autograd alone would make many more passes over the matrix, and meet the infinite slope of the square root at 0.
     """
 
     @staticmethod
@@ -92,7 +93,7 @@ class _Radial(torch.autograd.Function):
         to_a, to_b, to_amplitudes = [], [], []
         for left, right, amplitude, value, slope in zip(a, b, amplitudes, saved[::2], saved[1::2], strict=True):
             pull = upstream * slope
-            to_a.append(amplitude * (pull @ right - pull.sum(1, keepdim=True) * left))
-            to_b.append(amplitude * (pull.mT @ left - pull.sum(0).unsqueeze(1) * right))
+            to_a.append(amplitude * (pull @ right - pull.sum(-1, keepdim=True) * left))
+            to_b.append(amplitude * (pull.mT @ left - pull.sum(-2).unsqueeze(-1) * right))
             to_amplitudes.append(upstream.flatten() @ value.flatten())
         return torch.stack(to_a), torch.stack(to_b), torch.stack(to_amplitudes)

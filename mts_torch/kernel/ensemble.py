@@ -2,13 +2,11 @@
 
 import math
 from functools import partial
-from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from mts_torch.errors import InputError
 from mts_torch.kernel.bias_filter import BiasFilter
 from mts_torch.kernel.experts import Experts, PLSExperts
 from mts_torch.kernel.gates import Gate, Sample, SampleTests, ShiftGate
@@ -64,7 +62,7 @@ class LSSVMEnsemble(FittedModule):
         capacity: The most rows that an expert holds; the oldest leave first.
         smooth: Whether to smooth the training rows with a five-point cubic. The paper does.
         tolerance: For the paper's error test: the relative error up to which a sample only enters the buffer.
-        buffer: The length of the paper's buffer.
+        buffer: The length of the paper's buffer; 0 for none.
         recipe: "default" or "paper".
         seed: Of the clusters and the experts.
         device: Where to compute.
@@ -97,18 +95,15 @@ class LSSVMEnsemble(FittedModule):
     ) -> None:
         super().__init__(device)
         check_recipe(recipe, RECIPES)
-        check_count(clusters=clusters, inputs=inputs, capacity=capacity or 0)
+        check_count(clusters=clusters, inputs=inputs, capacity=capacity or 0, buffer=buffer or None)
         check_positive(tolerance=tolerance)
-        if not isinstance(buffer, Integral) or buffer < 0:
-            raise InputError(f"buffer is {buffer!r}. Give a whole number, or 0 for none.")
         self.clusters, self.inputs, self.capacity, self.smooth = clusters, inputs, capacity, smooth
         self.tolerance, self.buffer, self.recipe, self.seed = tolerance, buffer, recipe, seed
         self.register_fitted("last_row", "clock")
         self.register_fitted("columns", dtype=torch.long)
         self.flat = True
         self.outcomes: list[str] = []
-        experts, gate, bias = self._parts(outputs=0)
-        self.experts, self.gate, self.bias = experts, gate, bias
+        self.experts, self.gate, self.bias = self._parts(outputs=0)
 
     def fit(self, x: Any, y: Any) -> Self:
         """Fit to x, (rows, columns), and y, (rows,) or (rows, outputs), oldest first. NaN is not sampled."""

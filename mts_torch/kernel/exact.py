@@ -22,18 +22,19 @@ class ExactSolver(Solver):
     """
 
     factor: Tensor  # L, (groups, slots, slots)
-    whitened: Tensor  # [z, B], (groups, slots, outputs a group + 1 + deleted)
+    whitened: Tensor  # [z, B]', (groups, outputs a group + 1 + deleted, slots)
+    normal: Tensor  # the factor of B'B
     seen: Tensor  # whether each used slot had a target, (groups, used)
     slots: Tensor  # of the rows that are held, (rows,)
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self.register_fitted("factor", "whitened", "seen")
+        self.register_fitted("factor", "whitened", "normal", "seen")
         self.register_fitted("slots", dtype=torch.long)
 
     def fit(self, kernel: Kernel, points: Tensor, targets: Tensor) -> None:
         rows = len(points)
-        size = rows + 2 * math.isqrt(rows) + 8
+        size = rows + _spare_slots(rows)
         values, seen = grouped(targets)
         gram = points.new_zeros(len(seen), size, size)
         for span in chunks(rows, rows):
@@ -44,78 +45,75 @@ class ExactSolver(Solver):
         # Only the lower triangle is read, and the factor overwrites it.
         torch.linalg.cholesky(gram.mT, upper=True, out=gram.mT)
         right = pad(torch.cat([values, seen.unsqueeze(-1)], -1), (0, 0, 0, size - rows))
-        self.factor, self.whitened = gram, solve_triangular(gram, right, upper=False).contiguous()
+        self.factor, self.whitened = gram, solve_triangular(gram, right, upper=False).mT.contiguous()
         self.centres, self.seen, self.slots = points, seen, torch.arange(rows, device=self.device)
         self._solve(values.shape[-1])
 
     def update(self, kernel: Kernel, points: Tensor, targets: Tensor, kept: Tensor) -> bool:
-        groups, size, _ = self.factor.shape
-        used, added = len(self.centres), len(points) - len(kept)
-        gone = self.slots[~kept]
-        values, seen = grouped(targets[len(kept) :], groups)
-        leaving = targets[: len(kept)][~kept]
+        factor, held = self.factor, len(kept)
+        groups, size, _ = factor.shape
+        used, added = len(self.centres), len(points) - held
+        leaving = (~kept).nonzero().flatten()
+        values, seen = grouped(targets[held:], groups)
         if (
-            max(added, len(gone)) > min(size - used, 2 * (size - len(self.slots)) - self.whitened.shape[-1])
+            used + added > size
+            or used - held + len(leaving) > _spare_slots(held)
             or len(seen) != groups
-            or (leaving.abs() > WILD_TARGET).any()
+            or (targets[leaving].abs() > WILD_TARGET).any()
         ):
             return False
         new = slice(used, used + added)
-        centres = torch.cat([self.centres, points[len(kept) :]])
-        all_seen = torch.cat([self.seen, seen], 1)
-        border = kernel(centres[new], centres) * all_seen.unsqueeze(1) * seen.unsqueeze(2)
-        right = border.new_zeros(groups, added + len(gone), size)
-        right[:, :added, :used] = border[..., :used]
-        right[:, added:].scatter_(2, gone.expand(groups, -1).unsqueeze(-1), 1.0)
-        solved = solve_triangular(self.factor, right.mT, upper=False)
-        rows = solved[..., :added].mT
-        # The Schur complement is at least 1/gamma in exact arithmetic.
-        complement = border[..., new] - rows @ rows.mT + torch.where(seen > 0, kernel.noise, 1).diag_embed()
-        corner, failed = torch.linalg.cholesky_ex(complement)
-        if (failed.unsqueeze(-1).bool() | (corner.diagonal(dim1=1, dim2=2).square() < seen * kernel.noise / 2)).any():
+        centres, all_seen = torch.cat([self.centres, points[held:]]), torch.cat([self.seen, seen], 1)
+        border = kernel(points[held:], centres) * (all_seen.unsqueeze(1) * seen.unsqueeze(2))
+        right = pad(border[..., :used], (0, size - used, 0, len(leaving)))
+        right[:, added:].scatter_(2, self.slots[leaving].view(1, -1, 1).expand(groups, -1, 1), 1.0)
+        rows, indicators = solve_triangular(factor, right.mT, upper=False).mT.split([added, len(leaving)], 1)
+        noise = torch.where(seen > 0, kernel.noise, 1)
+        corner, failed = torch.linalg.cholesky_ex(border[..., new] - rows @ rows.mT + noise.diag_embed())
+        # A squared pivot is at least 1/gamma in exact arithmetic.
+        if failed.any() or (2 * corner.diagonal(dim1=1, dim2=2).square() < noise).any():
             return False
 
-        whitened = torch.cat([self.whitened, solved[..., added:]], -1)
-        given = pad(torch.cat([values, seen.unsqueeze(-1)], -1), (0, whitened.shape[-1] - values.shape[-1] - 1))
-        whitened[:, new] = solve_triangular(corner, given - rows @ whitened, upper=False)
-        self.factor[:, new] = rows
-        self.factor[:, new, new] = corner
+        whitened = torch.cat([self.whitened, indicators], 1)
+        given = pad(torch.cat([values, seen.unsqueeze(-1)], -1), (0, whitened.shape[1] - values.shape[-1] - 1))
+        whitened[..., new] = solve_triangular(corner, given - rows @ whitened.mT, upper=False).mT
+        factor[:, new] = rows
+        factor[:, new, new] = corner
         self.centres, self.seen, self.whitened = centres, all_seen, whitened
-        self.slots = torch.cat([self.slots[kept], torch.arange(used, used + added, device=self.device)])
+        self.slots = torch.cat([self.slots.masked_select(kept), torch.arange(used, used + added, device=kept.device)])
         self._solve(values.shape[-1])
         return True
 
     def variance(self, kernel: Kernel, points: Tensor) -> Tensor:
         columns = kernel(points, self.centres) * self.seen.unsqueeze(1)
-        solved = solve_triangular(self.factor, pad(columns, (0, self._spare())).mT, upper=False)
-        basis, normal = self._offsets(self.weights.shape[1] // len(self.factor))
-        unexplained = basis.mT @ solved
+        columns = pad(columns, (0, self.factor.shape[-1] - len(self.centres)))
+        solved = solve_triangular(self.factor, columns.mT, upper=False)
+        unexplained = self._basis() @ solved
         unexplained[:, 0] -= 1
-        doubt = solve_triangular(normal, unexplained, upper=False).square().sum(1)
+        doubt = solve_triangular(self.normal, unexplained, upper=False).square().sum(1)
         return ((kernel.diagonal() - solved.square().sum(1) + doubt).clamp_min(0) + kernel.noise).mT
 
     def leave_one_out(self, kernel: Kernel, points: Tensor, targets: Tensor) -> Tensor:
         """alpha_i over the diagonal of H^-1 with the offsets projected out."""
-        identity = torch.eye(self.factor.shape[-1], dtype=points.dtype, device=self.device)
-        inverse = solve_triangular(self.factor, identity, upper=False)
-        basis, normal = self._offsets(targets.shape[1] // len(self.factor))
-        projected = solve_triangular(normal, basis.mT @ inverse, upper=False)
-        diagonal = inverse.square_().sum(1) - projected.square().sum(1)
+        directions = solve_triangular(self.normal, self._basis(), upper=False)
+        projected = solve_triangular(self.factor.mT, directions.mT, upper=True)
+        diagonal = torch.cholesky_inverse(self.factor).diagonal(dim1=1, dim2=2) - projected.square().sum(-1)
         return torch.where(targets.isnan(), torch.nan, self.weights[self.slots] / diagonal.mT[self.slots])
 
-    def _spare(self) -> int:
-        return self.factor.shape[-1] - len(self.centres)
-
-    def _offsets(self, width: int) -> tuple[Tensor, Tensor]:
-        """B, and the factor of B'B."""
-        basis = self.whitened[..., width:]
-        normal = basis.mT @ basis
-        normal[:, 0, 0] += BIAS_PRECISION
-        return basis, torch.linalg.cholesky(normal)
+    def _basis(self) -> Tensor:
+        return self.whitened[:, -self.normal.shape[-1] :]
 
     def _solve(self, width: int) -> None:
-        basis, normal = self._offsets(width)
-        z = self.whitened[..., :width]
-        offsets = torch.cholesky_solve(basis.mT @ z, normal)
-        alpha = solve_triangular(self.factor.mT, z - basis @ offsets, upper=True)
-        self.weights, self.bias = ungrouped(alpha[:, : len(self.centres)]), offsets[:, 0].flatten()
+        whitened = self.whitened
+        z, basis = whitened[:, :width], whitened[:, width:]
+        products = basis @ whitened.mT
+        products[:, 0, width].add_(BIAS_PRECISION)
+        normal = torch.linalg.cholesky(products[..., width:])
+        offsets = torch.cholesky_solve(products[..., :width], normal)
+        alpha = solve_triangular(self.factor.mT, (z - offsets.mT @ basis).mT, upper=True)
+        self.normal, self.weights, self.bias = normal, ungrouped(alpha[:, : len(self.centres)]), offsets[:, 0].flatten()
+
+
+def _spare_slots(rows: int) -> int:
+    """More mean rarer refits, but dearer updates."""
+    return 2 * math.isqrt(rows) + 8

@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from mts_torch.errors import InputError
 from mts_torch.kernel.lssvm import LSSVM
 from mts_torch.numerics.fuzzy_c_means import FuzzyCMeans
 from mts_torch.numerics.module import FittedModule
@@ -40,8 +41,13 @@ class Experts(FittedModule):
     def fit(self, x: Tensor, y: Tensor, times: Tensor, clusters: int) -> None:
         """Fit one expert a cluster, with fewer clusters if one would have too few rows."""
         template = self.make_model()
-        for count in range(min(clusters, len(x.unique(dim=0))), 0, -1):
-            self.partition = FuzzyCMeans(count, recipe=template.recipe, seed=template.seed, device=self.device).fit(x)
+        for count in range(clusters, 0, -1):
+            try:
+                self.partition = FuzzyCMeans(count, recipe=template.recipe, seed=template.seed, device=self.device).fit(
+                    x
+                )
+            except InputError:  # fewer distinct rows than clusters
+                continue
             members = self.partition(x).argmax(1) == torch.arange(count, device=self.device).unsqueeze(1)
             if (members.to(y.dtype) @ (~y.isnan()).to(y.dtype)).min() >= FEWEST_ROWS:
                 break

@@ -27,9 +27,10 @@ def grid_errors(x: Tensor, y: Tensor, widths: Tensor, gammas: Tensor) -> Tensor:
 
 
 def search_grid(
-    samples: Sequence[tuple[Tensor, Tensor]], width: float | None = None, gamma: float | None = None
+    batches: Sequence[tuple[Tensor, Tensor]], width: float | None = None, gamma: float | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The width and gamma with the least error over the samples of (x, y). One that is given stays as it is."""
+    """The width and gamma with the least error over batches of (x, y). One that is given stays as it is."""
+    samples = [sample for batch in batches for sample in zip(*batch, strict=True)]
     x = samples[0][0]
     distances = torch.pdist(x)
     median = distances[distances > 1e-9].median().nan_to_num(1.0)

@@ -16,7 +16,7 @@ CANDIDATES = 3  # random rows for each inducing point
 PICKS_A_ROUND = 64
 CHUNK_ROWS = 1024
 PANEL = 256
-MOST_ROWS_AN_UPDATE = 64
+MOST_RANK_ONE_UPDATES = 8  # beyond this it is quicker to factor the precision again
 
 
 class InducingSolver(Solver):
@@ -41,13 +41,7 @@ class InducingSolver(Solver):
         values, seen = grouped(targets)
         size = len(self.centres) + 1
         precision = pad(points.new_ones(len(seen), size - 1), (0, 1), value=BIAS_PRECISION).diag_embed()
-        self.moments = points.new_zeros(len(seen), size, values.shape[-1])
-        for span, features, noise in self._features(kernel, points):
-            weighted = features * (seen[:, span] / noise).unsqueeze(1)
-            self.moments += weighted @ values[:, span]
-            for start in range(0, size, PANEL):  # the lower triangle alone, for half the work
-                stop = start + PANEL
-                precision[:, start:stop, :stop] += weighted[:, start:stop] @ features[:stop].mT
+        self.moments = self._gather(precision, kernel, points, values, seen)
         self.factor = torch.linalg.cholesky(precision).contiguous()
         self.allowance = torch.tensor(len(points) // 8, device=self.device)
         self._solve()
@@ -57,19 +51,25 @@ class InducingSolver(Solver):
         changed = torch.cat([arriving, (~kept).nonzero().flatten()])
         values, seen = grouped(targets[changed], len(self.factor))
         if (
-            len(changed) > min(int(self.allowance), MOST_ROWS_AN_UPDATE)
+            len(changed) > self.allowance
             or len(seen) != len(self.factor)
             or (values[:, len(arriving) :].abs() > WILD_TARGET).any()
         ):
             return False
-        _, features, noise = next(self._features(kernel, points[changed]))
-        weights = torch.where(changed < len(kept), -seen, seen) / noise
-        factor = self.factor
-        for row, weight in zip(features.mT, weights.mT, strict=True):
-            factor = add_outer(factor, row, weight)
+        factor, signs = self.factor, torch.where(changed < len(kept), -seen, seen)
+        if len(changed) > MOST_RANK_ONE_UPDATES:
+            precision = factor @ factor.mT
+            moments = self._gather(precision, kernel, points[changed], values, signs)
+            factor, failed = torch.linalg.cholesky_ex(precision)
+            factor = factor.masked_fill(failed.bool().view(-1, 1, 1), torch.nan).contiguous()
+        else:
+            _, features, noise = next(self._features(kernel, points[changed]))
+            moments = (features * (signs / noise).unsqueeze(1)) @ values
+            for row, weight in zip(features.mT, (signs / noise).mT, strict=True):
+                factor = add_outer(factor, row, weight)
         if not (factor.diagonal(dim1=1, dim2=2) > 0).all():
             return False
-        self.factor, self.moments = factor, self.moments + (features * weights.unsqueeze(1)) @ values
+        self.factor, self.moments = factor, self.moments + moments
         self.allowance = self.allowance - len(changed)
         self._solve()
         return True
@@ -95,6 +95,17 @@ class InducingSolver(Solver):
                 features[part] = solve_triangular(self.root[part, part], block, upper=False)
             missed = kernel.diagonal() - features[:-1].square().sum(0)
             yield span, features, kernel.noise + missed.clamp_min(0)
+
+    def _gather(self, precision: Tensor, kernel: Kernel, points: Tensor, values: Tensor, signs: Tensor) -> Tensor:
+        """Add the rows to the lower triangle of `precision`, or subtract them, and return their moments."""
+        moments = values.new_zeros(*precision.shape[:2], values.shape[-1])
+        for span, features, noise in self._features(kernel, points):
+            weighted = features * (signs[:, span] / noise).unsqueeze(1)
+            moments += weighted @ values[:, span]
+            for start in range(0, len(features), PANEL):
+                stop = start + PANEL
+                precision[:, start:stop, :stop] += weighted[:, start:stop] @ features[:stop].mT
+        return moments
 
     def _doubt(self, features: Tensor) -> Tensor:
         return solve_triangular(self.factor, features, upper=False).square().sum(1)

@@ -1,5 +1,6 @@
 """Checking the targets, times and row numbers that the kernel models take."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -48,9 +49,10 @@ def _as_targets(model: FittedModule, y: Any, rows: int, outputs: int) -> Tensor:
 
 def as_times(model: FittedModule, times: Any, rows: int) -> Tensor:
     """Times as (rows, 1); one time serves for all rows. Datetimes of any resolution become nanoseconds."""
-    if not isinstance(times, Tensor) and _kind(times) in "MO":
+    if not isinstance(times, Tensor) and np.asarray(times).dtype.kind in "MO":
         try:
-            times = (np.asarray(times, "datetime64[ns]") - np.datetime64(0, "ns")) / np.timedelta64(1, "ns")
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # that zoned times become UTC
+                times = (np.asarray(times, "datetime64[ns]") - np.datetime64(0, "ns")) / np.timedelta64(1, "ns")
         except (TypeError, ValueError) as error:
             raise InputError(f"times must be numbers or datetimes: {error}") from error
     times = model.as_tensor(times).detach().reshape(-1, 1)
@@ -59,21 +61,17 @@ def as_times(model: FittedModule, times: Any, rows: int) -> Tensor:
     return times.expand(rows, 1)
 
 
-def _kind(values: Any) -> str:
-    """NumPy's letter for the dtype. Asked of the values themselves, since zoned datetimes convert to objects."""
-    return (values if hasattr(values, "dtype") else np.asarray(values)).dtype.kind
+def as_numbers(model: FittedModule, numbers: Any) -> Tensor:
+    """Row numbers, or None for none, as (rows,) in float64, so that a fraction matches no row."""
+    return model.as_tensor([] if numbers is None else numbers).flatten()
 
 
-def locate(model: FittedModule, held: Tensor, wanted: Any) -> Tensor:
-    """Where the wanted row numbers stand among those held."""
-    if wanted is None:
-        return held[:0]
-    numbers = model.as_tensor(wanted).flatten()
-    ordered, order = held.sort()
-    places = torch.searchsorted(ordered, numbers.long()).clamp_max(len(held) - 1)
-    absent = numbers[ordered[places] != numbers]
-    if len(absent):
-        raise InputError(f"Row {absent[0]:g} is not held. Name rows that are in the model's `numbers`.")
-    if len(places.unique()) < len(places):
+def without(held: Tensor, numbers: Tensor) -> Tensor:
+    """Which of the held row numbers are not among `numbers`. Each of those must be held, and named once."""
+    kept = torch.isin(held, numbers, invert=True)
+    if len(held) - int(kept.sum()) < len(numbers):
+        absent = numbers[torch.isin(numbers, held, invert=True)]
+        if len(absent):
+            raise InputError(f"Row {absent[0]:g} is not held. Name rows that are in the model's `numbers`.")
         raise InputError("A row is named more than once. Give each row's number once, not a mask.")
-    return order[places]
+    return kept

@@ -10,7 +10,7 @@ from mts_torch.errors import InputError
 from mts_torch.kernel.covariance import Kernel, chunks
 from mts_torch.kernel.exact import ExactSolver
 from mts_torch.kernel.inducing import InducingSolver
-from mts_torch.kernel.inputs import as_labelled, as_times, as_training, locate
+from mts_torch.kernel.inputs import as_labelled, as_numbers, as_times, as_training, without
 from mts_torch.kernel.objective import (
     LEAST_NOISE,
     Tuner,
@@ -114,14 +114,14 @@ class LSSVM(FittedModule):
         if times.shape[1]:
             numbers = numbers[times[numbers, 0].argsort(stable=True)]
         numbers = numbers[-self._limit(times) :]
-        self._tune(x[numbers], y[numbers], times[numbers], step_under_lightning)
+        self._tune(x[numbers], y[numbers], times[numbers], y[usable].nanmean(0), step_under_lightning)
         self.numbers, self.rows_given, self.flat = numbers, len(x), flat
         return self
 
     def retune(self) -> Self:
         """Scale, tune and solve afresh on the rows held, as `fit` would, but without importing Lightning."""
         as_rows(self, self.x, self.x)
-        self._tune(self.x, self.y, self.times, step_directly)
+        self._tune(self.x, self.y, self.times, self.target_scaler.mean, step_directly)
         return self
 
     def forward(self, x: Any, *, times: Any = None) -> Tensor:
@@ -163,7 +163,8 @@ class LSSVM(FittedModule):
             y: Their targets.
             times: Their times, if `fit` had times.
             delete: Numbers of rows to forget.
-            replace: For each new row, the number of a row to forget. The new row takes over that number.
+            replace: For each new row, the number of a row to forget. The new row takes over that number; if it
+                is itself left out for missing values, the old one is still forgotten.
         """
         if x is None and y is None:
             x, y, times = self.x[:0], self.y[:0], self.times[:0] if self.times.shape[1:] == (1,) else None
@@ -171,15 +172,18 @@ class LSSVM(FittedModule):
         if times is None and self.times.shape[1]:
             raise InputError("This LSSVM was fitted with times. Give times= for the new rows too.")
         times = self._times(times, len(x))
-        leaving, replaced = locate(self, self.numbers, delete), locate(self, self.numbers, replace)
+        leaving = as_numbers(self, replace)
         if replace is None:
             numbers = torch.arange(self.rows_given, self.rows_given + len(x), device=self.device)
-        elif len(replaced) == len(x):
-            numbers, leaving = self.numbers[replaced], torch.cat([leaving, replaced])
+        elif len(leaving) == len(x):
+            numbers = leaving.long()
         else:
-            raise InputError(f"replace names {len(replaced)} rows for {len(x)} new ones. Give one number for each.")
+            raise InputError(f"replace names {len(leaving)} rows for {len(x)} new ones. Give one number for each.")
+        kept = without(self.numbers, leaving if delete is None else torch.cat([leaving, as_numbers(self, delete)]))
         usable = ~(x.isnan().any(1) | y.isnan().all(1))
-        self._change(x[usable], y[usable], times[usable], numbers[usable], leaving)
+        if not usable.all():
+            x, y, times, numbers = x[usable], y[usable], times[usable], numbers[usable]
+        self._change(x, y, times, numbers, kept)
         self.rows_given += len(x) if replace is None else 0
         return self
 
@@ -191,12 +195,13 @@ class LSSVM(FittedModule):
         self.rows_given, self.flat, self.converged = state["rows_given"], state["flat"], state["converged"]
         self.solver = ExactSolver(self.device) if state["exact"] else InducingSolver(self.device)
 
-    def _tune(self, x: Tensor, y: Tensor, times: Tensor, tuner: Tuner) -> None:
+    def _tune(self, x: Tensor, y: Tensor, times: Tensor, usual: Tensor, tuner: Tuner) -> None:
+        """`usual` stands in for an output whose every value has left with the oldest rows."""
         columns = torch.cat([x, times], 1)
         point_scaler, target_scaler = Scaler(self.device).fit(columns), Scaler(self.device).fit(y)
+        target_scaler.mean = torch.where(target_scaler.mean.isnan(), usual, target_scaler.mean)
         # A constant target may yet move, and so may time.
         for scaler, first in (point_scaler, x.shape[1]), (target_scaler, 0):
-            scaler.mean.nan_to_num_()
             scaler.std[first:].masked_fill_(scaler.std[first:] == 0, 1.0)
         points, targets = point_scaler(columns), target_scaler(y)
         if self.recipe == "paper" or self.width or self.gamma:
@@ -208,10 +213,10 @@ class LSSVM(FittedModule):
         self.point_scaler, self.target_scaler, self.converged = point_scaler, target_scaler, converged
         self.x, self.y, self.times = x, y, times
 
-    def _change(self, x: Tensor, y: Tensor, times: Tensor, numbers: Tensor, leaving: Tensor) -> None:
+    def _change(self, x: Tensor, y: Tensor, times: Tensor, numbers: Tensor, kept: Tensor) -> None:
         held = len(self.x)
         x, y, times = torch.cat([self.x, x]), torch.cat([self.y, y]), torch.cat([self.times, times])
-        kept = torch.ones(len(x), dtype=torch.bool, device=self.device).index_fill_(0, leaving, False)
+        kept = torch.cat([kept, kept.new_ones(len(numbers))])
         staying = kept.nonzero().flatten()
         if not len(staying):
             raise InputError("That would leave the LSSVM with no rows. Keep at least one, or fit it anew.")
@@ -221,8 +226,8 @@ class LSSVM(FittedModule):
         points, targets = self._points(x, times), self.target_scaler(y)
         if not (kept[held:].all() and self.solver.update(self.kernel, points, targets, kept[:held])):
             self.solver = self._solved(self.kernel, points[staying], targets[staying])
-        self.x, self.y, self.times = x[staying], y[staying], times[staying]
-        self.numbers = torch.cat([self.numbers, numbers])[staying]
+        table = x, y, times, torch.cat([self.numbers, numbers])
+        self.x, self.y, self.times, self.numbers = (column.index_select(0, staying) for column in table)
 
     def _solved(self, kernel: Kernel, points: Tensor, targets: Tensor) -> Solver:
         solver: Solver = ExactSolver(self.device)

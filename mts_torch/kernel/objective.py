@@ -11,7 +11,10 @@ from mts_torch.kernel.grid import search_grid
 from mts_torch.training.lbfgs import minimise
 
 LEAST_NOISE = 1e-9  # as a share of the kernel's variance
-BLOCK_ROWS = 256
+SAMPLE_ROWS = 256
+NEIGHBOURHOOD_ROWS = 128
+ROWS_A_NEIGHBOURHOOD = 400  # more rows take longer to solve for, so they can afford more tuning
+MOST_NEIGHBOURHOODS = 12
 START_ROWS = 80
 GRID_ROWS = 500
 STEPS = 40
@@ -19,8 +22,11 @@ TOLERANCE = 0.3  # in log-likelihood
 # The drift from one row to the next that is always allowed for, as a share of the noise's variance.
 # It costs a steady process about 5% in error; without it, a drift that starts after training is never followed.
 RESERVE_SHARE = 0.02
-# Standard deviations of the priors on the logarithms.
-SPREADS = {"terms": 2.0, "columns": 1.0, "scales": 0.7, "amplitudes": 3.0, "noise": 4.0, "drift": 2.0}
+# Scales of the priors on the logarithms.
+SPREADS = {"terms": 2.0, "columns": 0.7, "scales": 1.0, "amplitudes": 3.0, "noise": 4.0, "drift": 2.0}
+# The columns' priors are multivariate Student's t: columns stay alike unless the rows say otherwise, and then part.
+POOLED = ("columns", "scales")
+FREEDOM = 2.0
 
 Block = tuple[Tensor, Tensor]
 Tuner = Callable[[nn.Module, list[Tensor]], bool]
@@ -50,12 +56,19 @@ class KernelObjective(nn.Module):
     def forward(self, *blocks: Tensor) -> Tensor:
         """The loss on blocks of rows that are taken as independent: points, targets, points, targets and so on."""
         kernel = self.kernel()
-        loss = torch.cat([move.flatten() / SPREADS[name] for name, move in self.moves.items()]).square().sum() / 2
+        loss = torch.stack([self._penalty(name) for name in SPREADS]).sum()
         for points, targets in zip(blocks[::2], blocks[1::2], strict=True):
             # The 1 is the variance of the bias.
-            gram = kernel(points, points) + (1 + kernel.noise.expand(len(points)).diag())
-            loss = loss + negative_log_evidence(gram, targets)
+            gram = kernel(points, points) + (1 + kernel.noise.expand(points.shape[-2]).diag())
+            loss = loss + negative_log_evidence(gram, targets).sum()
         return loss
+
+    def _penalty(self, name: str) -> Tensor:
+        move = self.moves[name]
+        squares = move.square().sum(-1) / SPREADS[name] ** 2
+        if name in POOLED:
+            squares = (FREEDOM + move.shape[-1]) * (squares / FREEDOM).log1p()
+        return squares.sum() / 2
 
 
 def step_under_lightning(objective: nn.Module, batch: list[Tensor]) -> bool:
@@ -73,18 +86,20 @@ def learn_kernel(points: Tensor, targets: Tensor, columns: int, tuner: Tuner, se
 
     Points are (rows, columns), or (rows, columns + 1) with the time last.
     """
-    width, gamma = search_grid(_blocks(points[:, :columns], targets, START_ROWS, 2, seed))
+    width, gamma = search_grid(_blocks(points[:, :columns], targets, seed, START_ROWS, START_ROWS, 1))
     timed = points.shape[1] > columns
     objective = KernelObjective(
         Kernel(
-            scales=points.new_tensor([[1], [2]]).expand(2, columns) / width.clamp_max(2 * columns**0.5),
+            scales=points.new_tensor([[1], [4]]).expand(2, columns) / width.clamp_max(2 * columns**0.5),
             amplitudes=points.new_tensor([1, 0.1]),
             noise=gamma.reciprocal().clamp(0.01, 0.3),
             drift=points.new_tensor([0.01, 0.01, SLOW_RATE] if timed else []),
             reserve=points.new_empty(0),
         )
     )
-    converged = tuner(objective, [part for block in _blocks(points, targets, BLOCK_ROWS, 2, seed) for part in block])
+    count = min(max(len(points) // ROWS_A_NEIGHBOURHOOD, 2), MOST_NEIGHBOURHOODS)
+    blocks = _blocks(points, targets, seed, SAMPLE_ROWS, NEIGHBOURHOOD_ROWS, count)
+    converged = tuner(objective, [part for block in blocks for part in block])
     with torch.no_grad():
         kernel = objective.kernel()
     return _with_reserve(kernel, len(points)) if timed else kernel, converged
@@ -95,7 +110,7 @@ def plain_kernel(
 ) -> Kernel:
     """One RBF term. What is not given of its width and gamma comes from the leave-one-out grid."""
     if not (width and gamma):
-        blocks = _blocks(points[:, :columns], targets, GRID_ROWS, 1, seed)
+        blocks = _blocks(points[:, :columns], targets, seed, GRID_ROWS)
         width, gamma = map(float, search_grid(blocks, width, gamma))
     scales, empty = points.new_full((1, columns), 1 / width), points.new_empty(0)
     kernel = Kernel(scales, points.new_ones(1), points.new_tensor(1 / gamma), empty, empty)
@@ -109,23 +124,27 @@ def _with_reserve(kernel: Kernel, rows: int) -> Kernel:
     return kernel._replace(reserve=(RESERVE_SHARE * kernel.noise / (2 * SLOW_RATE * step)).reshape(1))
 
 
-def _blocks(points: Tensor, targets: Tensor, size: int, count: int, seed: int) -> list[Block]:
-    """Up to `count` sets of rows with no NaN: a random one, which sees the whole shape, then neighbourhoods.
+def _blocks(
+    points: Tensor, targets: Tensor, seed: int, sample: int, neighbours: int = 0, count: int = 0
+) -> list[Block]:
+    """Batches of rows with no NaN, each as (blocks, rows, columns) and (blocks, rows, outputs).
 
-    Those show the detail and the noise at the full density of the data. Outputs with gaps get their own sets.
+    A random sample of rows sees the whole shape. Up to `count` neighbourhoods of other rows show the detail and the
+    noise at the full density of the data. Outputs with gaps get blocks of their own.
     """
     if targets.isnan().any():
         outputs = [(points[~y.isnan()], y[~y.isnan()].unsqueeze(1)) for y in targets.mT if not y.isnan().all()]
-        return [block for output in outputs for block in _blocks(*output, size, count, seed)]
-    if len(points) <= size * count**0.5:
-        return [(points, targets)]
+        return [block for output in outputs for block in _blocks(*output, seed, sample, neighbours, count)]
+    if len(points) <= sample + neighbours:
+        return [(points.unsqueeze(0), targets.unsqueeze(0))]
     generator = torch.Generator("cpu").manual_seed(seed)
     order = torch.randperm(len(points), generator=generator, device="cpu").to(points.device)
-    size = min(size, len(points) // count)
-    chosen, rest = [order[:size]], order[size:]
-    for _ in range(count - 1):
+    rest = order[sample:]
+    neighbourhoods: list[Tensor] = []
+    while len(neighbourhoods) < count and len(rest) >= neighbours:
         # Rounded, so that ties fall the same way whatever the units.
-        nearest = (points[rest] - points[rest[0]]).square().sum(1).round(decimals=6).argsort(stable=True)
-        chosen.append(rest[nearest[:size].sort().values])
-        rest = rest[nearest[size:].sort().values]
-    return [(points[rows], targets[rows]) for rows in chosen]
+        nearest = (points[rest] - points[rest[0]]).square().sum(1).round(decimals=6).argsort(stable=True)[:neighbours]
+        neighbourhoods.append(rest[nearest])
+        rest = rest[torch.ones_like(rest, dtype=torch.bool).index_fill_(0, nearest, False)]
+    batches = [torch.stack(rows) for rows in ([order[:sample]], neighbourhoods) if rows]
+    return [(points[rows], targets[rows]) for rows in batches]

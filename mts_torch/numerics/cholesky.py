@@ -1,4 +1,4 @@
-"""Changing one row of a factored matrix in O(n^2) (Gill, Golub, Murray & Saunders 1974).
+"""Changing a factored matrix by one row or one outer product, in O(n^2) (Gill, Golub, Murray & Saunders 1974).
 
 Factors are lower triangular, (..., n, n), and should be float64.
 """

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mts_torch.numerics.cholesky import append_row, delete_row
+from mts_torch.numerics.cholesky import add_outer, append_row, delete_row
 from tests.devices import strict_devices
 
 
@@ -29,6 +29,14 @@ def test_deleting_matches_refactoring(rows, index):
     assert_close(shrunk, torch.linalg.cholesky(gram[..., kept, :][..., kept]), atol=1e-11, rtol=0)
     assert torch.equal(shrunk, shrunk.tril())
     assert torch.equal(factor, torch.linalg.cholesky(gram))
+
+
+def test_an_outer_product_is_added_and_taken_away():
+    gram = grams(20, batch=(2,))
+    vector, weight = gram[:, 3], torch.tensor([2.0, -0.5], dtype=torch.float64)
+    changed = gram + weight.view(2, 1, 1) * vector.unsqueeze(1) * vector.unsqueeze(2)
+    assert_close(add_outer(torch.linalg.cholesky(gram), vector, weight), torch.linalg.cholesky(changed))
+    assert add_outer(torch.linalg.cholesky(gram), vector, 10 * weight)[1].diagonal().isnan().any()
 
 
 def test_a_sliding_window_does_not_drift():

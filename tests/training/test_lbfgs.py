@@ -1,0 +1,34 @@
+import torch
+from torch.testing import assert_close
+
+from mts_torch.training.lbfgs import LONGEST_MOVE, minimise
+from tests.devices import strict_devices
+
+
+def parameter(*values):
+    return torch.tensor(values, dtype=torch.float64, requires_grad=True)
+
+
+def test_it_solves_rosenbrock_even_with_gradients_off():
+    a, b, unused = parameter(-1.2), parameter(1.0), parameter(3.0)
+    with strict_devices(), torch.no_grad():
+        converged = minimise(
+            lambda: ((1 - a) ** 2 + 100 * (b - a**2) ** 2).sum(), [a, b, unused], steps=1000, tolerance=1e-14
+        )
+    assert converged
+    assert_close(torch.cat([a, b, unused]), parameter(1, 1, 3), atol=1e-5, rtol=0)
+
+
+def test_moves_are_bounded_and_running_out_of_steps_is_reported():
+    x = parameter(0.0)
+    assert not minimise(lambda: (x - 100).square().sum(), [x], steps=3, tolerance=1e-9)
+    assert LONGEST_MOVE < x.item() <= 3 * LONGEST_MOVE
+
+
+def test_it_backs_off_from_infinite_and_undefined_values():
+    for wall in torch.inf, torch.nan:
+        x = parameter(0.0)
+        minimise(
+            lambda x=x, wall=wall: torch.where(x < 0.5, (x - 0.4) ** 2, wall).sum(), [x], steps=50, tolerance=1e-14
+        )
+        assert_close(x, parameter(0.4), atol=1e-6, rtol=0)
