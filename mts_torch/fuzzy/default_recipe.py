@@ -9,7 +9,7 @@ from mts_torch.fuzzy.fill import Filler
 from mts_torch.fuzzy.least_squares import Layout, Rows, jacobian, outputs
 from mts_torch.fuzzy.network import FuzzyNetwork
 from mts_torch.fuzzy.ridge import fit_ridge
-from mts_torch.fuzzy.search import JUDGED_ROWS, learn, refine
+from mts_torch.fuzzy.search import EVIDENCE_ROWS, JUDGED_ROWS, learn, refine
 from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task, cross_validated
 from mts_torch.fuzzy.starts import calibrate
 
@@ -17,9 +17,11 @@ CONSEQUENTS = "linear"
 FEWEST_TO_HOLD_OUT = 16  # slow rows; with fewer, nothing could show that a transfer helps
 HELD_OUT_EVERY = 4
 PULLS = (1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # beta / alpha, per slow row
+# Standard errors by which held-out rows must favour a transfer over none, and a looser pull over a tighter one.
+TRANSFER_PROOF = 0.5
+LOOSENING_PROOF = 1.5
 TRANSFER_STEPS = 6
 SECOND_FILL_STEPS = 12
-EVIDENCE_ROWS = 600
 FIRST_NOISE = 0.05  # weighs fills until a network can say better
 SUPPORT_NEEDED = 10.0  # the rows must be about 150 times likelier with a reference than with a plain line
 FEWEST_TO_COMPARE = 40  # on fewer rows, a network trained on them flatters itself
@@ -59,13 +61,13 @@ def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
     held = slow[task.y[slow].isnan().sum(1).argsort(stable=True)][HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY][:JUDGED_ROWS]
     seen, unseen = task.measured(slow[~torch.isin(slow, held)]), task.measured(held)
     reference = yield from learn("reference", task, *_fast_grid(task, held))
-    pull, error = yield from _choose_pull(reference, seen[: 2 * JUDGED_ROWS], unseen)
+    pull, errors = yield from _choose_pull(reference, seen[: 2 * JUDGED_ROWS], unseen)
 
     target = yield from learn("target", task, seen)
-    if _errors(target.layout, target.vector.unsqueeze(0), unseen).mean() < error:
+    if not _clearly_positive(_errors(target.layout, target.vector.unsqueeze(0), unseen)[0] - errors, TRANSFER_PROOF):
         return (yield from learn("target", task, task.measured(slow)))
     reference = yield from refine("reference", reference, *_fast_grid(task), steps=SECOND_FILL_STEPS)
-    stage = _transfer(reference.layout, reference.vector, task.measured(slow), pull, error)
+    stage = _transfer(reference.layout, reference.vector, task.measured(slow), pull, float(errors.mean()))
     yield stage
     return stage.best()
 
@@ -118,16 +120,20 @@ def _weighted(rows: Rows, x_variance: Tensor) -> tuple[Rows, Tensor]:
     return rows.weighted(rows.weight / (FIRST_NOISE + rows.doubt + x_variance.mean(1, keepdim=True))), x_variance
 
 
-def _choose_pull(reference: Fitted, seen: Rows, unseen: Rows) -> Plan[tuple[float, float]]:
-    """Rehearse the transfer at each strength of pull at once; returns the best beta / alpha and its held-out error."""
+def _choose_pull(reference: Fitted, seen: Rows, unseen: Rows) -> Plan[tuple[float, Tensor]]:
+    """Rehearse the transfer at each strength of pull at once; returns the best beta / alpha and its held-out errors."""
     pulls = seen.count * seen.y.new_tensor(PULLS)
     stage = _transfer(reference.layout, reference.vector, seen, pulls, 1 / reference.alpha, name="rehearsal")
     yield stage
     errors = _errors(reference.layout, stage.parameters[0], unseen)
     excess = errors - errors[errors.mean(1).argmin()]
     # The strongest pull that the held-out rows cannot tell from the best.
-    chosen = int((excess.mean(1) <= 1.5 * excess.std(1) / errors.shape[1] ** 0.5).int().argmax())
-    return float(pulls[chosen]), float(errors[chosen].mean())
+    chosen = int(_clearly_positive(excess, LOOSENING_PROOF).int().argmin())
+    return float(pulls[chosen]), errors[chosen]
+
+
+def _clearly_positive(differences: Tensor, standard_errors: float) -> Tensor:
+    return differences.mean(-1) > standard_errors * differences.std(-1) / differences.shape[-1] ** 0.5
 
 
 def _adapt(layout: Layout, reference: Tensor, rows: Rows) -> Plan[tuple[Fitted, float]]:

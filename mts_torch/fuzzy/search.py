@@ -19,8 +19,9 @@ UNEXPLAINED = (0.2, 0.6)  # above each score, one more failure may only mean tha
 PERIODS = 5
 EVIDENCE_ROWS = 600
 LOOSEST_BETA = 1e-3
-CLOSE_FIT = 1.5
-FIRST_BETA = 10.0  # parameters are expected to move by about a third of a standard deviation
+CLOSE_FIT = 1.5  # the handicap of a score that holds nothing out
+TIGHTEST_BETA = 10.0  # at first, parameters may always move by about a third of a standard deviation
+EXACT = 1e-5  # no one wants more rules to read for an error below 0.3% of the output's spread
 SEARCH_STEPS = 9
 SEARCH_ROWS = 2048
 RESTART_BUDGET = 2e7  # rows x parameters^2 in one step, over all starts
@@ -77,6 +78,8 @@ def _search(name: str, task: Task, rows: Rows) -> Plan[Fitted]:
             fitted = fitted._replace(score=score)
         if best is None or fitted.score < WORTHWHILE * best.score:
             best, failures = fitted, 0
+            if best.score < EXACT:
+                break
         elif (failures := failures + 1) > sum(best.score > level for level in UNEXPLAINED):
             break
     assert best is not None
@@ -89,16 +92,16 @@ def _first_precisions(layout: Layout, start: Tensor, rows: Rows) -> tuple[float,
     Updated step by step from a guess, they can settle on calling a wiggly function noise.
     """
     rows, network = rows[:EVIDENCE_ROWS], FuzzyNetwork.from_vector(layout, start).requires_grad_(False)
-    root = rows.weight.sqrt()
-    basis, residuals = network.basis(rows.x), (rows.y - network(rows.x)) * root
+    roots = rows.weight.sqrt()
+    basis, residuals = network.basis(rows.x), (rows.y - network(rows.x)) * roots
     fits = [
-        fit_ridge((basis * w.unsqueeze(1))[w > 0], e[w > 0])
-        for w, e in zip(root.mT, residuals.mT, strict=True)
-        if w.any()
+        fit_ridge((basis * root.unsqueeze(1))[root > 0], residual[root > 0])
+        for root, residual in zip(roots.mT, residuals.mT, strict=True)
+        if root.any()
     ]
     noise, beta = torch.stack([torch.stack([fit.noise, fit.penalty / fit.noise]) for fit in fits]).mT
     hidden = (rows.weight * rows.doubt).sum() / rows.count
-    return 1 / max(float(noise.mean() + hidden), 1e-12), min(max(float(beta.min()), LOOSEST_BETA), FIRST_BETA)
+    return 1 / max(float(noise.mean() + hidden), 1e-12), min(max(float(beta.min()), LOOSEST_BETA), TIGHTEST_BETA)
 
 
 def _error_on_other_periods(fitted: Fitted, rows: Rows) -> float:
