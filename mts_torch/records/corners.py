@@ -11,13 +11,16 @@ FLOAT32_ERROR = 2.5e-7  # historians store single precision
 def rounding_step(values: Floats) -> float:
     """The step of the last digit of the larger values, which bounds how far rounding moves them off a line."""
     sizes = np.unique(np.abs(values[:: max(1, len(values) // 2000)]))
-    if sizes[-1] == 0:
+    sizes = sizes[sizes > 0]
+    if not len(sizes):
         return 1.0
-    decade = 10 ** np.floor(np.log10(sizes[-8] if len(sizes) > 8 else sizes[sizes > 0][0]))
-    larger, floor = sizes[sizes >= decade], FLOAT32_ERROR * sizes[-1]
-    steps = decade / 10.0 ** np.arange(8)[:, None]
-    fits = (np.abs(larger - np.rint(larger / steps) * steps) <= np.minimum(floor / 2, steps / 50)).all(axis=1)
-    return float(floor + (steps[fits.argmax(), 0] if fits.any() else 0))
+    decades = 10 ** np.floor(np.log10(sizes))
+    top = decades[max(0, len(sizes) - 8)]  # a few values beyond it may be round by chance
+    for digits in range(8):  # fixed decimals and fixed significant digits both fit this
+        steps = np.minimum(decades, top) / 10**digits
+        if (np.abs(sizes - np.rint(sizes / steps) * steps) <= np.minimum(FLOAT32_ERROR * sizes / 2, steps / 50)).all():
+            return float(FLOAT32_ERROR * sizes[-1] + top / 10**digits)
+    return float(FLOAT32_ERROR * sizes[-1])
 
 
 def heights(x: Floats, y: Floats) -> Floats:
@@ -64,13 +67,25 @@ def _prune(x: Floats, y: Floats, corners: Rows, sharp: NDArray[np.bool_], step: 
     return corners
 
 
-def _sharpen(x: Floats, y: Floats, corners: Rows, sharp: NDArray[np.bool_]) -> Rows:
-    """Move blunt corners to where the least-squares lines on either side meet, since rounding blurs them."""
+def _fit(x: Floats, y: Floats, corners: Rows) -> tuple[Floats, Floats, Floats, Floats]:
+    """The centre and slope of the least-squares line from each corner to the next, and its largest miss."""
     starts, sizes = corners[:-1], np.diff(corners)
     mean_x, mean_y = (np.add.reduceat(values[:-1], starts) / sizes for values in (x, y))
     dx, dy = x[:-1] - np.repeat(mean_x, sizes), y[:-1] - np.repeat(mean_y, sizes)
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(invalid="ignore"):
         slopes = np.add.reduceat(dx * dy, starts) / np.add.reduceat(dx * dx, starts)
+    return mean_x, mean_y, slopes, np.maximum.reduceat(np.abs(dy - np.repeat(slopes, sizes) * dx), starts)
+
+
+def straight_share(x: Floats, y: Floats, corners: Rows, step: float) -> float:
+    """The share of rows on lines that rounding alone explains. Pieces of a curve bow further."""
+    return float(np.average(_fit(x, y, corners)[3] <= 0.6 * step, weights=np.diff(corners)))
+
+
+def _sharpen(x: Floats, y: Floats, corners: Rows, sharp: NDArray[np.bool_]) -> Rows:
+    """Move blunt corners to where the least-squares lines on either side meet, since rounding blurs them."""
+    mean_x, mean_y, slopes, _ = _fit(x, y, corners)
+    with np.errstate(divide="ignore", invalid="ignore"):
         meeting = mean_x[:-1] + (np.diff(mean_y) - slopes[1:] * np.diff(mean_x)) / -np.diff(slopes)
     moves = ~sharp[corners[1:-1]] & (meeting > x[corners[:-2]]) & (meeting < x[corners[2:]])
     moved = corners.copy()

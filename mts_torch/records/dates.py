@@ -28,7 +28,7 @@ _MONTHS = [
 ]
 MONTHS = {word: month for month, words in enumerate(_MONTHS, 1) for word in words.split()}
 FILLER = re.compile(
-    r"[tdh年月日г]|de|at|of|st|nd|rd|th|uhr|(mon|tue|wed|thu|fri|sat|sun)([a-z]*day|s|rs)?|mo|di|mi|do|fr|sa|so"
+    r"[tdh年月日\u0433]|de|at|of|st|nd|rd|th|uhr|(mon|tue|wed|thu|fri|sat|sun)([a-z]*day|s|rs)?|mo|di|mi|do|fr|sa|so"
 )
 # Hours east of UTC. CST, IST and BST each name several zones, so they say nothing.
 ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2}
@@ -133,7 +133,7 @@ def _parse_date(text: str, timed: bool) -> Stamp | None:
     if month is not None and len(numbers) == 2:
         day, year = numbers[::-1] if len(numbers[0]) == 4 else numbers
         days = (_day(year, month, day),) * 3
-    elif month is None and len(numbers) == 3:
+    elif month is None and len(numbers) == 3 and not re.search(r"\d ?[,;:|\t] ?\d", text):
         a, b, c = numbers
         days = (
             (_day(a, int(b), c),) * 3 if len(a) == 4 else (_day(c, int(b), a), _day(c, int(a), b), _day(a, int(b), c))

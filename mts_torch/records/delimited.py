@@ -9,18 +9,18 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from mts_torch.errors import InputError
 from mts_torch.records import limits
 from mts_torch.records.grid import Column, Floats, Grid, no_numbers, split_numbers, tidy
 from mts_torch.records.header import HEAD_ROWS, Header, Kind, Row, decimal_mark, find_header, kind_of, spread
-from mts_torch.records.options import Notes, NoTableError, Options, quote
+from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.sources import Source
 
 # With more, short headers are misread: Shift JIS and full GBK both take "°C" for one of their own characters.
@@ -69,13 +69,19 @@ def _encoding(head: bytes, name: str, options: Options, notes: Notes) -> str:
         return codecs.lookup(options.encoding).name
     # A UTF-16 line ends one byte after its line feed.
     whole = head[: len(head) // 2 * 2] if len(head) > HEAD_BYTES and head.endswith(b"\n") else head
-    match = from_bytes(whole, cp_isolation=ENCODINGS, steps=1, threshold=1, preemptive_behaviour=False).best()
+    matches = from_bytes(whole, cp_isolation=ENCODINGS, steps=1, threshold=1, preemptive_behaviour=False)
+    match = min(matches, key=_implausibility, default=None)
     if match is None:
         raise NoTableError(f"{name} is not text in a usual encoding. Give --encoding, or export it as CSV.")
     encoding = codecs.lookup(match.encoding).name
     if encoding != "utf-8":
         notes.add(f"Text is {encoding} (if names look wrong, give --encoding)", name, routine=True)
     return encoding
+
+
+def _implausibility(match: CharsetMatch) -> tuple[float, int]:
+    """A header is too short for the library's guess at its language, so near ties go to the likelier encoding."""
+    return 0 if match.encoding == "utf_8" else round(match.chaos, 1), ENCODINGS.index(match.encoding)
 
 
 def _finish_line(stream: IO, name: str) -> bytes:
@@ -122,9 +128,10 @@ def _separator(lines: list[str], name: str) -> str:
     probes = [line[:2000] for line in spread([line for line in lines if line.strip()], 8)]
     used = [separator for separator in SEPARATORS if any(separator in line for line in probes)]
 
-    def score(separator: str) -> int:
+    def score(separator: str) -> float:
         rows = [row for line in probes for row in _split_rows([line], separator, name)[1] if len(row) > 1]
-        return sum(len(cell) for row in rows for cell in row if kind_of(cell) in (Kind.NUMBER, Kind.TIME))
+        size = sum(len(cell) for row in rows for cell in row if kind_of(cell) in (Kind.NUMBER, Kind.TIME))
+        return size * (0.7 if separator[0] == " " else 1)  # spaces stand inside times too
 
     return max(used, key=score, default=",") if len(used) != 1 else used[0]
 
@@ -134,25 +141,40 @@ def _align_names(header: Header, body: list[Row], separator: str) -> None:
     if header.width != len(body[0]) - 1 or not body[0][-1]:
         return
     date_then_time = separator == " " and header.kinds[:2] == [Kind.TIME] * 2
-    counted = [row[0] for row in body[:3] if row] == ["1", "2", "3"]  # R's row names
+    counted = len(body) > 1 and all(row[:1] == [str(n)] for n, row in enumerate(body[:3], 1))  # R's row names
     if date_then_time or counted:
         header.names = ["", *header.names[:-1]]
         header.units = ["", *header.units[:-1]]
         header.width += 1
 
 
-def _blocks(stream: IO, skip: int, name: str) -> Iterator[bytes]:
+def _blocks(stream: IO, skip: int, name: str) -> Iterator[bytearray]:
     """The file after its first `skip` lines, in blocks of whole rows, as UTF-8."""
     for _ in range(skip):
         _finish_line(stream, name)
-    while block := stream.read(BLOCK_BYTES):
-        block = (block.encode() if isinstance(block, str) else block) + _finish_line(stream, name)
-        quotes = block.count(b'"') if b'"' in block else 0
-        rest = []
-        while quotes % 2 and len(rest) < 100:  # the block ends inside a remark of several lines
-            rest.append(_finish_line(stream, name))
-            quotes += rest[-1].count(b'"')
-        yield b"".join([block, *rest]) if rest else block
+    while block := _read(stream):
+        block += _finish_line(stream, name)
+        quotes = _count(block, b'"')
+        for _ in range(100):  # the block may end inside a remark of several lines
+            if not quotes % 2:
+                break
+            line = _finish_line(stream, name)
+            block += line
+            quotes += line.count(b'"')
+        yield block
+
+
+def _read(stream: Any) -> bytearray:
+    """A block with room to finish its last line without a copy."""
+    if isinstance(stream, io.TextIOWrapper):
+        return bytearray(stream.read(BLOCK_BYTES), "utf-8")
+    block = bytearray(BLOCK_BYTES + HEAD_BYTES // 4)
+    del block[stream.readinto(memoryview(block)[:BLOCK_BYTES]) :]
+    return block
+
+
+def _count(block: bytearray, byte: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == byte[0])) if byte in block else 0
 
 
 @dataclass
@@ -166,7 +188,7 @@ class _Parser:
     width: int
     notes: Notes
 
-    def __call__(self, block: bytes) -> list[Piece]:
+    def __call__(self, block: bytearray) -> list[Piece]:
         for typed in (True, False) if self.mark else (False,):
             if table := self._by_arrow(block, typed):
                 return [
@@ -182,17 +204,20 @@ class _Parser:
             return cells.to_numpy(zero_copy_only=False), None
         return (None, tidy(cells)) if kind is Kind.TIME else split_numbers(cells, self.mark)
 
-    def _by_arrow(self, block: bytes, typed: bool) -> pa.Table | None:
+    def _by_arrow(self, block: bytearray, typed: bool) -> pa.Table | None:
         numeric = (Kind.NUMBER, Kind.EMPTY) if typed else ()
         types = {str(j): pa.float64() if kind in numeric else pa.string() for j, kind in enumerate(self.kinds)}
         if self.separator[0] == " ":
-            block = _delimit(block.decode(errors="replace"), self.separator).encode()
+            block = bytearray(_delimit(block.decode(errors="replace"), self.separator), "utf-8")
+        quoted = b'"' in block
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(block),
                 pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1),
                 pyarrow.csv.ParseOptions(
-                    delimiter="\t" if self.separator[0] == " " else self.separator, ignore_empty_lines=False
+                    delimiter="\t" if self.separator[0] == " " else self.separator,
+                    quote_char=quoted and '"',
+                    ignore_empty_lines=False,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=types, null_values=[""], strings_can_be_null=True, decimal_point=self.mark or "."
@@ -201,10 +226,10 @@ class _Parser:
         except pa.ArrowInvalid:
             return None
         beyond_names = any(cells.null_count < len(cells) for cells in table.columns[self.width :])
-        joined_lines = b'"' in block and len(table) < block.count(b"\n")
+        joined_lines = quoted and len(table) < _count(block, b"\n")
         return None if beyond_names or joined_lines else table
 
-    def _by_row(self, block: bytes) -> Iterator[Row]:
+    def _by_row(self, block: bytearray) -> Iterator[Row]:
         text = io.StringIO(block.decode(errors="replace").removeprefix("\ufeff"), newline=None)
         short = False
         for row in _split_rows(text, self.separator, self.name, strict=True)[1]:
@@ -223,7 +248,7 @@ class _Parser:
             yield row[: self.width] + [""] * (len(self.kinds) - min(len(row), self.width))
 
 
-def _in_parallel(parser: _Parser, blocks: Iterator[bytes]) -> Iterator[list[Piece]]:
+def _in_parallel(parser: _Parser, blocks: Iterator[bytearray]) -> Iterator[list[Piece]]:
     """Parse blocks in order, holding only a few at a time."""
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         pending: deque[Future[list[Piece]]] = deque()

@@ -41,13 +41,11 @@ def read_frame(frame: pd.DataFrame | pd.Series, name: str, options: Options) -> 
     columns = []
     for label, cells in [*labelled, *frame.items()]:
         label = " ".join(map(str, label if isinstance(label, tuple) else [label])).strip()
-        cells = (
-            cells.astype("period[ns]").astype("datetime64[ns]") if isinstance(cells.dtype, pd.PeriodDtype) else cells
-        )
+        cells = pd.PeriodIndex(cells).to_timestamp() if isinstance(cells.dtype, pd.PeriodDtype) else cells
         if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiub":
             columns.append(Column(label, cells.to_numpy(dtype=float, copy=True)))
         elif cells.dtype == object:
-            objects = np.where(pd.isna(cells), None, cells).tolist()
+            objects = [None if empty else cell for cell, empty in zip(cells, pd.isna(cells), strict=True)]
             columns.append(mixed_column(label, objects, options.mark or _mark(objects[:HEAD_ROWS])))
         else:
             array = pa.array(cells, from_pandas=True)

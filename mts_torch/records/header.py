@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from mts_torch.records import vocabulary as words
 from mts_torch.records.dates import is_stamp
-from mts_torch.records.options import Notes, NoTableError, quote
+from mts_torch.records.options import NoTableError, Notes, quote
 from mts_torch.records.spelling import EITHER_MARK, NUMERAL, is_number, normalise, shown_mark
 from mts_torch.records.vocabulary import as_unit, fold, named
 
@@ -157,6 +157,7 @@ def _names_row(above: dict[int, Row], kinds: list[Kind]) -> int | None:
             not (_unit_share(row, columns) > 0.5 and index - 1 in above and any(above[index - 1][j] for j in used)),
             named(words.NAME_ROW, row[0]) - named(words.DESCRIPTION_ROW, row[0]) if len(labels) == len(used) else 0,
             len({label for label in labels if kind_of(label) is Kind.WORD}),
+            len({row[j] for j in times if row[j]}) > 1,  # each tag stands over its times
             len(labels),
             any(named(words.TIME, row[j]) for j in times or [0]),
             -sum(label.count(" ") for label in labels),
@@ -182,7 +183,7 @@ def _labels(above: dict[int, Row], best: int, kinds: list[Kind]) -> tuple[Row, R
             units = [cell.strip("[]() ") for cell in row]
             used.append(index)
         elif index > best:
-            names = [name or cell for name, cell in zip(names, row, strict=True)]
+            names = [name or ("" if is_number(cell) else cell) for name, cell in zip(names, row, strict=True)]
     repeated = {name for name, count in Counter(names[j] for j in columns).items() if name and count > 1}
     if repeated and best - 1 in above:
         group = ""

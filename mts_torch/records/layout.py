@@ -13,7 +13,7 @@ from mts_torch.records.clocks import Clock
 from mts_torch.records.dates import DAY, NONE
 from mts_torch.records.grid import Column, Grid, Integers
 from mts_torch.records.long import find_long, split_long
-from mts_torch.records.options import Notes, NoTableError, Options, quote
+from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.quality import apply_wide_flags
 from mts_torch.records.record import Channel
 from mts_torch.records.repeats import spread_coarse_times
@@ -47,7 +47,7 @@ def sections(grid: Grid, notes: Notes) -> list[Grid]:
     if first is None or first.text is None:
         return [grid]
     again = pc.equal(first.text, first.name)
-    starts = np.flatnonzero(again.fill_null(False).to_numpy()) if pc.any(again).as_py() else []
+    starts: list[int] = np.flatnonzero(again.fill_null(False).to_numpy()).tolist() if pc.any(again).as_py() else []
     starts = [
         row for row in starts if not any(np.isfinite(c.numbers[row]) and c.cell(row) != c.name for c in grid.columns)
     ]
@@ -70,12 +70,20 @@ def sections(grid: Grid, notes: Notes) -> list[Grid]:
 def read_blocks(clock: Clock, zone: str | None, options: Options, notes: Notes) -> Iterator[Block]:
     """One block for a wide table, and one for each tag of a long one."""
     grid, keep = clock.grid, set(map(fold, options.keep))
-    columns, sampled, reported = clock.columns, clock.sampled.stamps, clock.reported and clock.reported.stamps
+    columns, sampled = clock.columns, clock.sampled.stamps
+    reported = clock.reported.stamps if clock.reported else None
     if (rows := _timed_rows(clock, notes)) is not None:
         columns, sampled = [column.take(rows) for column in columns], sampled.take(rows)
         reported = reported and reported.take(rows)
     if not len(sampled.wall):
         raise NoTableError(f"{grid.name} has no rows with a time. Export it again, and check the period.")
+    if (
+        grid.optional
+        and len(sampled.wall) < 3
+        and all(column.text for column in columns)
+        and not any(map(Column.has_numbers, columns))
+    ):
+        raise NoTableError(f"{grid.name} holds remarks, not values.")
     if grid.mark == ",":
         notes.add("Numbers have a decimal comma", grid.name, routine=True)
     mark = grid.mark or shown_mark(normalise(text) for column in columns for text in column.words[1])
@@ -149,7 +157,11 @@ def _measurements(columns: list[Column], table: str, notes: Notes) -> list[Colum
     for column in columns:
         if not column.name and not column.filled().any():
             continue
-        if named(words.REMARK, column.name) or column.moments is not None or _numbers_rows(column):
+        if (
+            named(words.REMARK, column.name)
+            or column.moments is not None
+            or (len(columns) > 1 and _numbers_rows(column))
+        ):
             notes.add(
                 "Left out row numbers and remarks", f"{column.name or 'an unnamed column'!r} in {table}", routine=True
             )
@@ -164,13 +176,17 @@ def _numbers_rows(column: Column) -> bool:
     steps = np.diff(np.sort(column.numbers))
     is_chemical = fold(column.name) in ("", "n", "no")  # nitrogen and its oxide are not counted one by one
     return bool(
-        len(steps) and (steps >= 1).all() and not (steps % 1).any() and (not is_chemical or np.median(steps) == 1)
+        len(steps)
+        and (steps >= 1).all()
+        and not (column.numbers % 1).any()
+        and (not is_chemical or np.median(steps) == 1)
     )
 
 
 def _named(columns: list[Column], clock: Clock, notes: Notes) -> list[Column]:
     """The columns with a name each, and no name twice."""
-    time_name, names = clock.sampled.name, set()
+    time_name = clock.sampled.name
+    names: set[str] = set()
     for column in columns:
         if len(columns) == 1 and (not column.name or named(words.VALUE, column.name)):
             column.name = (

@@ -13,11 +13,10 @@ import pyarrow.compute as pc
 from mts_torch.records import limits
 from mts_torch.records import vocabulary as words
 from mts_torch.records.grid import Column, Grid, Integers
-from mts_torch.records.options import Notes, NoTableError, Options, quote
+from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.quality import apply_wide_flags, bad_rows, blanked, is_flag
 from mts_torch.records.vocabulary import fold, named
 
-PROBE_ROWS = 20_000
 LOG_MARKER = re.compile(r"\$RT_\w+\$")  # WinCC's rows for a log's start, end and length
 
 
@@ -118,13 +117,13 @@ def split_long(
 
 def _joined(values: list[Column], qualifiers: list[Column]) -> Column:
     """One column from those that hold a value each in some rows, with a "<" from a column of its own put before it."""
-    first, *rest = sorted(values, key=lambda column: not column.has_numbers())
+    first, *rest = values
     numbers, text = first.numbers, first.text
     for other in rest:
-        empty = ~Column("", numbers, text).filled()
-        numbers = np.where(empty, other.numbers, numbers)
-        if other.text is not None:
-            text = pc.if_else(pa.array(empty), other.text.cast(pa.string()), text and text.cast(pa.string()))
+        numbers = np.where(np.isnan(numbers), other.numbers, numbers)
+    if rest and (texts := [column.text.cast(pa.string()) for column in values if column.text is not None]):
+        text = pc.coalesce(*(pc.if_else(pc.equal(cells, "NULL"), None, cells) for cells in texts))
+        text = pc.if_else(pa.array(np.isnan(numbers)), text, None)
     for qualifier in qualifiers:
         codes, signs = qualifier.words
         limited = np.array([*(sign in ("<", ">", "<=", ">=") for sign in signs), False])[codes] & ~np.isnan(numbers)

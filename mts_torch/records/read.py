@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -15,22 +15,23 @@ from python_calamine import CalamineError
 
 from mts_torch.errors import InputError
 from mts_torch.records.clock import to_duration
-from mts_torch.records.clocks import Clock, ClockFinder
+from mts_torch.records.clocks import Clock, find_clocks
 from mts_torch.records.delimited import read_delimited
 from mts_torch.records.frames import read_frame, read_parquet
 from mts_torch.records.grid import Grid
 from mts_torch.records.lab_columns import recover_lab_columns
 from mts_torch.records.layout import Block, read_blocks, sections
 from mts_torch.records.merge import merge
-from mts_torch.records.options import Notes, NoTableError, Options, quote
+from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.record import Channel, Record
 from mts_torch.records.sentinels import blank_sentinels
 from mts_torch.records.sources import Source, find_sources
+from mts_torch.records.undated import Timer
 from mts_torch.records.vocabulary import fold
 from mts_torch.records.workbook import read_workbook
 from mts_torch.records.zones import checked_zone, common_zone
 
-Readable = str | PathLike[str] | pd.DataFrame | pd.Series
+Readable: TypeAlias = str | PathLike[str] | pd.DataFrame | pd.Series
 DAMAGE = (
     EOFError,
     zlib.error,
@@ -76,10 +77,10 @@ class _Reader:
 
     def channels(self, sources: tuple[Readable, ...]) -> tuple[dict[str, Channel], str | None]:
         """All sources' channels, and their zone."""
-        find_clocks = ClockFinder(self.options, self.notes)
+        timer = Timer(self.options, self.notes)
         clocks = []
         for number, source in enumerate(sources, 1):
-            clocks += self._clocks(source, f"table {number}", find_clocks)
+            clocks += self._clocks(source, f"table {number}", timer)
         self._check_chosen_columns(clocks)
         self._settle_day_and_month(clocks)
         stamps = [(clock.grid.name, time.stamps) for clock in clocks for time in clock.time_columns()]
@@ -92,7 +93,7 @@ class _Reader:
             raise InputError(f"{first} has times but no values. Export it again, and check the tags.")
         return merge(blocks, self.notes), zone
 
-    def _clocks(self, source: Readable, frame_name: str, find_clocks: ClockFinder) -> list[Clock]:
+    def _clocks(self, source: Readable, frame_name: str, timer: Timer) -> list[Clock]:
         """One source's clocks. Its files and sheets without timed values are skipped, unless that is all of them."""
         clocks, skipped = [], []
         for grid in self._grids(source, frame_name):
@@ -102,7 +103,7 @@ class _Reader:
                 if not len(grid):
                     raise NoTableError(f"{grid.name} has no rows of data. Export it again, and check the period.")
                 for section in sections(grid, self.notes):
-                    clocks += find_clocks(section)
+                    clocks += find_clocks(section, timer, self.options, self.notes)
             except NoTableError as error:
                 skipped.append(error)
         if not clocks:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mts_torch.errors import InputError
 from mts_torch.records.clock import to_index
-from mts_torch.records.results import filled_rows, held_results, interpolated_results
+from mts_torch.records.results import filled_rows, held_results, interpolated_results, looks_held, run_starts
 from mts_torch.records.vocabulary import fold, split_unit
 
 
@@ -144,6 +144,20 @@ class Record:
             return channel
         known = channel.times if channel.known is None else channel.known
         return replace(channel, times=channel.times - self.held_delay, known=known)
+
+    def held_with(self, target: str, until: int | None = None) -> list[str]:
+        """The held channels that change only when the target has a result: they come from the same samples."""
+        target = self.find(target)
+        lab_times, names = self.results(target).times, []
+        for name, whole in self.channels.items():
+            if name != target and not whole.verbatim and looks_held(whole.times, whole.values):
+                channel = whole.sampled()
+                times = channel.times[: None if until is None else channel.times.searchsorted(until, "right")]
+                together = np.isin(times - self.held_delay, lab_times)
+                changes = run_starts(channel.values[: len(times)])[1:]
+                if len(changes) > 3 and together[changes].mean() > 0.9 and together.mean() < 0.7:
+                    names.append(name)
+        return names
 
 
 def _bare(name: str) -> str:

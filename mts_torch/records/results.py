@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mts_torch.records.corners import Floats, Rows, find_corners, heights, rounding_step
+from mts_torch.records.corners import Floats, Rows, find_corners, heights, rounding_step, straight_share
 
 Times = NDArray[np.int64]
 ENOUGH = 60  # results to judge by
@@ -46,14 +46,20 @@ class Lines:
             return False
         if np.count_nonzero(self.sloped & (sizes > 1)) < 0.25 * len(sizes):
             return False
-        bends = heights(self.x[self.corners], self.y[self.corners])
-        if np.median(np.abs(bends)) >= SHARP * self.step:
-            return True
-        # Coarsely rounded lines are staircases. Unlike noise they never turn back, and unlike curves they zigzag.
-        moves = np.diff(self.y)
-        zigzag = np.mean(bends[1:] * bends[:-1] < 0)
-        turns = np.count_nonzero(np.diff(np.sign(moves[moves != 0])))
-        return len(sizes) >= 20 and np.median(sizes) >= 8 and turns <= len(sizes) and zigzag >= 0.55
+        moves, bends = np.diff(self.y), heights(self.x[self.corners], self.y[self.corners])
+        if np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) > len(sizes):  # noise turns back; lines do not
+            return False
+        # Coarsely rounded lines are staircases. Unlike the pieces of a curve, they zigzag and do not bow.
+        return self.are_sharp() or bool(
+            len(sizes) >= 20
+            and np.median(sizes) >= 4
+            and np.median(np.abs(np.diff(self.y[self.corners]))) >= 1.5 * self.step
+            and np.mean(bends[1:] * bends[:-1] < 0) >= 0.55
+            and straight_share(self.x, self.y, self.corners, self.step) >= 0.5
+        )
+
+    def are_sharp(self) -> bool:
+        return bool(np.median(np.abs(heights(self.x[self.corners], self.y[self.corners]))) >= SHARP * self.step)
 
     def are_like_a_lab(self) -> bool:
         """Whether they are not a set point's ramps, a counter, a test wave or a sensor's compressed archive.
@@ -70,7 +76,10 @@ class Lines:
             and 0.15 <= rises[sizes[sloped] > 1].mean() <= 0.85
             and len(np.unique(np.rint(levels[1:-1] / self.step))) > 4
             and len(waits) > 0
-            and (np.mean((waits >= usual / 2) & (waits <= 2 * usual)) >= 0.8 or usual >= SLOWER_THAN_SENSORS)
+            and (
+                np.mean((waits >= usual / 2) & (waits <= 2 * usual)) >= 0.8
+                or (usual >= SLOWER_THAN_SENSORS and self.are_sharp())
+            )
         )
 
     def results(self) -> tuple[Rows, Floats]:
@@ -163,13 +172,13 @@ def filled_rows(times: Times, values: Floats) -> NDArray[np.bool_]:
     return filled
 
 
-def _run_starts(values: Floats) -> Rows:
+def run_starts(values: Floats) -> Rows:
     return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
 
 
 def _runs_are_held(values: Floats) -> bool:
     """Whether values repeat far more than their coarseness explains."""
-    starts = _run_starts(values)
+    starts = run_starts(values)
     if len(starts) < FEWEST:
         return False
     sizes, levels = np.diff(starts), values[starts]
@@ -181,14 +190,14 @@ def _runs_are_held(values: Floats) -> bool:
     if len(sizes) > 10 and np.gcd.reduce(sizes[1:]) > 2:
         return True
     smallest = np.mean(np.abs(np.diff(levels)) < 1.5 * np.diff(distinct).min())
-    return bool(smallest < 0.15 or (repeating > 0.9 and smallest < 0.75))
+    return bool(smallest < 0.15 or (repeating > 0.9 and smallest < 0.9))
 
 
 def looks_held(times: Times, values: Floats) -> bool:
     """Whether a channel's beginning steps and then holds, as lab results in a historian and set points do."""
     first = np.empty(0)
     for _, first in _beginnings(times, values):
-        if len(starts := _run_starts(first)) > ENOUGH:
+        if len(starts := run_starts(first)) > ENOUGH:
             return _runs_are_held(first[: starts[ENOUGH] + 1])
     return len(first) > 0 and _runs_are_held(first)
 
@@ -201,6 +210,6 @@ def held_results(times: Times, values: Floats, starts_with_table: bool) -> Rows 
     """
     if not len(values) or not (looks_held(times, values) or _runs_are_held(values)):
         return None
-    starts = _run_starts(values)
+    starts = run_starts(values)
     sizes = np.diff(starts[:ENOUGH])
     return starts[1:] if starts_with_table and sizes[0] < np.median(sizes) else starts

@@ -72,9 +72,13 @@ def find_sources(path: Path) -> Iterator[Source]:
         names = _visible([str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()])
         files = [path / name for name in names]
     for file in files:
-        source = Source(str(file), partial(file.open, "rb"), file.stat().st_size, optional=path.is_dir())
+        source = Source(str(file), partial(_open_file, file), file.stat().st_size, optional=path.is_dir())
         limits.check(source.name, source.size, limits.MAX_BYTES, "bytes")
         yield from _identify(source, 0)
+
+
+def _open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _visible(names: list[str]) -> list[str]:

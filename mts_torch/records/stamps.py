@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from mts_torch.errors import InputError
 from mts_torch.records.dates import DAY, FIRST_YEAR, HOUR, LAST_YEAR, MINUTE, NONE, SECOND, Stamp, parse_stamp
-from mts_torch.records.grid import Column, Flags, Floats, Integers, encode
+from mts_torch.records.grid import Column, Flags, Floats, Integers, encode, split_numbers
 from mts_torch.records.options import Notes
+from mts_torch.records.spelling import is_number
 
 TIME, HALF_DAY, OFFSET = map(Stamp._fields.index, ("time", "half_day", "offset"))
 EARLIEST, LATEST = (pd.Timestamp(year, 1, 1).as_unit("ns").value for year in (FIRST_YEAR, LAST_YEAR + 1))
@@ -59,7 +60,7 @@ def read_stamps(column: Column, place: str, notes: Notes) -> Stamps:
     """The times in a column that holds dates."""
     if column.moments is not None:
         return _typed(column.moments)
-    from_numbers = numeric_stamps(column.numbers) if column.has_numbers() else None
+    from_numbers = numeric_stamps(any_numbers(column))
     if from_numbers:
         notes.add(f"Times are {from_numbers[1]}", place, routine=True)
     if column.text is None:
@@ -72,6 +73,14 @@ def read_stamps(column: Column, place: str, notes: Notes) -> Stamps:
             if wall is not None:
                 np.copyto(wall, from_numbers[0].wall, where=wall == NONE)
     return stamps
+
+
+def any_numbers(column: Column) -> Floats:
+    """A column's numbers, also if they have another decimal mark than their table."""
+    if column.text is None or not any(cell and is_number(cell) for cell in column.text[:16].to_pylist()):
+        return column.numbers
+    typed, _ = split_numbers(pc.replace_substring(column.text.combine_chunks(), ",", "."), ".")
+    return np.where(np.isnan(column.numbers), typed, column.numbers)
 
 
 def read_times_of_day(text: pa.ChunkedArray, parse: Callable[[str], Stamp]) -> tuple[Integers, Integers]:

@@ -36,7 +36,7 @@ def _figures(whole: Channel, zone: str | None) -> dict[str, Any]:
     gaps = steps[steps > GAP * period] if period else steps
     first, last = [time.isoformat() for time in to_index(channel.times[[0, -1]], zone)] if len(values) else [None] * 2
     mean, low, high = [float(figure(values)) for figure in (np.mean, np.min, np.max)] if len(values) else [None] * 3
-    delays = [] if channel.known is None else channel.known - channel.times
+    delays = np.empty(0) if channel.known is None else channel.known - channel.times
     return {
         "count": len(values),
         "mean": mean,

@@ -74,7 +74,7 @@ class ValueReader:
         if names and counts[names].sum() > 4 * numeric and len(names) > MAX_STATES:
             return list(self._states(column, channel))
         values = self._numbers(column, quantities, counts, plain)
-        unit = next((texts[j][-len(q.unit) :] for j, q in enumerate(quantities) if q and q.unit), "")
+        unit = next((_as_typed(q.unit, texts[j]) for j, q in enumerate(quantities) if q and q.unit), "")
         return [replace(channel, values=self._filled(column, values, counts), unit=channel.unit or unit)]
 
     def _filled(self, column: Column, values: Floats, counts: Integers) -> Floats:
@@ -147,6 +147,10 @@ class ValueReader:
             yield replace(channel, name=state_name(column.name, state), values=values, unit="", state_of=column.name)
 
 
+def _as_typed(unit: str, cell: str) -> str:
+    return next((cell[-size:] for size in range(1, len(cell)) if fold(cell[-size:]) == unit), unit)
+
+
 def _quantities(cells: list[str], counts: Integers) -> list[Quantity | None]:
     """Each cell's parts, if it is a number in the column's unit."""
     quantities = [_quantity(cell) for cell in cells]
@@ -154,9 +158,9 @@ def _quantities(cells: list[str], counts: Integers) -> list[Quantity | None]:
     for quantity, count in zip(quantities, counts, strict=True):
         if quantity and quantity.unit:
             units[quantity.unit] += count
-    # An unknown unit is told from the letter of a grade such as 5X by the many numbers that it stands beside.
-    unit = next((unit for unit, _ in units.most_common(1) if as_unit(unit) or len(cells) > MAX_STATES), None)
-    if len(units) > 1 and len(cells) <= MAX_STATES and all(len(other) == 1 for other in units):
+    unit = units.most_common(1)[0][0] if units else None
+    # Only the many numbers that it stands beside tell an unknown unit, or one of one letter, from a grade such as 5A.
+    if unit and len(cells) <= MAX_STATES and (not as_unit(unit) or any(re.fullmatch(r"\d+[a-z]", c) for c in cells)):
         unit = None
     return [quantity if quantity and quantity.unit in (None, unit) else None for quantity in quantities]
 
@@ -164,7 +168,7 @@ def _quantities(cells: list[str], counts: Integers) -> list[Quantity | None]:
 def _quantity(cell: str) -> Quantity | None:
     if possible_marks(cell):
         return Quantity(cell)
-    match = _QUANTITY.fullmatch(cell)
+    match = _QUANTITY.fullmatch(cell[1:] + cell[0] if cell.startswith(("$", "€", "£", "¥")) else cell)
     if not match or not possible_marks(match["number"]):
         return None
     if match["upper"] and not to_number(match["number"], ".") <= to_number(match["upper"], "."):

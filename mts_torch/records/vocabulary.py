@@ -87,7 +87,7 @@ SWITCH = {
 }
 
 _UNIT = _any(
-    r".*[%‰°].* [\wμ.·^ ]{1,8}(/[\wμ.·^ ]{1,7}){1,2} deg.?[cfk]? [cfk] [mk]?bar.?[ag]? [hkm]?pa[ag]? psi[agd]? atm"
+    r".*[%‰°$€£¥].* [\wμ.·^ ]{1,8}(/[\wμ.·^ ]{1,7}){1,2} deg.?[cfk]? [cfk] [mk]?bar.?[ag]? [hkm]?pa[ag]? psi[agd]? atm"
     r" (mm|in).?(hg|h2o|wc) pp[mb][vw]? [km]?[wva]h? hz rpm [cmkμ]?m[23]? [mkμ]?g t m?l s min h ph ntu cp cst gpm"
     r" bpd m?m?scf[dhm] [kt]p[hd] lbs? ft brix pct percent [-1]".replace("^ ]", r"^\s]")
 )

@@ -14,7 +14,7 @@ from mts_torch.errors import InputError
 from mts_torch.records import limits
 from mts_torch.records.grid import Column, Grid, split_numbers
 from mts_torch.records.header import HEAD_ROWS, decimal_mark, find_header
-from mts_torch.records.options import Notes, NoTableError, Options
+from mts_torch.records.options import NoTableError, Notes, Options
 from mts_torch.records.sources import Source, open_seekable
 
 

@@ -1,0 +1,153 @@
+"""The columns of a table that hold dates, each joined with what completes it."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from mts_torch.records import vocabulary as words
+from mts_torch.records.dates import DAY, HOUR, MINUTE, NONE, SECOND, parse_stamp, parse_time_of_day
+from mts_torch.records.grid import Column, Floats, Grid, Integers
+from mts_torch.records.options import Notes, Options
+from mts_torch.records.stamps import LATEST, Stamps, any_numbers, numeric_stamps, read_stamps, read_times_of_day
+from mts_torch.records.vocabulary import fold, key, named
+
+
+@dataclass(eq=False)
+class TimeColumn:
+    """A column of times, with those that complete it, such as a time of day beside a date."""
+
+    parts: list[Column]
+    stamps: Stamps
+
+    @property
+    def name(self) -> str:
+        return self.parts[0].name if self.parts else ""
+
+
+def dated_columns(grid: Grid, options: Options, notes: Notes) -> list[TimeColumn]:
+    """The columns that hold dates, each with its time of day."""
+    chosen = [name for name in (options.time_column, options.reported_column) if name]
+    dates = [column for column in grid.columns if _holds_dates(column)]
+    for column in grid.columns:
+        is_chosen = fold(column.name) in map(fold, chosen)
+        as_others = not dates or any(key(column.name) == key(other.name) != "" for other in dates)
+        is_likely = named(words.TIME, column.name) and (as_others or named(words.REPORTED, column.name))
+        is_first = column is grid.columns[0] and not dates and options.period is None and _is_index(column)
+        if column not in dates and (is_chosen or is_likely or is_first) and numeric_stamps(any_numbers(column)):
+            dates.append(column)
+    found: list[TimeColumn] = []
+    for j, column in enumerate(grid.columns):
+        taken = [part for time in found for part in time.parts]
+        if column not in dates or column in taken:
+            continue
+        time = TimeColumn([column], read_stamps(column, describe(column, grid), notes))
+        beside = grid.columns[j + 1 : j + 2] + grid.columns[max(0, j - 1) : j]
+        apart = [other for other in grid.columns if key(other.name) in ("time", "hour") and len(dates) == 1]
+        for other in beside + apart:
+            if other not in taken and len(time.parts) == 1 and not has_time_of_day(time.stamps):
+                time = _with_time_of_day(time, other, grid, notes)
+        for other in grid.columns[j + 1 : j + 3]:
+            if named(words.MILLISECONDS, other.name):
+                time = TimeColumn([*time.parts, other], time.stamps.plus(to_lengths(other.numbers, 10**6, 0)))
+        if time.stamps.offsets is None and any(re.search(r"(utc|gmt)(?![+-]\d)", fold(p.name)) for p in time.parts):
+            notes.add("Times are in UTC, as their column's name says", describe(column, grid), routine=True)
+            time.stamps = time.stamps.as_utc()
+        found.append(time)
+    return found or _calendar(grid, notes)
+
+
+def _with_time_of_day(date: TimeColumn, column: Column, grid: Grid, notes: Notes) -> TimeColumn:
+    stamps = date.stamps
+    if column.text is not None and holds_times_of_day(column):
+        lengths, offsets = read_times_of_day(column.text, parse_time_of_day)
+        stamps = replace(stamps, offsets=offsets) if (offsets != NONE).any() else stamps
+    elif (numeric := _numeric_times_of_day(column)) is not None:
+        lengths = numeric
+    else:
+        return date
+    notes.add("Joined the date and the time of day", grid.name, routine=True)
+    if (undated := ~date.parts[0].filled() & (lengths != NONE)).any() and date.parts[0].moments is None:
+        notes.add("Rows with a time of day but no date take the date above", f"{grid.name}, {undated.sum()}")
+        above = np.maximum.accumulate(np.where(undated, 0, np.arange(len(undated))))
+        other = None if stamps.if_month_first is None else stamps.if_month_first[above]
+        stamps = replace(stamps, wall=stamps.wall[above], if_month_first=other)
+    return TimeColumn([*date.parts, column], stamps.plus(lengths))
+
+
+def _calendar(grid: Grid, notes: Notes) -> list[TimeColumn]:
+    """Times from columns of years, months and days."""
+    found = [next((column for column in grid.columns if named(p, column.name)), None) for p in words.CALENDAR]
+    parts = [column for column in found[: [*found, None].index(None)] if column]
+    if len(parts) < 3:
+        return []
+    year, month, day = (part.numbers for part in parts[:3])
+    dates = pd.to_datetime(pd.DataFrame({"year": year, "month": month, "day": day}), errors="coerce")
+    stamps = Stamps(pd.DatetimeIndex(dates.where(dates.dt.year.between(1700, 2200))).as_unit("ns").asi8)
+    for part, size in zip(parts[3:], (HOUR, MINUTE, SECOND), strict=False):
+        stamps = stamps.plus(to_lengths(part.numbers, size))
+    notes.add(f"Joined {', '.join(part.name for part in parts)} into times", grid.name, routine=True)
+    return [TimeColumn(parts, stamps)]
+
+
+def describe(column: Column, grid: Grid) -> str:
+    return f"{column.name!r} in {grid.name}" if column.name else grid.name
+
+
+def has_time_of_day(stamps: Stamps) -> bool:
+    return any(((wall != NONE) & (wall % DAY != 0)).any() for wall in (stamps.wall[:64], stamps.wall))
+
+
+def _probes(column: Column) -> list[str]:
+    """Some of a column's texts, unless it is mostly numbers."""
+    if column.text is None:
+        return []
+    count = len(column.text) - column.text.null_count
+    if not count or (not named(words.TIME, column.name) and count < np.isfinite(column.numbers).sum()):
+        return []
+    text = column.text.drop_null() if column.text.null_count else column.text
+    return [text[row].as_py() for row in range(0, count, max(1, count // 24) | 1)]
+
+
+def _holds_dates(column: Column) -> bool:
+    probes = _probes(column)
+    dates = sum(parse_stamp(cell).has_date for cell in probes)
+    return column.moments is not None or (
+        2 * dates >= len(probes) > 0 and (dates == len(probes) or not holds_times_of_day(column))
+    )
+
+
+def holds_times_of_day(column: Column) -> bool:
+    stamps = [parse_time_of_day(cell) for cell in _probes(column)]
+    return sum(stamp.time != NONE and not stamp.has_date for stamp in stamps) > 0.7 * len(stamps)
+
+
+def _is_index(column: Column) -> bool:
+    """Whether a column of numbers runs as times do: always forward."""
+    numbers = column.numbers[:1000][~np.isnan(column.numbers[:1000])]
+    return bool(len(numbers) > 2 and (np.diff(numbers) > 0).all() and (numbers[0] > 1e7 or (numbers % 1).any()))
+
+
+def to_lengths(numbers: Floats, size: int, absent: int = NONE) -> Integers:
+    valid = np.abs(numbers) < LATEST / size
+    return np.where(valid, np.rint(np.where(valid, numbers, 0) * (size / 1000)).astype(np.int64) * 1000, absent)
+
+
+def _numeric_times_of_day(column: Column) -> Integers | None:
+    """Times of day as fractions of a day, hours, or digits such as 830 and 83000."""
+    name, numbers = key(column.name), column.numbers
+    is_hour = named(words.CALENDAR[3], name) or name == "hora"
+    if not (is_hour or re.fullmatch("(sampl.*)?time|(uhr)?zeit|heure", name)) or not column.has_numbers():
+        return None
+    top, whole = np.nanmax(numbers), not np.nansum(numbers % 1)
+    if np.nanmin(numbers) < 0 or top > 240_000 or (top > 24 and not whole):
+        return None
+    if top <= 1 and not is_hour:
+        return to_lengths(np.round(numbers * 86400), SECOND)
+    if top <= 24:
+        return (
+            to_lengths(numbers, HOUR) if whole or is_hour else to_lengths(numbers // 1 * 60 + numbers % 1 * 100, MINUTE)
+        )
+    digits = numbers * (100 if top <= 2400 else 1)
+    return to_lengths(digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100, SECOND)

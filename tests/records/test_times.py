@@ -1,0 +1,174 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import mts_torch as mts
+from tests.records.checks import noted, times
+
+
+def export(stamps, values=None, name="time"):
+    values = np.arange(len(stamps)) ** 2 if values is None else values
+    return "\n".join([f"{name};x", *(f"{stamp};{value}" for stamp, value in zip(stamps, values, strict=True))])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2024-03-13T20:05:00",
+        "2024-03-13 20:05:00.0000000",
+        "2024-03-13 20:05:00,000",
+        "2024/3/13 20:05",
+        "2024.03.13 20.05.00",
+        "2024-03-13-20.05.00",
+        "20240313T200500",
+        "20240313 20:05",
+        "202403132005",
+        "20240313200500",
+        "13.03.2024 20:05",
+        "13.03.2024 20.05",
+        "13/3/24 20h05",
+        "3/13/2024 8:05 PM",
+        "3/13/2024 8:05:00 p.m.",
+        "13-MAR-24 08.05.00.000000 PM",
+        "13 März 2024, 20:05 Uhr",
+        "13MAR2024:20:05:00",
+        "March 13th, 2024 at 8:05pm",
+        "Wed Mar 13 20:05:00 2024",
+        "20:05 13/03/2024",
+        "2024年3月13日 下午8:05",
+        "2024年03月13日20时05分00秒",
+        "45364.83681",
+        "45364,8368055556",
+    ],
+)
+def test_naive_forms(read, cell):
+    assert read(export([cell]))["x"].index.tolist() == [pd.Timestamp("2024-03-13 20:05")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "zone"),
+    [
+        ("2024-03-13T20:05:00Z", "UTC"),
+        ("2024-03-13 20:05 UTC", "UTC"),
+        ("2024-03-14T01:35:00+05:30", "+05:30"),
+        ("2024-03-13 15:05:00.000 -0500", "-05:00"),
+        ("3/13/2024 3:05:00 PM -05:00", "-05:00"),
+        ("2024-03-13T21:05+01:00[Europe/Berlin]", "+01:00"),
+        ("Wed Mar 13 21:05:00 CET 2024", "+01:00"),
+        ("1710360300", "UTC"),
+        ("1710360300000", "UTC"),
+        ("1710360300000000", "UTC"),
+        ("1710360300000000000", "UTC"),
+        ("133548339000000000", "UTC"),
+    ],
+)
+def test_forms_with_a_zone(read, cell, zone):
+    record = read(export([cell]))
+    assert (record["x"].index.tolist(), record.zone) == ([pd.Timestamp("2024-03-13 20:05Z")], zone)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1-01-13", "31-01-13"], ["2013-01-01 00:00", "2013-01-31 00:00"]),
+        (["24-03-09", "24-03-14"], ["2024-03-09 00:00", "2024-03-14 00:00"]),
+        (["1/2/2024 12:30 AM", "1/13/2024 12:30 PM"], ["2024-01-02 00:30", "2024-01-13 12:30"]),
+        (
+            ["13/03/2024 23:00", "14/03/2024", "14/03/2024 24:00"],
+            ["2024-03-13 23:00", "2024-03-14 00:00", "2024-03-15 00:00"],
+        ),
+        (["2024-11-03", "2024-12-03", "13/03/2024"], ["2024-03-11 00:00", "2024-03-12 00:00", "2024-03-13 00:00"]),
+        (["2024-03-11", "2024-03-12", "13/03/2024"], ["2024-03-11 00:00", "2024-03-12 00:00", "2024-03-13 00:00"]),
+        (["1900-01-01", "2024-03-13", "9999-12-31"], ["2024-03-13 00:00"]),
+    ],
+)
+def test_the_whole_column_decides(read, cells, expected):
+    assert times(read(export(cells)), "x") == expected
+
+
+def test_both_orders_fit(read):
+    text = export(["01/02/2024", "02/02/2024"])
+    with pytest.raises(mts.InputError, match=r"'01/02/2024'.*--day-first or --month-first"):
+        read(text)
+    assert [read(text, day_first=order)["x"].index[0].month for order in (True, False)] == [2, 1]
+
+
+def test_files_in_sequence_settle_the_order_for_each_other(write):
+    first, second = write(export(["01/02/2024"]), "1.csv"), write(export(["13/02/2024"]), "2.csv")
+    assert times(mts.read(first, second), "x", "%d %b") == ["01 Feb", "13 Feb"]
+    with pytest.raises(mts.InputError, match="--day-first"):
+        mts.read(write(export(["01/02/2024"], name="sampled"), "lab.csv"), second)
+
+
+def test_mixed_orders_and_unreadable_times_are_refused(read):
+    with pytest.raises(mts.InputError, match=r"'13/01/2024'.*'01/14/2024'"):
+        read(export(["13/01/2024", "01/14/2024"]))
+    with pytest.raises(mts.InputError, match="20 rows"):
+        read(export(["2024-03-13"] * 30 + ["yesterday"] * 20))
+
+
+def test_irregular_labs_and_a_period_that_changes(write):
+    start = pd.Timestamp("2024-03-13")
+    sensors = start + pd.to_timedelta([*range(300), *range(300, 500, 5)], "min")
+    labs = start + pd.to_timedelta([7, 250, 481], "min")
+    record = mts.read(write(export(sensors)), write(export(labs).replace(";x", ";y"), "lab.csv"))
+    assert (record["x"].index.tolist(), record["y"].index.tolist()) == (sensors.tolist(), labs.tolist())
+
+
+def test_replicates_stay_and_repeats_go(read):
+    record = read(export(["2024-03-14", "2024-03-13", "2024-03-13", "2024-03-13"], [5, 1, 2, 1]))
+    assert record.results("x").values.tolist() == [1, 2, 5]
+    assert noted(record, "repeats")
+
+
+def across(day, period, zone="Europe/Berlin"):
+    return pd.date_range(pd.Timestamp(day, tz=zone), periods=pd.Timedelta("6h") // pd.Timedelta(period), freq=period)
+
+
+@pytest.mark.parametrize(
+    "moments",
+    [
+        across("2024-10-27", "10min"),
+        across("2024-10-27", "1h"),
+        across("2024-03-31", "1h"),
+        across("2024-11-03", "15min", "America/Chicago"),
+    ],
+)
+@pytest.mark.parametrize("order", ["as logged", "newest first", "sorted"])
+def test_no_hour_is_lost_at_a_clock_change(read, moments, order):
+    naive = moments.tz_localize(None)
+    naive = {"as logged": naive, "newest first": naive[::-1], "sorted": naive.sort_values()}[order]
+    equal = [1] * len(moments)
+    assert read(export(moments, equal))["x"].index.tolist() == moments.tolist()
+    assert read(export(naive, equal), timezone=str(moments.tz))["x"].index.tolist() == moments.tolist()
+    without_zone = read(export(naive, equal))["x"].index
+    assert without_zone.is_unique
+    assert (without_zone >= moments.tz_localize(None)).all()
+
+
+def test_the_repeated_hour_keeps_its_order_without_a_zone(read):
+    record = read(export(across("2024-10-27", "10min").tz_localize(None)))
+    assert record["x"].is_monotonic_increasing
+    assert noted(record, "--timezone")
+
+
+def test_a_lone_result_in_the_repeated_hour_takes_the_later_moment(read):
+    record = read(export(["2024-10-26 14:30", "2024-10-27 02:30"]), timezone="Europe/Berlin")
+    assert record["x"].index[1] == pd.Timestamp("2024-10-27 01:30Z")
+
+
+def test_zone_refusals(read, write):
+    with pytest.raises(mts.InputError, match="skip"):
+        read(export(["2024-03-31 02:30"]), timezone="Europe/Berlin")
+    with pytest.raises(mts.InputError, match="not a time zone"):
+        read(export(["2024-03-31"]), timezone="Europe")
+    paths = write(export(["2024-03-13 12:00"], name="Time (UTC)")), write("time;y\n2024-03-13 13:00;1", "lab.csv")
+    with pytest.raises(mts.InputError, match="--timezone"):
+        mts.read(*paths)
+    record = mts.read(*paths, timezone="UTC+1")
+    assert times(record, "x") == times(record, "y") == ["2024-03-13 13:00"]
+
+
+def test_rows_whose_seconds_were_cut_off_are_spread_again(read):
+    moments = pd.date_range("2024-03-13 20:00:30", periods=40, freq="10s")
+    assert read(export(moments.strftime("%d/%m/%Y %H:%M")))["x"].index.tolist() == moments.tolist()
