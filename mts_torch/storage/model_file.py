@@ -17,6 +17,7 @@ from mts_torch.files import replacing
 from mts_torch.numerics.module import Device, resolve_device
 
 FORMAT_VERSION = 1
+TENSOR = "$tensor"
 
 # Files hold the kind, never an import path, so classes can move.
 KINDS = {
@@ -42,14 +43,9 @@ def to_bytes(model: Any) -> bytes:
     kind = next((kind for kind, known in KINDS.items() if known == place), None)
     if kind is None:
         raise InputError(f"A {place[1]} cannot be saved. These can: {', '.join(name for _, name in KINDS.values())}.")
-    state = model.state_dict()
-    tensors = {
-        name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, value in state.items()
-        if isinstance(value, Tensor)
-    }
-    facts = {name: value for name, value in state.items() if name not in tensors}
-    header = json.dumps({"kind": kind, "config": model.config(), "facts": facts}, default=lambda number: number.item())
+    tensors: dict[str, Tensor] = {}
+    facts = _without_tensors(model.state_dict(), "", tensors)
+    header = json.dumps({"kind": kind, "config": model.config(), "state": facts}, default=lambda number: number.item())
     metadata = {"mts_format": str(FORMAT_VERSION), "model": header, "checksum": _checksum(header, tensors)}
     return safetensors.torch.save(tensors, metadata)
 
@@ -62,8 +58,28 @@ def load(path: str | PathLike[str], *, device: Device = None) -> Any:
         raise InputError(f"{path} holds a {header['kind']!r} model, which this mts_torch lacks. Upgrade mts_torch.")
     module, name = KINDS[header["kind"]]
     model = getattr(import_module(f"mts_torch.{module}"), name)(**header["config"], device=target)
-    model.load_state_dict({**tensors, **header["facts"]})
+    model.load_state_dict(_with_tensors(header["state"], tensors))
     return model
+
+
+def _without_tensors(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+    """Nested state as JSON, with each tensor moved to `tensors` and a reference left in its place."""
+    if isinstance(value, Tensor):
+        tensors[path] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        return {TENSOR: path}
+    if isinstance(value, dict):
+        return {key: _without_tensors(item, f"{path}/{key}".lstrip("/"), tensors) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_tensors(item, f"{path}/{place}", tensors) for place, item in enumerate(value)]
+    return value
+
+
+def _with_tensors(value: Any, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, dict) and isinstance(value.get(TENSOR), str):
+        return tensors[value[TENSOR]]
+    if isinstance(value, dict):
+        return {key: _with_tensors(item, tensors) for key, item in value.items()}
+    return [_with_tensors(item, tensors) for item in value] if isinstance(value, list) else value
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -1,0 +1,156 @@
+"""A record as the sensor meets it: every value at the time when it became known."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mts_torch.errors import InputError
+from mts_torch.records.record import Channel, Record
+
+Times = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+CHUNK_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """One input's values (NaN for none) by the time when they became known, in order."""
+
+    times: Times
+    values: Floats
+
+    def between(self, start: int | None, end: int | None) -> "Arrivals":
+        """Those known from `start` to `end`, both included."""
+        span = between(self.times, start, end)
+        return Arrivals(self.times[span], self.values[span])
+
+    def present(self) -> "Arrivals":
+        keep = np.isfinite(self.values)
+        return self if keep.all() else Arrivals(self.times[keep], self.values[keep])
+
+    def merged(self, other: "Arrivals") -> "Arrivals":
+        return _in_order(np.concatenate([self.times, other.times]), np.concatenate([self.values, other.values]))
+
+
+@dataclass(frozen=True)
+class LabResult:
+    """One lab result.
+
+    Attributes:
+        reported: Whether `known` is a reported time, so that a later one marks a correction.
+        replaces: Whether it corrects the earlier results for its sample time, whatever their reported times.
+    """
+
+    sampled: int
+    known: int
+    value: float
+    reported: bool = False
+    replaces: bool = False
+
+
+def between(times: Times, start: int | None, end: int | None) -> slice:
+    """The positions of sorted times from `start` to `end`, both included."""
+    return slice(
+        None if start is None else times.searchsorted(start), None if end is None else times.searchsorted(end, "right")
+    )
+
+
+def union(clocks: Iterable[Times]) -> Times:
+    """Each time once, in order. Clocks that view the same memory are read once."""
+    distinct = list({(clock.ctypes.data, len(clock)): clock for clock in clocks if len(clock)}.values())
+    if (
+        distinct
+        and all(np.array_equal(clock, distinct[0]) for clock in distinct[1:])
+        and (distinct[0][1:] > distinct[0][:-1]).all()
+    ):
+        return distinct[0]
+    times = np.sort(np.concatenate([np.empty(0, np.int64), *distinct]), kind="stable")
+    return times[np.diff(times, prepend=times[:1] - 1) > 0]
+
+
+def arrivals(channel: Channel, delay: int) -> Arrivals:
+    """A channel by its reported times if it has them, else by its sample times plus `delay`."""
+    if channel.known is not None:
+        return _in_order(np.maximum(channel.known, channel.times), channel.values)
+    if delay:
+        channel = channel.sampled()
+        return Arrivals(channel.times + delay, channel.values)
+    return Arrivals(channel.times, channel.values)
+
+
+def lab_results(record: Record, target: str, delay: int | None) -> list[LabResult]:
+    """The target's results in the order in which they became known."""
+    channel = record.results(target)
+    if channel.known is not None:
+        known = np.maximum(channel.known, channel.times)
+    elif delay is not None:
+        known = channel.times + delay
+    else:
+        raise InputError(
+            f"How long after sampling is {channel.name!r} known? A guess would flatter the backtest. "
+            "Give --lab-delay (lab_delay= in Python), such as 2h or 0, or add a reported-time column."
+        )
+    order = np.argsort(known, kind="stable")
+    columns = (channel.times[order].tolist(), known[order].tolist(), channel.values[order].tolist())
+    return [LabResult(*row, reported=channel.known is not None) for row in zip(*columns, strict=True)]
+
+
+def lab_companions(record: Record, target: str, until: int | None) -> list[str]:
+    """The other channels on the target's clock: they come from the lab too, and are as late.
+
+    A channel counts if it is in the target's table and the sensors are in another; or if it is slower than the
+    sensors and sampled together with the target; or if one table holds all, with the target on nearly every row.
+    """
+
+    def sample_times(channel: Channel) -> Times:
+        span = between(channel.times, None, until)
+        return channel.times[span][~np.isnan(channel.values[span])]
+
+    lab = record.channels[target]
+    lab_times = sample_times(record.results(target))
+    others = [channel for name, channel in record.channels.items() if name != target]
+    counts = {c.name: int(np.isfinite(c.values[between(c.times, None, until)]).sum()) for c in others}
+    most = max(counts.values(), default=0)
+    sensors_apart = any(c.table != lab.table and counts[c.name] >= max(most / 2, len(lab_times)) for c in others)
+    companions = []
+    for channel in others:
+        count, same_table = counts[channel.name], channel.table == lab.table
+        if same_table and sensors_apart and count <= max(most / 2, 1.1 * len(lab_times)):
+            companions.append(channel.name)
+        elif count <= most / 2 or (same_table and count <= 1.1 * len(lab_times)):
+            together = np.isin(lab_times, sample_times(channel)).sum()
+            if together > 0.8 * count or (together > 0.8 * len(lab_times) and count <= most / 10):
+                companions.append(channel.name)
+    return list(dict.fromkeys(companions + record.held_with(target, until)))
+
+
+def sensor_times(record: Record, lab_tags: list[str], target: str | None) -> Times:
+    """The times that get an estimate: those of every channel but the lab's, if there are any such."""
+    sensors = [channel for name, channel in record.channels.items() if name not in lab_tags]
+    sensors = sensors or [channel for name, channel in record.channels.items() if name != target]
+    return union(channel.times for channel in sensors)
+
+
+def chunks(inputs: Mapping[str, Arrivals], times: Times) -> Iterator[tuple[Times, Floats]]:
+    """Rows of all inputs, NaN where one has no new value, in pieces of bounded size. `times` holds all of theirs."""
+    size = max(CHUNK_VALUES // max(len(inputs), 25), 16)
+    for start in range(0, len(times), size):
+        piece = times[start : start + size]
+        table = np.full((len(piece), len(inputs)), np.nan)
+        for column, channel in enumerate(inputs.values()):
+            part = channel.between(piece[0], piece[-1])
+            if np.array_equal(part.times, piece):
+                table[:, column] = part.values
+            else:
+                part = part.present()
+                table[piece.searchsorted(part.times), column] = part.values
+        yield piece, table
+
+
+def _in_order(times: Times, values: Floats) -> Arrivals:
+    order = np.argsort(times, kind="stable")
+    return Arrivals(times[order], values[order])

@@ -1,0 +1,150 @@
+"""What is normal for each tag while the unit runs, learned from the training rows."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from mts_torch.numerics.scaling import CONSTANT_SHARE
+from mts_torch.sensor.condition import Comparison, holds
+from mts_torch.sensor.feed import Arrivals, Flags, Floats, Times
+
+SAMPLE_ROWS = 20_000
+SPIKE_WIDTHS = 3.0  # how far outside its range, in widths of that range, a sudden reading counts as a spike
+COLLAPSED_SHARE = 0.35  # of a tag's usual size: a stopped flow, or a temperature at ambient
+COLLAPSED_SPREADS = 6.0
+DOWN_SHARE = 0.3
+FOREVER = 2**61
+
+
+@dataclass(frozen=True)
+class Habits:
+    """Arrays hold one value a tag.
+
+    Attributes:
+        centre, scale: Mean and standard deviation; the scale of a constant tag is infinite.
+        low, high: The running range.
+        collapse: A reading no larger than this in size has collapsed towards zero; negative if the tag cannot.
+        rarely_zero: Whether a reading of exactly zero is a sign of a shutdown.
+        period: The usual time between readings.
+        stale, frozen: How long the tag may go without a valid reading, and without a change.
+        condition: The user's running condition; if empty, shutdowns are found from the readings.
+        excluded: The user's excluded periods, (periods, 2).
+    """
+
+    tags: list[str]
+    centre: Floats
+    scale: Floats
+    low: Floats
+    high: Floats
+    collapse: Floats
+    rarely_zero: Flags
+    period: Times
+    stale: Times
+    frozen: Times
+    condition: list[Comparison]
+    excluded: Times
+
+    def subset(self, columns: list[int]) -> "Habits":
+        names = [field.name for field in fields(self) if field.name not in ("tags", "condition", "excluded")]
+        arrays = {name: getattr(self, name)[columns] for name in names}
+        return replace(self, tags=[self.tags[column] for column in columns], **arrays)
+
+
+def within(times: Times, periods: Times) -> Flags:
+    """Whether each time lies in one of `periods`, (periods, 2), ends included."""
+    return ((times[:, None] >= periods[:, 0]) & (times[:, None] <= periods[:, 1])).any(1)
+
+
+class ShutdownRule:
+    """Says which rows of readings show a unit that is down."""
+
+    def __init__(self, habits: Habits) -> None:
+        self.habits = habits
+        varying, able, zeroable = (
+            np.isfinite(habits.scale).sum(),
+            (habits.collapse >= 0).sum(),
+            habits.rarely_zero.sum(),
+        )
+        # One or two dead sensors among many are not a shutdown.
+        self.collapsed_needed = max(min(3, math.ceil(0.6 * varying)), math.ceil(DOWN_SHARE * able), 1)
+        self.zeros_needed = max(3, math.ceil(0.8 * zeroable))
+
+    def __call__(self, readings: Floats, collapsed: Flags) -> Flags:
+        habits = self.habits
+        if habits.condition:
+            return ~holds(habits.condition, habits.tags, readings)
+        zeros = ((readings == 0) & habits.rarely_zero).sum(1)
+        return (collapsed.sum(1) >= self.collapsed_needed) | (zeros >= self.zeros_needed)
+
+
+def learn_habits(inputs: Mapping[str, Arrivals], times: Times, condition: list[Comparison], excluded: Times) -> Habits:
+    """Habits from a sample of the rows at `times`, leaving out shutdowns and their edges."""
+    if len(times) > SAMPLE_ROWS:  # by the golden ratio, since a fixed stride could lock onto one phase of a cycle
+        times = times[np.unique((np.arange(SAMPLE_ROWS) * (math.sqrt(5) - 1) / 2 % 1 * len(times)).astype(int))]
+    readings, despiked = np.empty((2, len(times), len(inputs)))
+    rhythms = np.empty((3, len(inputs)), np.int64)
+    for column, channel in enumerate(inputs.values()):
+        channel = channel.present()
+        readings[:, column], despiked[:, column] = _sample(channel, times)
+        rhythms[:, column] = _rhythm(channel)
+
+    def describe(rows: Flags, *, running: bool) -> Habits:
+        columns = [_levels(readings[rows, i], despiked[rows, i], running) for i in range(len(inputs))]
+        centre, scale, low, high, collapse, rarely_zero = np.array(columns).reshape(-1, 6).T.copy()
+        period, stale, frozen = rhythms
+        levels = (centre, scale, low, high, collapse, rarely_zero > 0)
+        return Habits(list(inputs), *levels, period, stale, frozen, condition, excluded)
+
+    allowed = ~within(times, excluded)
+    rough = describe(allowed, running=False)
+    down = ShutdownRule(rough)(readings, np.abs(readings) <= rough.collapse)
+    near_down = np.convolve(down, np.ones(7))[3:-3] > 0
+    return describe(allowed & ~(near_down if near_down.mean() < 0.8 else down), running=True)
+
+
+def _sample(channel: Arrivals, times: Times) -> tuple[Floats, Floats]:
+    """The latest reading at each time, and the median of the latest three."""
+    if not len(channel.times):
+        return np.full(len(times), np.nan), np.full(len(times), np.nan)
+    latest = channel.times.searchsorted(times, "right") - 1
+    recent = channel.values[np.maximum(latest - np.arange(3)[:, None], 0)]
+    recent[:, latest < 0] = np.nan
+    return recent[0], np.sort(recent, axis=0)[1]
+
+
+def _rhythm(channel: Arrivals) -> tuple[int, int, int]:
+    """The usual period, and the longest believable silence and standstill."""
+    times, values = channel.times[-10 * SAMPLE_ROWS :], channel.values[-10 * SAMPLE_ROWS :]
+    gaps = np.diff(times)
+    gaps = gaps[gaps > 0]
+    if not len(gaps):
+        return FOREVER, FOREVER, FOREVER
+    period, long_gap = np.quantile(gaps, [0.5, 0.99], method="lower").tolist()
+    standstills = np.diff(times[1:][values[1:] != values[:-1]], prepend=times[0], append=times[-1])
+    stale = min(max(5 * period, 3 * long_gap), FOREVER)
+    frozen = max(12 * period, 4 * int(np.quantile(standstills, 0.99, method="higher")), stale)
+    return period, stale, min(frozen, FOREVER)
+
+
+def _levels(readings: Floats, despiked: Floats, running: bool) -> tuple[float, float, float, float, float, bool]:
+    """One tag's centre, scale, low, high, collapse and rarely_zero. Only `running` rows have a trustworthy range."""
+    readings, despiked = readings[~np.isnan(readings)], despiked[~np.isnan(readings)]
+    if not len(readings):
+        return 0.0, math.inf, 0.0, 0.0, -1.0, False
+    lower, median, upper = np.quantile(despiked, [0.02, 0.5, 0.98])
+    if upper == lower:  # pulses one row long are this tag's signal
+        lower, upper = np.quantile(readings, [0.02, 0.98])
+    if upper - lower <= CONSTANT_SHARE * abs(median):
+        return median, math.inf, median, median, -1.0, False
+    reach = 2 * SPIKE_WIDTHS * (upper - lower)
+    plain = readings[(readings >= lower - reach) & (readings <= upper + reach)]
+    low, high = np.quantile(plain, [0.001, 0.999])
+    spread = 1.4826 * np.median(np.abs(plain - median))
+    collapse = min(COLLAPSED_SHARE * abs(median), abs(median) - COLLAPSED_SPREADS * spread)
+    if running:
+        collapse = min(collapse, 0.5 * np.quantile(np.abs(plain), 0.02))
+    is_state = len(np.unique(plain[plain != 0])) < 2
+    usable = collapse > 0 and not is_state
+    return plain.mean(), plain.std(), low, high, collapse if usable else -1.0, median != 0 and not is_state

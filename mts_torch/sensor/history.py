@@ -1,0 +1,100 @@
+"""Recent rows, and causal triangular lag windows over them.
+
+A window is a second difference of the twice-summed signal, so it costs the same whatever its width. The sums are
+integers that may wrap around: differences stay exact, so a row's windows are the same to the last bit whether
+it came alone or in a chunk, and however long the sensor has run.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mts_torch.sensor.feed import Flags, Floats, Times
+from mts_torch.sensor.guard import Screened
+
+STEPS_PER_STD = 2**20
+LARGEST_VALUE = 2**11 - 1  # in standard deviations; keeps values within int32
+SHORTEST_SPAN, LONGEST_SPAN = 90, 2**14  # rows
+SPAN_IN_LAB_INTERVALS = 9
+MOST_WINDOWS = 18
+
+
+def choose_lags(period: int, lab_interval: int, training_length: int) -> Times:
+    """Lags in rows, from 0 and about 1.5 times apart. Window b rises from lag b - 1 and ends at lag b + 1."""
+    span = min(max(SHORTEST_SPAN, SPAN_IN_LAB_INTERVALS * lab_interval / period), LONGEST_SPAN)
+    span = max(min(span, training_length / period / 4), 3)
+    ratio = max(1.5, (span / 3) ** (1 / (MOST_WINDOWS - 4)))
+    count = round(math.log(span / 3, ratio)) + 1
+    return np.array([0, 1, 2, *np.ceil(3 * ratio ** np.arange(count + 1))], np.int64)
+
+
+@dataclass
+class History:
+    """The screened rows of the last `keep` nanoseconds, on a grid of `period` from `origin`."""
+
+    origin: int
+    period: int
+    lags: Times
+    keep: int
+    times: Times
+    values: NDArray[np.int32]
+    dead: Flags
+    phase: NDArray[np.int8]
+
+    @classmethod
+    def empty(cls, origin: int, period: int, lags: Times, keep: int, tags: int) -> "History":
+        rows = (np.empty(0, np.int64), np.empty((0, tags), np.int32), np.empty((0, tags), bool), np.empty(0, np.int8))
+        return cls(origin, period, lags, keep, *rows)
+
+    def __post_init__(self) -> None:
+        self._steps = np.diff(self.lags)[:, None].astype(float)
+        self._areas = (self.lags[2:] - self.lags[:-2])[:, None] * (STEPS_PER_STD / 2)
+        self.trim()
+
+    def trim(self, room: int = 0) -> None:
+        """Forget rows that no lab result can need any more, and make room for new ones."""
+        first = max(self.times.searchsorted(self.times[-1] - self.keep) - 1, 0) if len(self.times) else 0
+        kept = [array[first:] for array in (self.times, self.values, self.dead, self.phase)]
+        size, tags = len(kept[0]) + room, self.values.shape[1]
+        self._store: list[NDArray[Any]] = [np.empty((size, *array.shape[1:]), array.dtype) for array in kept]
+        self._cells = np.empty(size, np.int64)
+        self._sums = np.zeros((size, 3, tags), np.int64)  # each row's value, first sum and second sum
+        self._write(0, kept)
+
+    def append(self, rows: Screened) -> int:
+        """Add rows; returns the position of the first."""
+        if len(self.times) + len(rows.times) > len(self._cells):
+            self.trim(room=max(len(rows.times), min(len(self.times), 2**16), 256))
+        values = np.rint(rows.values.clip(-LARGEST_VALUE, LARGEST_VALUE) * STEPS_PER_STD)
+        start = len(self.times)
+        self._write(start, [rows.times, values, rows.dead, rows.phase])
+        return start
+
+    def windows(self, rows: NDArray[np.intp]) -> Floats:
+        """(rows, windows, tags), in standard deviations. Window 0 is the row itself."""
+        cells = self._cells[: len(self.times)]
+        knots = cells[rows, None] - self.lags
+        source = np.maximum(cells.searchsorted(knots, "right") - 1, 0)
+        source[:, 0] = rows
+        ahead = (knots - cells[source])[..., None]
+        sums = self._sums[source]
+        second = sums[:, :, 2] + ahead * sums[:, :, 1] + (ahead * (ahead + 1) // 2) * sums[:, :, 0]
+        local = (second - second[:, :1] + self.lags[:, None] * sums[:, :1, 1]).astype(float)
+        slopes = (local[:, 1:] - local[:, :-1]) / self._steps
+        return np.concatenate([sums[:, :1, 0] / STEPS_PER_STD, (slopes[:, 1:] - slopes[:, :-1]) / self._areas], axis=1)
+
+    def _write(self, start: int, arrays: list[NDArray[Any]]) -> None:
+        end = start + len(arrays[0])
+        for store, array in zip(self._store, arrays, strict=True):
+            store[start:end] = array
+        self.times, self.values, self.dead, self.phase = (store[:end] for store in self._store)
+        # Rounding keeps jittered rows in a cell each.
+        self._cells[start:end] = (arrays[0] + (self.period // 2 - self.origin)) // self.period
+        self._sums[start:end, 0] = arrays[1]
+        cells, sums = self._cells[max(start - 1, 0) : end, None], self._sums[max(start - 1, 0) : end]
+        lasted, value = cells[1:] - cells[:-1], sums[:-1, 0]
+        sums[1:, 1] = sums[:1, 1] + (lasted * value).cumsum(0)
+        sums[1:, 2] = sums[:1, 2] + (lasted * sums[:-1, 1] + (lasted * (lasted + 1) // 2) * value).cumsum(0)

@@ -1,0 +1,58 @@
+"""Which lab results have been seen, so that repeats are ignored and corrections replace."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from mts_torch.sensor.feed import LabResult
+
+
+class Verdict(Enum):
+    NEW = "new"  # also a replicate
+    REPEAT = "repeat"
+    CORRECTION = "correction"
+
+
+@dataclass
+class Entry:
+    known: int
+    value: float
+    replaced: bool = False
+
+
+@dataclass
+class Ledger:
+    """Entries by sample time (as text, since it is saved as JSON). It has forgotten samples before `start`."""
+
+    start: int
+    entries: dict[str, list[Entry]] = field(default_factory=dict)
+
+    def enter(self, result: LabResult) -> Verdict:
+        """Record a result, and say what it is."""
+        earlier = self.entries.setdefault(str(result.sampled), [])
+        standing = [entry.value for entry in earlier if not entry.replaced]
+        later = result.reported and all(result.known > entry.known for entry in earlier)
+        if earlier and (standing != [result.value] if result.replaces else later and result.value not in standing):
+            for entry in earlier:
+                entry.replaced = True
+            earlier.append(Entry(result.known, result.value))
+            return Verdict.CORRECTION
+        if any(entry.value == result.value for entry in earlier):
+            return Verdict.REPEAT
+        earlier.append(Entry(result.known, result.value))
+        return Verdict.NEW
+
+    def forget_before(self, time: int) -> None:
+        self.start = max(self.start, time)
+        self.entries = {key: entries for key, entries in self.entries.items() if int(key) >= self.start}
+
+
+def standing_results(results: list[LabResult]) -> list[LabResult]:
+    """The results, in order, without repeats and without those that a later one corrects."""
+    ledger, kept = Ledger(0), dict[int, list[LabResult]]()
+    for result in results:
+        verdict = ledger.enter(result)
+        if verdict is Verdict.CORRECTION:
+            kept[result.sampled] = []
+        if verdict is not Verdict.REPEAT:
+            kept.setdefault(result.sampled, []).append(result)
+    return sorted((result for group in kept.values() for result in group), key=lambda result: result.known)

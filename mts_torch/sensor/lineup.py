@@ -1,0 +1,77 @@
+"""Choosing the kernel members' tags, and tuning members. The fit and the replay share both."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from mts_torch.sensor.members import Member, WindowMember
+from mts_torch.sensor.posterior import tuning_batch
+from mts_torch.sensor.state import SensorState
+from mts_torch.sensor.tag_ranking import rank_tags
+from mts_torch.training.lbfgs import minimise
+
+Tuner = Callable[..., object]
+
+LINEAR, NONLINEAR = 1, 2  # places in the lineup, after the member that reads no sensor
+MOST_TAGS = 24
+RESULTS_A_TAG = 5
+FIRST_STEPS, LATER_STEPS, TOLERANCE = 45, 10, 0.1
+
+
+def tune_without_trainer(
+    objectives: Sequence[nn.Module], batches: Sequence[Sequence[Tensor]], *, steps: int, tolerance: float
+) -> None:
+    """What `kernel.tuning.tune` does, without importing Lightning."""
+    for objective, batch in zip(objectives, batches, strict=True):
+        minimise(partial(objective, *batch), objective.parameters(), steps=steps, tolerance=tolerance)
+
+
+def tune_members(state: SensorState, members: list[Member], steps: int, tuner: Tuner) -> None:
+    rows = state.rows()
+    for member in members:
+        if isinstance(member, WindowMember):
+            member.pinned.fill_(False)
+    if members:
+        with torch.no_grad():
+            batches = [tuning_batch(member, rows) for member in members]
+        tuner(members, batches, steps=steps, tolerance=TOLERANCE)
+
+
+def choose_tags(state: SensorState) -> list[Member]:
+    """Give the linear member the tags that the results support, and the nonlinear one a few more.
+
+    Returns:
+        The members that are new, because their tags changed.
+    """
+    facts, memory = state.facts, state.memory
+    few = many = facts.candidates
+    if facts.pool:
+        affordable = min(len(memory.labs) // RESULTS_A_TAG, MOST_TAGS)
+        ranking = rank_tags(state.rows(), facts.candidates, count=affordable, pool=facts.pool)
+        few = ranking.columns[: ranking.supported]
+        # A tag may act only nonlinearly, or only together with others. Where most tags are idle, fewer are risked.
+        spare = affordable if facts.pool <= affordable else math.ceil(len(few) * min(1, affordable / facts.pool)) + 2
+        many = ranking.columns[: len(few) + spare]
+    memory.chosen_count = len(memory.labs)
+    new: list[Member] = []
+    for place, name, tags in ((LINEAR, "linear", sorted(few)), (NONLINEAR, "nonlinear", sorted(many))):
+        if place < len(state.lineup) and state.members[place].tags == tags:
+            continue
+        signs, windows = [facts.signs[tag] for tag in tags], len(memory.history.lags) - 1
+        arguments = (name, tags, windows, place == NONLINEAR, signs, state.device)
+        new.append(WindowMember(*arguments) if tags else Member(name, state.device))
+        if place < len(state.lineup):
+            state.lineup[place] = new[-1]
+        else:
+            state.lineup.append(new[-1])
+    return new
+
+
+def optimism(state: SensorState, member: Member) -> float:
+    """The factor by which a member's errors on the results that chose and tuned it fall short of its later ones."""
+    tags, pool = len(member.tags), state.facts.pool
+    chosen = math.lgamma(pool + 1) - math.lgamma(tags + 1) - math.lgamma(pool - tags + 1) if pool >= tags else 0
+    return math.exp(min((1 + chosen + 2 * math.sqrt(tags)) / len(state.memory.labs), 1))

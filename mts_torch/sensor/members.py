@@ -1,0 +1,209 @@
+"""The members of the mixture, as kernels over lag windows and time.
+
+Every member is an LSSVM whose regularisation is its noise precision. Its kernel is a sum: a constant; fast, slow
+and smooth drift of the bias; a linear term on its features, part of which drifts; and, for some, an RBF term.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from mts_torch.kernel.evidence import negative_log_evidence
+from mts_torch.numerics.module import Device, FittedModule
+
+# Log-normal priors as (median, standard deviation of the logarithm). Variances are shares of the target's,
+# and times are in lab intervals.
+PRIORS = {
+    "fast": (0.05, 2.0),
+    "slow": (0.1, 2.0),
+    "smooth": (0.03, 2.0),
+    "gain": (0.03, 2.0),
+    "linear": (0.3, 2.0),
+    "radial": (0.2, 2.0),
+    "noise": (0.05, 2.0),
+    "fast_time": (2.0, 1.0),
+    "slow_time": (50.0, 1.0),
+    "smooth_time": (2.0, 1.0),
+    "gain_time": (50.0, 1.0),
+    "radial_rate": (0.25, 1.0),
+}
+LEAST_NOISE = 1e-6
+LARGEST_EXPONENT = 40.0  # smaller covariances would be denormal products, which are slow
+
+
+class LabRows(NamedTuple):
+    """Lab results as tensors, in order of arrival. `doubt` is extra noise; `blind` is more, for sensor readers."""
+
+    windows: Tensor
+    time: Tensor
+    shifted: Tensor
+    value: Tensor
+    doubt: Tensor
+    blind: Tensor
+
+
+class Points(NamedTuple):
+    """Rows as a kernel sees them: (rows, features), time in lab intervals, and the variance of all shifts so far."""
+
+    features: Tensor
+    time: Tensor
+    shifted: Tensor
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A member's kernel at its present parameters.
+
+    Attributes:
+        drifts, rates: Variance and decay rate of the fast, slow, smooth and gain drift, (4,).
+        weights: Each feature's share of the linear term.
+        radial_weights: Each feature's inverse squared length scale, or None without an RBF term.
+    """
+
+    drifts: Tensor
+    rates: Tensor
+    linear: Tensor
+    radial: Tensor
+    noise: Tensor
+    weights: Tensor
+    radial_weights: Tensor | None
+
+    def __call__(self, a: Points, b: Points, b_norms: Tensor | None = None) -> Tensor:
+        """Covariances, (rows of a, rows of b), without the noise."""
+        apart = (a.time.unsqueeze(1) - b.time).abs_()
+        exponents = (apart * -self.rates.view(4, 1, 1)).clamp_min(-LARGEST_EXPONENT)
+        fast, slow, smooth, gain = (exponents.exp() * self.drifts.view(4, 1, 1)).unbind()
+        total = torch.minimum(a.shifted.unsqueeze(1), b.shifted).add_(1) + fast + slow
+        total = torch.addcmul(total, smooth, 1 + apart * self.rates[2])
+        if a.features.shape[1]:
+            total = torch.addcmul(total, (a.features * self.weights) @ b.features.mT, gain + self.linear)
+        if self.radial_weights is not None:
+            total = torch.addcmul(total, self.similarity(a.features, b.features, b_norms), self.radial)
+        return total
+
+    def norms(self, features: Tensor) -> Tensor | None:
+        """What `similarity` needs of its second argument, worth keeping for stored rows."""
+        return None if self.radial_weights is None else features.square() @ self.radial_weights
+
+    def similarity(self, a: Tensor, b: Tensor, b_norms: Tensor | None = None) -> Tensor:
+        """The RBF term at unit variance."""
+        scaled = a * self.radial_weights
+        norms = torch.linalg.vecdot(scaled, a).unsqueeze(1) + (self.norms(b) if b_norms is None else b_norms)
+        return torch.addmm(norms, scaled, b.mT, beta=-1, alpha=2).clamp_min(-LARGEST_EXPONENT).exp()
+
+    def variance(self, a: Points) -> Tensor:
+        """The prior variance of a lab result at each row, noise included."""
+        constant = 1 + self.noise + self.drifts[:3].sum() + (0 if self.radial_weights is None else self.radial)
+        return (a.features.square() @ self.weights) * (self.linear + self.drifts[3]) + a.shifted + constant
+
+    def gram(self, a: Points, doubt: Tensor) -> Tensor:
+        """The covariance of lab results, each with its own extra noise."""
+        covariance = self(a, a)
+        covariance.diagonal().add_(self.noise + doubt)
+        return covariance
+
+
+class Member(FittedModule):
+    """The member that reads no sensor, and the base of the others.
+
+    Parameters are whitened, so their prior is a standard normal. Calling a member gives its tuning loss.
+    """
+
+    kind = "lab"
+
+    def __init__(self, name: str, device: Device = None) -> None:
+        super().__init__(device)
+        self.name = name
+        self.tags: list[int] = []
+        self.scalars = self.new_parameter(len(PRIORS))
+        medians, spreads = self.as_tensor(list(PRIORS.values())).unbind(1)
+        self.register_buffer("log_medians", medians.log(), persistent=False)
+        self.register_buffer("spreads", spreads.clone(), persistent=False)
+
+    def new_parameter(self, *shape: int) -> nn.Parameter:
+        return nn.Parameter(torch.zeros(shape, dtype=torch.float64, device=self.device))
+
+    def features(self, windows: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The kernel's features and the prior mean, from (rows, windows, tags)."""
+        return windows.new_empty(len(windows), 0), 0.0
+
+    def feature_weights(self) -> tuple[Tensor, Tensor | None]:
+        """Each feature's share of the linear term, and of the RBF distance."""
+        return self.scalars.new_empty(0), None
+
+    def kernel(self) -> Kernel:
+        values = torch.addcmul(self.get_buffer("log_medians"), self.get_buffer("spreads"), self.scalars).exp()
+        weights, shares = self.feature_weights()
+        linear, radial, noise = values[4:7].unbind()
+        radial_weights = None if shares is None else shares * values[11]
+        return Kernel(
+            values[:4], values[7:11].reciprocal(), linear, radial, noise + LEAST_NOISE, weights, radial_weights
+        )
+
+    def restart(self, labs: LabRows) -> None:
+        """Called when results that were learnt have changed."""
+
+    def forward(self, features: Tensor, time: Tensor, shifted: Tensor, doubt: Tensor, residual: Tensor) -> Tensor:
+        """The negative log posterior of the parameters."""
+        gram = self.kernel().gram(Points(features, time, shifted), doubt)
+        prior = sum(parameter.square().sum() for parameter in self.parameters(recurse=False))
+        return negative_log_evidence(gram, residual.unsqueeze(1)) + prior / 2
+
+    def parameters(self, recurse: bool = False) -> Any:
+        """The kernel's own parameters: a network inside a member is not tuned with them."""
+        return super().parameters(recurse)
+
+
+class WindowMember(Member):
+    """An LSSVM on the lag windows of some tags. The learned weights of the windows are each tag's dynamics.
+
+    The weight of window b of tag j is softmax(a)_j softmax(c + o_j)_b, where c is shared and o_j is the tag's own;
+    both are smooth over b. The RBF term adds offsets of its own to a and c.
+
+    Args:
+        tags: The columns that it reads.
+        windows: How many windows a tag has.
+        radial: Whether it has an RBF term.
+        signs: For each of `tags`, the sign that its steady-state gain must have, or 0. A tag with a sign enters
+            only linearly, so that the sign holds everywhere.
+    """
+
+    kind = "windows"
+    pinned: Tensor
+    columns: Tensor
+    smoothing: Tensor
+
+    def __init__(
+        self, name: str, tags: list[int], windows: int, radial: bool, signs: list[int], device: Device = None
+    ) -> None:
+        super().__init__(name, device)
+        self.tags, self.windows, self.radial, self.signs = tags, windows, radial, signs
+        self.tag_logits = self.new_parameter(2, len(tags))
+        self.lag_logits = self.new_parameter(windows, 2 + len(tags))
+        self.register_buffer("pinned", torch.zeros(len(tags), dtype=torch.bool, device=self.device))
+        self.register_buffer("columns", torch.tensor(tags, dtype=torch.long, device=self.device), persistent=False)
+        position = torch.arange(windows, dtype=torch.float64, device=self.device)
+        nearness = torch.exp(-(position.unsqueeze(1) - position).square() / 4.5)
+        smoothing = torch.linalg.cholesky(0.7 * nearness + 0.3 * torch.diag(torch.ones_like(position)))
+        self.register_buffer("smoothing", smoothing, persistent=False)
+
+    def features(self, windows: Tensor) -> tuple[Tensor, Tensor | float]:
+        chosen = windows if len(self.tags) == windows.shape[2] else windows.index_select(2, self.columns)
+        if any(self.signs):
+            # Taking away a tag's weighted mean conditions its steady-state gain on being zero.
+            weights = self.feature_weights()[0].detach().view(self.windows, -1)
+            chosen = chosen - self.pinned * (chosen * (weights / weights.sum(0))).sum(1, keepdim=True)
+        return chosen.flatten(1), 0.0
+
+    def feature_weights(self) -> tuple[Tensor, Tensor | None]:
+        shared, radial_offset, own = (self.smoothing @ self.lag_logits).split([1, 1, len(self.tags)], dim=1)
+        recency = torch.linspace(0, -3, self.windows, dtype=torch.float64, device=self.device).unsqueeze(1)
+        lags, tags = recency + 1.5 * shared + own, 1.5 * self.tag_logits[0]
+        linear = (lags.softmax(0) * tags.softmax(0)).flatten()
+        if not self.radial or all(self.signs):
+            return linear, None
+        barred = self.as_tensor([-math.inf if sign else 0.0 for sign in self.signs])
+        return linear, ((lags + radial_offset).softmax(0) * (tags + self.tag_logits[1] + barred).softmax(0)).flatten()

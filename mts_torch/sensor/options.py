@@ -1,0 +1,116 @@
+"""A soft sensor's options, checked against a record."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mts_torch.errors import InputError
+from mts_torch.records.clock import Duration, Time, to_duration, to_nanoseconds
+from mts_torch.records.record import Record
+from mts_torch.sensor.condition import Comparison, parse_condition
+from mts_torch.sensor.feed import Times, lab_companions
+
+MODELS = ("auto", "fuzzy", "lssvm", "ensemble")
+SIGNS = {"+": 1, "-": -1, 1: 1, -1: -1}
+
+
+def duration_text(duration: Duration) -> str:
+    """A checked duration in a form that JSON can hold."""
+    nanoseconds = to_duration(duration)
+    return duration if isinstance(duration, str) else f"{nanoseconds}ns"
+
+
+def names(option: str, value: Sequence[str] | None) -> list[str] | None:
+    if value is None or isinstance(value, str):
+        return None if value is None else [value]
+    if isinstance(value, Mapping) or not hasattr(value, "__iter__"):
+        raise InputError(f"{option} is {value!r}. Give a list of tag names.")
+    return [str(name) for name in value]
+
+
+def by_tag(option: str, value: Mapping[str, Any] | None, example: str) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"{option} is {value!r}. Give a value for each tag, such as {example}.")
+    return {str(tag): item for tag, item in (value or {}).items()}
+
+
+def gain_sign(tag: str, sign: Any) -> int:
+    if not isinstance(sign, str | int) or sign not in SIGNS:
+        raise InputError(f"The gain sign of {tag!r} is {sign!r}. Use + or -.")
+    return SIGNS[sign]
+
+
+def periods(value: Sequence[Sequence[Time]] | None) -> list[list[str]]:
+    if not isinstance(value or [], list | tuple) or any(
+        not isinstance(p, list | tuple) or len(p) != 2 for p in value or []
+    ):
+        raise InputError(f"The excluded periods are {value!r}. Give a list of (start, end) pairs.")
+    return [[str(time) for time in period] for period in value or []]
+
+
+def physical_limits(value: Sequence[float | None] | None) -> list[float | None]:
+    try:
+        low, high = (None if limit is None else float(limit) for limit in value or (None, None))
+        if (-math.inf if low is None else low) < (math.inf if high is None else high):
+            return [None if limit is None or math.isinf(limit) else limit for limit in (low, high)]
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"The limits are {value!r}. Give two numbers, the lower first; -inf or inf leaves a side open.")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The options, with the record's own names and clock.
+
+    Attributes:
+        lab_tags: The target, then the channels on its clock.
+        candidates: The tags that may be inputs.
+        delays: The delay of each of those, and of the running condition's tags.
+    """
+
+    lab_tags: list[str]
+    lab_delay: int | None
+    candidates: list[str]
+    delays: dict[str, int]
+    signs: dict[str, int]
+    condition: list[Comparison]
+    excluded: Times
+
+
+def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) -> Roles:
+    """Resolve `SoftSensor.config()` against a record."""
+
+    def expand(given: list[str]) -> list[str]:
+        return list(dict.fromkeys(tag for name in given for tag in record.states(name) or [record.find(name)]))
+
+    target = record.find(options["target"])
+    lab_delay = None if options["lab_delay"] is None else to_duration(options["lab_delay"])
+    given_delays = {tag: to_duration(delay) for name, delay in options["delays"].items() for tag in expand([name])}
+    lab_tags = [target, *(tag for tag in lab_companions(record, target, until) if given_delays.get(tag) != 0)]
+    condition = [] if options["running"] is None else parse_condition(options["running"])
+    condition = [Comparison(record.find(c.tag), c.operator, c.number, c.starts_group) for c in condition]
+    chosen = [tag for tag in record if tag != target] if options["inputs"] is None else expand(options["inputs"])
+    barred = expand(options["exclude_tags"])
+    candidates = [tag for tag in chosen if tag not in barred]
+    watched = list(dict.fromkeys(candidates + [comparison.tag for comparison in condition]))
+    if target in watched or target in given_delays:
+        raise InputError(
+            f"{target!r} is the target, so it cannot be an input, be delayed apart or say if the unit runs."
+        )
+    if lab_delay is None:  # such a channel could be as late as the target, and nothing says how late
+        unknown = [
+            t for t in lab_tags[1:] if t in watched and t not in given_delays and record.channels[t].known is None
+        ]
+        if unknown and record.channels[target].known is not None:
+            raise InputError(f"{unknown[0]!r} is sampled with the target but has no reported time. Give --lab-delay.")
+    delays = {tag: given_delays.get(tag, (lab_delay or 0) if tag in lab_tags else 0) for tag in watched}
+    signs = {record.find(name): sign for name, sign in options["gain_signs"].items()}
+    if stray := [tag for tag in signs if tag not in candidates]:
+        raise InputError(f"{stray[0]!r} has a gain sign but is not an input. Add it to the inputs, or drop its sign.")
+    ends = [[to_nanoseconds(time, record.zone) for time in period] for period in options["exclude_periods"]]
+    if backwards := [period for period, (a, b) in zip(options["exclude_periods"], ends, strict=True) if a > b]:
+        raise InputError(f"The excluded period {' to '.join(backwards[0])} ends before it starts. Swap the two.")
+    return Roles(lab_tags, lab_delay, candidates, delays, signs, condition, np.array(ends, np.int64).reshape(-1, 2))

@@ -1,0 +1,34 @@
+"""Dataclasses of arrays as nested tensors and JSON, which is what a `state_dict` and a model file hold."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any, get_args, get_origin, get_type_hints
+
+import numpy as np
+import torch
+
+
+def pack(value: Any) -> Any:
+    """A copy of `value` in which dataclasses are dicts and arrays are CPU tensors."""
+    if is_dataclass(value):
+        return {field.name: pack(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: pack(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [pack(item) for item in value]
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value.copy())
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def unpack(kind: Any, packed: Any) -> Any:
+    """The inverse of `pack`, for a value of type `kind`."""
+    if isinstance(packed, torch.Tensor):
+        return packed.cpu().numpy().copy()
+    if isinstance(kind, type) and is_dataclass(kind):
+        kinds = get_type_hints(kind)
+        return kind(**{name: unpack(kinds[name], item) for name, item in packed.items()})
+    if get_origin(kind) is dict:
+        return {key: unpack(get_args(kind)[1], item) for key, item in packed.items()}
+    if get_origin(kind) is list:
+        return [unpack(get_args(kind)[0], item) for item in packed]
+    return packed

@@ -1,0 +1,186 @@
+"""The one causal path. `predict`, `backtest` and a live stream all move a sensor through time with `advance`."""
+
+from bisect import bisect_right, insort
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mts_torch.sensor.feed import Flags, Floats, LabResult, Times
+from mts_torch.sensor.guard import DOWN, EXCLUDED, RESTARTING, GuardMemory, Screened
+from mts_torch.sensor.history import History
+from mts_torch.sensor.lab_table import LabTable
+from mts_torch.sensor.learner import Learner
+from mts_torch.sensor.ledger import Verdict
+from mts_torch.sensor.screening import HELD_BACK
+from mts_torch.sensor.state import Facts, SensorState
+from mts_torch.sensor.status import TRAINING, assess
+
+BLOCK_ROWS = 256  # rows times stored results then fit in the processor's cache
+BLOCK_ROWS_CUDA = 4096
+PHASE_REASONS = {
+    RESTARTING: "sampled during a restart",
+    DOWN: "sampled while the unit was down",
+    EXCLUDED: "sampled in an excluded period",
+}
+WILD_REASON = "far from the estimate for its sample time"
+
+
+class Issued(NamedTuple):
+    """Estimates for some rows: `numbers` is (3, rows) of estimate, lower and upper; `codes` index `verdicts`."""
+
+    times: Times
+    numbers: Floats
+    verdicts: list[tuple[str, str]]
+    codes: NDArray[np.intp]
+
+
+class HeldBack(NamedTuple):
+    """A lab result that is not learnt; `expected` is NaN if it was never compared."""
+
+    sampled: int
+    value: float
+    expected: float
+    reason: str
+
+
+def lab_at(facts: Facts, history: History, results: list[LabResult]) -> tuple[LabTable, list[str]]:
+    """Results beside the inputs at their sample times, and for each the reason not to learn it, or ""."""
+    sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).T
+    reading = np.array([result.value for result in results])
+    rows = history.times.searchsorted(sampled, "right") - 1
+    dead = history.dead[rows] | ((sampled - history.times[rows])[:, None] > facts.habits.stale)
+    value = ((reading - facts.mean) / facts.std).clip(-1e9, 1e9)
+    reasons = []
+    for result, row in zip(results, rows, strict=True):
+        if not facts.allows(result.value):
+            reasons.append("outside the physical limits")
+        elif row < 0:
+            reasons.append("sampled before the sensor data")
+        else:
+            reasons.append(PHASE_REASONS.get(history.phase[row], ""))
+    return LabTable.of(sampled, known, reading, value, history.windows(np.maximum(rows, 0)), dead), reasons
+
+
+class Replay:
+    """Moves a state through time, in place."""
+
+    def __init__(self, state: SensorState) -> None:
+        self.facts, self.memory, self.learner = state.facts, state.memory, Learner(state)
+        self.guard = self.facts.guard(self.memory.guard)
+        self.block_rows = BLOCK_ROWS if state.device.type == "cpu" else BLOCK_ROWS_CUDA
+        self.refused: list[HeldBack] = []
+
+    def offer(self, result: LabResult) -> str:
+        """Take a lab result now if it is known, else when it becomes so. Returns what became of it."""
+        if result.known <= self.memory.now:
+            return self._take(result)
+        if result not in self.memory.waiting_labs:
+            insort(self.memory.waiting_labs, result, key=attrgetter("known"))
+        return "waiting"
+
+    def advance(self, times: Times, raw: Floats, wanted: Flags | None = None) -> list[Issued]:
+        """Take in rows, learn each waiting result as it becomes known, and estimate for the wanted rows.
+
+        Args:
+            times: Increasing, and none before `memory.now`.
+            raw: (rows, watched tags), NaN where a tag has no new reading.
+        """
+        memory = self.memory
+        rows = self.guard(times, raw)
+        first = memory.history.append(rows)
+        due = bisect_right(memory.waiting_labs, int(times[-1]), key=attrgetter("known"))
+        results, memory.waiting_labs[:due] = memory.waiting_labs[:due], []
+        issued: list[Issued] = []
+        start = 0
+        for result in results:
+            end = int(times.searchsorted(result.known))
+            issued += self._issue(memory.history, first, rows, start, end, wanted)
+            self._take(result)
+            start = end
+        issued += self._issue(memory.history, first, rows, start, len(times), wanted)
+        memory.now = int(times[-1])
+        return issued
+
+    def look_back(self, pieces: Iterator[tuple[Times, Floats, Flags]]) -> Iterator[Issued]:
+        """In-sample estimates for rows that lie before `memory.now`. Changes nothing."""
+        live, habits = self.memory.history, self.facts.habits
+        guard = self.facts.guard(GuardMemory.empty(habits))
+        history = History.empty(
+            live.origin, live.period, live.lags, int(live.lags[-1] + 1) * live.period, len(habits.tags)
+        )
+        for times, raw, wanted in pieces:
+            rows = guard(times, raw)
+            for part in self._issue(history, history.append(rows), rows, 0, len(times), wanted, in_sample=True):
+                yield part._replace(verdicts=[TRAINING] * len(part.verdicts))
+
+    def held_back(self) -> list[HeldBack]:
+        """The results refused since this replay began, and the wild ones that are stored or were."""
+        labs = self.memory.labs
+        wild = [
+            HeldBack(*row, WILD_REASON)
+            for table in (*self.learner.dropped, labs[labs.doubt >= HELD_BACK])
+            for row in zip(table.sampled.tolist(), table.reading.tolist(), table.expected.tolist(), strict=True)
+        ]
+        return sorted(self.refused + wild)
+
+    def _take(self, result: LabResult) -> str:
+        facts, memory = self.facts, self.memory
+        if result.sampled < memory.ledger.start:
+            return self._refuse(result, "older than every stored result")
+        verdict = memory.ledger.enter(result)
+        if verdict is Verdict.REPEAT:
+            return "repeat"
+        lab, (reason,) = lab_at(facts, memory.history, [result])
+        late = max(result.known, memory.now) - result.sampled > facts.horizon
+        stored = memory.labs[memory.labs.sampled == result.sampled][:1] if late or verdict is not Verdict.NEW else None
+        if stored:  # the sensor rows may be gone, but the earlier result for that time has its windows
+            lab, reason = (
+                replace(lab, windows=stored.windows, dead=stored.dead),
+                "" if facts.allows(result.value) else reason,
+            )
+        elif late:
+            reason = "too late: the sensor rows for its sample time are no longer kept"
+        if verdict is Verdict.CORRECTION:
+            self.learner.forget(result.sampled)
+            self.refused = [held for held in self.refused if held.sampled != result.sampled]
+        if reason:
+            return self._refuse(result, reason)
+        self.learner.learn(lab)
+        return f"held back: {WILD_REASON}" if memory.labs.doubt[-1] >= HELD_BACK else "learnt"
+
+    def _refuse(self, result: LabResult, reason: str) -> str:
+        self.refused.append(HeldBack(result.sampled, result.value, np.nan, reason))
+        return f"held back: {reason}"
+
+    def _issue(
+        self,
+        history: History,
+        first: int,
+        rows: Screened,
+        start: int,
+        end: int,
+        wanted: Flags | None,
+        *,
+        in_sample: bool = False,
+    ) -> Iterator[Issued]:
+        """Estimates for rows `start` to `end`, which begin at position `first` of the history."""
+        facts, learner = self.facts, self.learner
+        positions = np.arange(start, end) if wanted is None else start + np.flatnonzero(wanted[start:end])
+        for offset in range(0, len(positions), self.block_rows):
+            block = positions[offset : offset + self.block_rows]
+            part = (
+                rows
+                if len(block) == len(rows.times)
+                else Screened(*(getattr(rows, f.name)[block] for f in fields(rows)))
+            )
+            lost, harm, verdicts, codes = assess(learner, part)
+            mean, variance = learner.estimate(history.windows(first + block), part.times, lost, in_sample=in_sample)
+            reach = np.sqrt(np.maximum(variance, 0) + harm) * learner.factor
+            numbers = np.array([mean, mean - reach, mean + reach]) * facts.std + facts.mean
+            yield Issued(
+                part.times, numbers if facts.limits == [None, None] else numbers.clip(*facts.limits), verdicts, codes
+            )

@@ -1,0 +1,152 @@
+"""SoftSensor: a slow, late lab quantity estimated at every sensor time."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+import pandas as pd
+
+from mts_torch.errors import InputError
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.records.clock import Duration, Time, to_nanoseconds
+from mts_torch.records.record import Record
+from mts_torch.sensor import options
+from mts_torch.sensor.condition import parse_condition
+from mts_torch.sensor.playback import Progress, play, quiet
+from mts_torch.sensor.replay import HeldBack, Replay
+from mts_torch.sensor.state import SensorState
+
+if TYPE_CHECKING:
+    from mts_torch.fuzzy.rules import RuleBase
+    from mts_torch.sensor.stream import Stream
+
+
+class SoftSensor(FittedModule):
+    """An online mixture of LSSVM and fuzzy-transfer members on learned dynamics, with a 90% interval and a status.
+
+    It is causal: after training, the estimate for a time depends only on what was known at that time.
+
+    Args:
+        target: The lab quantity.
+        lab_delay: From sample to result, such as "2h" or 0. Needed unless the results have reported times.
+        inputs: The tags to use. By default, as many as the lab results support.
+        model: "auto" mixes all members; "lssvm", "fuzzy" or "ensemble" uses that method alone.
+        delays: How late other tags are known, such as {"analyser": "15min"}.
+        running: When the unit runs, such as "feed > 50". By default shutdowns are found from the data.
+        exclude_tags: Tags never to use.
+        exclude_periods: (start, end) pairs that are neither learnt from nor trusted.
+        gain_signs: The sign, "+" or "-", that a tag's steady-state gain must have.
+        limits: The target's physical (low, high); either may be None.
+        seed: Of the fuzzy member's first rules.
+        device: "cpu" (the default), "cuda", "cuda:N" or "auto".
+
+    Attributes:
+        refused: The training results that the last `fit` could not use, with the reasons. Not saved.
+    """
+
+    def __init__(
+        self,
+        target: str,
+        lab_delay: Duration | None = None,
+        *,
+        inputs: Sequence[str] | None = None,
+        model: str = "auto",
+        delays: Mapping[str, Duration] | None = None,
+        running: str | None = None,
+        exclude_tags: Sequence[str] | None = None,
+        exclude_periods: Sequence[Sequence[Time]] | None = None,
+        gain_signs: Mapping[str, str | int] | None = None,
+        limits: Sequence[float | None] | None = None,
+        seed: int = 0,
+        device: Device = None,
+    ) -> None:
+        super().__init__(device)
+        if model not in options.MODELS:
+            raise InputError(f"There is no model {model!r}. Use one of {', '.join(options.MODELS)}.")
+        if not isinstance(seed, int):
+            raise InputError(f"The seed is {seed!r}. Give a whole number.")
+        self.target, self.model, self.seed = str(target), model, seed
+        self.lab_delay = None if lab_delay is None else options.duration_text(lab_delay)
+        self.inputs = options.names("inputs", inputs)
+        self.exclude_tags = options.names("exclude_tags", exclude_tags) or []
+        given_delays = options.by_tag("delays", delays, "{analyser: 15min}")
+        self.delays = {tag: options.duration_text(delay) for tag, delay in given_delays.items()}
+        given_signs = options.by_tag("gain_signs", gain_signs, "{reflux: +}")
+        self.gain_signs = {tag: options.gain_sign(tag, sign) for tag, sign in given_signs.items()}
+        if self.gain_signs and model in ("fuzzy", "ensemble"):
+            raise InputError(f"The {model} model cannot keep to gain signs. Use --model auto or lssvm.")
+        self.running = None if running is None else str(running)
+        if self.running is not None:
+            parse_condition(self.running)
+        self.exclude_periods, self.limits = options.periods(exclude_periods), options.physical_limits(limits)
+        self.state = SensorState(self.device)
+        self.refused: list[HeldBack] = []
+
+    def fit(
+        self, record: Record, until: Time | None = None, *, reference: Self | None = None, progress: Progress = quiet
+    ) -> Self:
+        """Learn from what was known at or before `until`, by default the last sensor time.
+
+        Args:
+            reference: A sister unit's sensor with the same tag names and units. Its fuzzy network joins the
+                mixture, and gets weight as far as it predicts this unit's results.
+        """
+        from mts_torch.sensor.fitting import fit_members
+        from mts_torch.sensor.survey import survey
+
+        if not isinstance(record, Record):
+            raise InputError(f"Expected a Record, not a {type(record).__name__}. Pass the data through mts.read first.")
+        sister, borrowed = None, []
+        if reference is not None:
+            if not isinstance(reference, SoftSensor):
+                raise InputError(f"The reference is a {type(reference).__name__}. Give a fitted soft sensor.")
+            if self.gain_signs:
+                raise InputError("A reference's network cannot keep to gain signs. Leave out one of the two.")
+            sister = reference.fitted_state()
+            borrowed = [sister.facts.habits.tags[column] for column in sister.fuzzy_member().tags]
+        end = None if until is None else to_nanoseconds(until, record.zone)
+        found = survey(self.config(), record, end, borrowed, self.device, progress)
+        fit_members(found, self.model, sister, self.seed, progress)
+        self.state, self.refused = found.state, found.refused
+        return self
+
+    def predict(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
+        """estimate, lower, upper, status and reason at each sensor time, learning lab results as they became known.
+
+        It carries on from the end of training and leaves the sensor as it was. Earlier rows are in sample, with
+        the status "training".
+        """
+        return play(Replay(self.copy().state), record, progress=progress)
+
+    def forward(self, record: Record) -> pd.DataFrame:
+        return self.predict(record)
+
+    def stream(self) -> "Stream":
+        """A live sensor that carries on from the end of training. This one stays as it is."""
+        from mts_torch.sensor.stream import Stream
+
+        live = Stream(self.config(), device=self.device)
+        live.sensor = self.copy()
+        return live
+
+    @property
+    def tags(self) -> list[str]:
+        """The tags that `predict` needs: those in use, and those watched for shutdowns and for later use."""
+        return list(self.fitted_state().facts.habits.tags)
+
+    def rules(self) -> "RuleBase":
+        """The fuzzy member's rules as fitted, as IF-THEN text in plant units."""
+        state = self.fitted_state()
+        member = state.fuzzy_member()
+        return member.model.rules([average.name(self.tags) for average in member.averages], [state.facts.target])
+
+    def copy(self) -> Self:
+        """A fitted sensor that shares nothing with this one."""
+        self.fitted_state()
+        twin = type(self)(**self.config(), device=self.device)
+        twin.load_state_dict(self.state_dict())
+        return twin
+
+    def fitted_state(self) -> SensorState:
+        if not self.state.lineup:
+            raise InputError("This SoftSensor is not fitted. Call fit(record) first.")
+        return self.state

@@ -1,0 +1,139 @@
+"""All that a fitted sensor knows: its members, the facts fixed by the fit, and what changes as it runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from mts_torch.errors import InputError
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.sensor.ensemble_member import EnsembleMember
+from mts_torch.sensor.feed import Arrivals, Floats, LabResult
+from mts_torch.sensor.fuzzy_member import FuzzyMember
+from mts_torch.sensor.guard import Guard, GuardMemory
+from mts_torch.sensor.habits import Habits
+from mts_torch.sensor.history import History
+from mts_torch.sensor.lab_table import LabTable
+from mts_torch.sensor.ledger import Ledger
+from mts_torch.sensor.members import LabRows, Member, WindowMember
+from mts_torch.sensor.packing import pack, unpack
+
+MEMBER_KINDS = {member.kind: member for member in (Member, WindowMember, FuzzyMember, EnsembleMember)}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the fit fixed. Times and durations are nanoseconds; tags are given by their column in `habits.tags`.
+
+    Attributes:
+        lab_tags: The target, then the channels that share its clock.
+        channels: Every channel of the training record.
+        delays: Each watched tag's delay.
+        interval: The usual time between lab results.
+        horizon: How late a result may come and still be learnt.
+        patience: How old the latest sample may be before estimates are uncertain.
+        settling: How long a restart lasts.
+        mean, std: Of the target.
+        limits: Its physical limits, as (low, high); either may be None.
+        candidates: The tags that may be inputs; `pool` is how many they were chosen from, and 0 if the user chose.
+        signs: The expected sign of each tag's gain, or 0.
+    """
+
+    lab_tags: list[str]
+    channels: list[str]
+    unit: str
+    units: list[str]
+    zone: str | None
+    lab_delay: int | None
+    delays: list[int]
+    interval: int
+    horizon: int
+    patience: int
+    settling: int
+    mean: float
+    std: float
+    limits: list[float | None]
+    habits: Habits
+    candidates: list[int]
+    pool: int
+    signs: list[int]
+
+    @property
+    def target(self) -> str:
+        return self.lab_tags[0]
+
+    def guard(self, memory: GuardMemory) -> Guard:
+        return Guard(self.habits, memory, self.settling)
+
+    def allows(self, value: float) -> bool:
+        low, high = self.limits
+        return (low is None or value >= low) and (high is None or value <= high)
+
+
+@dataclass
+class Memory:
+    """What changes as the sensor runs.
+
+    Attributes:
+        now: Everything known up to this time has been taken in.
+        low, high: Each tag's range in training and at lab results since, in standard deviations.
+        effects: The variance that each tag causes in the estimate, as a share of the target's.
+        mixed: Which members may have weight.
+        tuned_count, chosen_count: How many results were stored at the last tuning, and the last choice of tags.
+        waiting_labs, waiting_inputs: Values that were given early, and become known after `now`.
+    """
+
+    now: int
+    guard: GuardMemory
+    history: History
+    labs: LabTable
+    ledger: Ledger
+    low: Floats
+    high: Floats
+    effects: Floats
+    mixed: list[bool]
+    since_tuning: int
+    tuned_count: int
+    chosen_count: int
+    waiting_labs: list[LabResult]
+    waiting_inputs: dict[str, Arrivals]
+
+
+class SensorState(FittedModule):
+    """Empty until `facts` and `memory` are assigned or loaded. Member 0 reads no sensor."""
+
+    facts: Facts
+    memory: Memory
+
+    def __init__(self, device: Device = None) -> None:
+        super().__init__(device)
+        self.lineup = nn.ModuleList()
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for member in self.lineup if isinstance(member, Member)]
+
+    def fuzzy_member(self) -> FuzzyMember:
+        """The unit's own fuzzy member."""
+        for member in self.members:
+            if isinstance(member, FuzzyMember):
+                return member
+        raise InputError("That model has no fuzzy member. Fit it with --model auto or fuzzy, and without gain signs.")
+
+    def rows(self, labs: LabTable | None = None) -> LabRows:
+        """Lab results (by default all that are stored) as tensors."""
+        labs = self.memory.labs if labs is None else labs
+        return labs.tensors(self.memory.history.origin, self.facts.interval, self.device)
+
+    def get_extra_state(self) -> dict[str, Any] | None:
+        if not self.lineup:
+            return None
+        self.memory.history.trim()
+        members = [[member.kind, member.config()] for member in self.members]
+        return {"members": pack(members), "facts": pack(self.facts), "memory": pack(self.memory)}
+
+    def set_extra_state(self, state: dict[str, Any] | None) -> None:
+        members = state["members"] if state else []
+        self.lineup = nn.ModuleList(MEMBER_KINDS[kind](**config, device=self.device) for kind, config in members)
+        if state:
+            self.facts, self.memory = unpack(Facts, state["facts"]), unpack(Memory, state["memory"])

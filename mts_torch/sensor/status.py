@@ -1,0 +1,84 @@
+"""Each estimate's status and reason. A tag degrades the status only as far as it moves the estimate."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mts_torch.sensor.feed import Floats
+from mts_torch.sensor.guard import DOWN, EXCLUDED, RESTARTING, Screened
+from mts_torch.sensor.learner import Learner
+
+DEAD_TOLERANCE = 0.1  # the variance that dead tags may add, as a share of the sensor's recent squared error
+RANGE_TOLERANCE = 1.0  # the same for a tag outside its known range
+LOST_SHARE = 0.5  # of the effect of all tags; beyond it the estimate is bad
+NAMED_TAGS = 3
+
+GOOD, TRAINING = ("good", ""), ("training", "")
+
+
+class Assessment(NamedTuple):
+    """How the rows' inputs stand.
+
+    Attributes:
+        lost: How far to fall back on lab results alone, or None if not at all.
+        harm: The variance that dead tags add.
+        verdicts: The distinct (status, reason) pairs, and `codes`, each row's place among them.
+    """
+
+    lost: Floats | None
+    harm: Floats
+    verdicts: list[tuple[str, str]]
+    codes: NDArray[np.intp]
+
+
+def assess(learner: Learner, rows: Screened) -> Assessment:
+    """Judge rows against what the learner knows now."""
+    memory, tolerance = learner.memory, learner.mean_square
+    harm = rows.dead @ memory.effects
+    excess = np.maximum(rows.values - memory.high, memory.low - rows.values)
+    outside = np.maximum(excess, 0) ** 2 * memory.effects > RANGE_TOLERANCE * tolerance
+    overdue = rows.times > learner.latest_sample + learner.facts.patience
+    if not (harm.any() or outside.any() or overdue.any() or rows.phase.any() or learner.doubting):
+        return Assessment(None, harm, [GOOD], np.zeros(len(harm), np.intp))
+
+    share = harm / max(memory.effects.sum(), 1e-12)
+    lost = np.where(rows.phase >= DOWN, 1.0, np.minimum(share, 1) ** 2)
+    severity = (harm > DEAD_TOLERANCE * tolerance).astype(np.int8) + ((share > LOST_SHARE) & (harm > tolerance))
+    dead = rows.dead & (severity > 0)[:, None] & (memory.effects > DEAD_TOLERANCE * harm[:, None] / len(outside.T))
+    # One byte a tag and three a row, so that each distinct situation is put into words once.
+    tag_states = np.where(rows.phase[:, None] == DOWN, 4 * rows.collapsed, np.where(dead, 2 + rows.missing, outside))
+    situations = np.column_stack([rows.phase, severity, overdue, tag_states]).astype(np.int8, order="C")
+    _, first, codes = np.unique(
+        situations.view(f"V{situations.shape[1]}")[:, 0], return_index=True, return_inverse=True
+    )
+    verdicts = [_verdict(learner, situation) for situation in situations[first]]
+    lost[lost < 1e-4] = 0
+    return Assessment(lost if lost.any() else None, np.minimum(harm, 1) * (1 - lost), verdicts, codes)
+
+
+def _verdict(learner: Learner, situation: NDArray[np.int8]) -> tuple[str, str]:
+    """Reasons start with our words, never a tag's name, so a spreadsheet cannot take one for a formula."""
+    (phase, severity, overdue), habits = situation[:3], learner.facts.habits
+
+    def named(state: int) -> str:
+        columns = sorted(np.flatnonzero(situation[3:] == state), key=lambda column: -learner.memory.effects[column])
+        more = f" and {len(columns) - NAMED_TAGS} more" if len(columns) > NAMED_TAGS else ""
+        return ", ".join(habits.tags[column] for column in columns[:NAMED_TAGS]) + more
+
+    if phase == EXCLUDED:
+        return "bad", "excluded period"
+    if phase == DOWN and habits.condition:
+        tags = ", ".join(dict.fromkeys(comparison.tag for comparison in habits.condition))
+        return "bad", f"unit down: the running condition on {tags} is not met"
+    if phase == DOWN:
+        return "bad", f"unit down: {named(4) or 'most tags'} near zero"
+    causes = {"no valid reading": named(3), "frozen": named(2), "outside the known range": named(1)}
+    reasons = [f"{cause}: {tags}" for cause, tags in causes.items() if tags]
+    others = {
+        "restarting after a shutdown": phase == RESTARTING,
+        "no lab result for too long": overdue,
+        "the latest lab results are held back": learner.doubting,
+    }
+    reasons += [reason for reason, applies in others.items() if applies]
+    return ("bad" if severity == 2 else "uncertain", "; ".join(reasons)) if reasons else GOOD

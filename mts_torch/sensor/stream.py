@@ -1,0 +1,151 @@
+"""A soft sensor in live use."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from mts_torch.errors import InputError
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.records.clock import Time, to_nanoseconds
+from mts_torch.records.record import Record
+from mts_torch.sensor.feed import Floats, LabResult, chunks, union
+from mts_torch.sensor.playback import Progress, play, quiet
+from mts_torch.sensor.replay import Replay
+from mts_torch.sensor.soft_sensor import SoftSensor
+
+
+class Estimate(NamedTuple):
+    """One row of `SoftSensor.predict`."""
+
+    time: Time
+    estimate: float
+    lower: float
+    upper: float
+    status: str
+    reason: str
+
+
+class Stream(FittedModule):
+    """Takes sensor rows and lab results as they come. Get one from `SoftSensor.stream`; `mts.save` keeps it whole.
+
+    A call that raises an InputError changes nothing.
+
+    Attributes:
+        sensor: The sensor as it stands after the last call.
+    """
+
+    def __init__(self, options: Mapping[str, Any], device: Device = None) -> None:
+        super().__init__(device)
+        self.sensor = SoftSensor(**options, device=self.device)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.sensor.config()
+
+    def step(self, time: Time, values: Mapping[str, Any]) -> Estimate:
+        """Take the readings that have become known by `time`, and estimate.
+
+        Args:
+            values: By tag. Leave out a tag that has no new reading, or give None or NaN.
+        """
+        replay = self._replay
+        moment, raw = to_nanoseconds(time, replay.facts.zone), self._row(values)
+        if moment < replay.memory.now:
+            now = pd.Timestamp(replay.memory.now, tz=replay.facts.zone)
+            raise InputError(f"The step at {time} goes back in time: the sensor is at {now}. Give steps in order.")
+        if replay.memory.waiting_inputs:
+            self._release_inputs(moment)
+        (issued,) = replay.advance(np.array([moment]), raw)
+        estimate, lower, upper = issued.numbers[:, 0].tolist()
+        return Estimate(time, estimate, lower, upper, *issued.verdicts[0])
+
+    def lab(self, sampled_at: Time, value: float, known_at: Time | None = None, replaces: bool = False) -> str:
+        """Take a lab result. Another value for the same sample time is a replicate, unless it is a correction.
+
+        Args:
+            known_at: When it was reported; by default the last step. A later time than that of the earlier results
+                for this sample makes it a correction. If it is after the last step, the result waits until then.
+            replaces: It corrects the earlier results for this sample.
+
+        Returns:
+            "learnt", "waiting", "repeat", or "held back: " and the reason.
+        """
+        replay = self._replay
+        sampled, number = to_nanoseconds(sampled_at, replay.facts.zone), _number(replay.facts.target, value)
+        if not math.isfinite(number):
+            raise InputError(f"The lab result for {sampled_at} is {value!r}. Give a finite number.")
+        known = max(replay.memory.now, sampled) if known_at is None else to_nanoseconds(known_at, replay.facts.zone)
+        if known < sampled:
+            raise InputError(f"A result sampled at {sampled_at} cannot be known at {known_at}. Check both times.")
+        outcome = replay.offer(LabResult(sampled, known, number, known_at is not None, bool(replaces)))
+        # The caller has the outcome; a sensor that runs for years keeps no list of them.
+        replay.refused.clear()
+        replay.learner.dropped.clear()
+        return outcome
+
+    def feed(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
+        """What `SoftSensor.predict` gives, but the stream moves on to the record's end. Records may overlap."""
+        return play(self._replay, record, progress=progress)
+
+    def predict(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
+        """What `feed` gives, without moving on."""
+        return self.sensor.predict(record, progress=progress)
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self.sensor.fitted_state())
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        """Each known tag's column; the last one collects those that the model does not read."""
+        facts = self._replay.facts
+        return dict.fromkeys(facts.channels, -1) | {tag: column for column, tag in enumerate(facts.habits.tags)}
+
+    def _row(self, values: Mapping[str, Any]) -> Floats:
+        facts, columns = self._replay.facts, self._columns
+        if not hasattr(values, "items"):
+            raise InputError(f"The readings are a {type(values).__name__}. Give a mapping from tag to value.")
+        row = [math.nan] * (len(facts.habits.tags) + 1)
+        for tag, value in values.items():
+            if tag in columns:
+                row[columns[tag]] = value if type(value) is float else _number(tag, value)
+                if tag == facts.lab_tags[0] and not math.isnan(row[-1]):
+                    raise InputError(f"{tag!r} is the target. Give its results to lab(), with their sample times.")
+            elif states := [name for name in columns if name.startswith(f"{tag}=")]:
+                for name in states if isinstance(value, str) else []:
+                    row[columns[name]] = float(name.casefold() == f"{tag}={value.strip()}".casefold())
+            else:
+                raise InputError(
+                    f"The sensor knows no tag {tag!r}. It reads {', '.join(map(repr, facts.habits.tags))}."
+                )
+        return np.array([row[:-1]])
+
+    def _release_inputs(self, moment: int) -> None:
+        """Take in the delayed values of an earlier record that have become known."""
+        replay, waiting = self._replay, self._replay.memory.waiting_inputs
+        nothing = next(iter(waiting.values())).between(1, 0)
+        due = {tag: waiting.get(tag, nothing).between(None, moment) for tag in replay.facts.habits.tags}
+        for times, raw in chunks(due, union(channel.times for channel in due.values())):
+            replay.advance(times, raw, np.zeros(len(times), bool))
+        later = {tag: channel.between(moment + 1, None) for tag, channel in waiting.items()}
+        replay.memory.waiting_inputs = {tag: channel for tag, channel in later.items() if len(channel.times)}
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self.__dict__.pop("_replay", None)
+        return super()._apply(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.__dict__.pop("_replay", None)
+        self.__dict__.pop("_columns", None)
+        super()._load_from_state_dict(*args, **kwargs)
+
+
+def _number(tag: str, value: Any) -> float:
+    try:
+        return math.nan if value is None or value is pd.NA else float(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The value of {tag!r} is {value!r}. Give a number, or None if there is none.") from error

@@ -1,0 +1,72 @@
+"""Which tags the lab results can support: forward selection by linear marginal likelihood."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mts_torch.sensor.members import LabRows
+
+SIGNAL_TO_NOISE = (0.1, 1.0, 10.0, 100.0)
+LEAST_LOG_ODDS = 1.0
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Columns from the most useful down. The first `supported` gain more than the best of so many would by chance."""
+
+    columns: list[int]
+    supported: int
+
+
+def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) -> Ranking:
+    """Rank `count` of the candidate columns.
+
+    Each step adds the tag, lag shape and strength that most raise the evidence of a linear model with a drifting
+    bias. A tag may be taken again with another shape.
+
+    Args:
+        pool: How many tags the candidates were themselves chosen from, which sets the bar.
+    """
+    if not candidates:
+        return Ranking([], 0)
+    rows, windows = labs.windows.shape[:2]
+    apart = (labs.time.unsqueeze(1) - labs.time).abs()
+    base = 10 + 0.3 * torch.exp((-apart / 2).clamp_min(-40)) + torch.exp((-apart / 50).clamp_min(-40))
+    base = base + 10 * torch.minimum(labs.shifted.unsqueeze(1), labs.shifted)
+    factor = torch.linalg.cholesky(base + torch.diag(1 + 10 * (labs.doubt + labs.blind)))
+    table = torch.cat([labs.windows[:, :, candidates].mT.flatten(1), labs.value.unsqueeze(1)], dim=1)
+    table = torch.linalg.solve_triangular(factor, table, upper=False)
+    shapes = _lag_shapes(windows, like=table)
+    identity = torch.eye(windows, dtype=table.dtype, device=table.device)
+
+    order: list[int] = []
+    supported, bar = 0, math.log(pool) + LEAST_LOG_ODDS
+    believed = True
+    while len(order) < min(count, len(candidates)):
+        x, y = table[:, :-1].view(rows, -1, windows).transpose(0, 1), table[:, -1]
+        spread = (x.mT @ x).unsqueeze(1) * shapes.unsqueeze(-1) * shapes.unsqueeze(-2)
+        root = torch.linalg.cholesky(identity + spread)
+        pull = torch.linalg.solve_triangular(root, ((y @ x).unsqueeze(1) * shapes).unsqueeze(-1), upper=False)
+        unexplained = (1 - pull.square().sum((-2, -1)) / y.square().sum()).clamp_min(1e-12)
+        gains = -rows / 2 * unexplained.log() - root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+        odds, best_shapes = (gains.logsumexp(1) - math.log(len(shapes))).tolist(), gains.argmax(1).tolist()
+        odds = [-math.inf if tag in order and gain < bar else gain for tag, gain in enumerate(odds)]
+        tag = max(range(len(odds)), key=odds.__getitem__)
+        if tag not in order:
+            order.append(tag)
+            believed = believed and odds[tag] >= bar
+            supported += believed
+        basis, strengths, _ = torch.linalg.svd(x[tag] * shapes[best_shapes[tag]], full_matrices=False)
+        table = table - (basis * (1 - (1 + strengths.square()).rsqrt())) @ (basis.mT @ table)
+    return Ranking([candidates[tag] for tag in order], supported)
+
+
+def _lag_shapes(windows: int, like: Tensor) -> Tensor:
+    """Prior standard deviations over the windows: the latest row, bumps along the lags, and all; at each strength."""
+    position = torch.arange(windows, dtype=like.dtype, device=like.device)
+    bumps = torch.exp(-(position - position[::2].unsqueeze(1)).square() / 3)
+    shares = torch.cat([(position == 0).unsqueeze(0), torch.exp(-position / 4).unsqueeze(0), bumps])
+    shares = shares / shares.sum(1, keepdim=True)
+    return torch.cat([(strength * shares).sqrt() for strength in SIGNAL_TO_NOISE])
