@@ -30,14 +30,14 @@ MONTHS = {word: month for month, words in enumerate(_MONTHS, 1) for word in word
 FILLER = re.compile(
     r"[tdh年月日\u0433]|de|at|of|st|nd|rd|th|uhr|(mon|tue|wed|thu|fri|sat|sun)([a-z]*day|s|rs)?|mo|di|mi|do|fr|sa|so"
 )
-# Hours east of UTC. CST, IST and BST each name several zones, so they say nothing.
+# Hours east of UTC. CST and IST each name several zones, so they say nothing.
 ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2}
 ZONES |= {"eest": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "est": -5, "edt": -4, "mst": -7, "mdt": -6}
-ZONES |= {"pst": -8, "pdt": -7}
-VAGUE_ZONES = {"cst", "cdt", "ist", "bst"}
+ZONES |= {"pst": -8, "pdt": -7, "cdt": -5, "bst": 1}
+VAGUE_ZONES = {"cst", "ist"}
 
 _HALF_DAY = re.compile(r"(?<![a-z])([ap])\.? ?m\b\.?|(上午|午前|오전)|下午|午後|오후")
-_OFFSET = r"(?: ?(?:utc|gmt)? ?(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?![\d/.-]))?"
+_OFFSET = r"(?: ?(?:utc|gmt)? ?(?P<sign>[+-])(?P<hours>1[0-4]|0?\d):?(?P<minutes>[0-5]\d)?(?![\d/.-]))?"
 _CLOCKS = [
     re.compile(form + _OFFSET)
     for form in (
@@ -92,6 +92,7 @@ def parse_stamp(text: str) -> Stamp:
 
 def parse_time_of_day(text: str) -> Stamp:
     """Parse a cell that stands beside a date, where 20.00.00 is a time."""
+    text = re.sub(r"^(1899-12-3[01]|1900-01-01)[ T]", "", text)  # the day that spreadsheets give a bare time
     match = _DOTTED_CLOCK.fullmatch(text)
     return Stamp(time=_time_of_day(*match.groups())) if match else parse_stamp(text)
 

@@ -41,7 +41,9 @@ def read_delimited(source: Source, options: Options, notes: Notes) -> Grid:
     encoding = _encoding(raw, source.name, options, notes)
     head = raw.decode(encoding, errors="replace").removeprefix("\ufeff")
     lines = list(islice(io.StringIO(head, newline=None), HEAD_ROWS))
-    if any("\x00" in line.strip("\x00\n") for line in lines[:3]) or re.match(r"\s*(<[?!a-z]|\{|%PDF)", head):
+    if any("\x00" in line.strip("\x00\n") for line in lines[:3]) or re.match(
+        r"(?i)\s*(<[?!]|<html|<table|\{\s*\"|%PDF)", head
+    ):
         raise NoTableError(f"{source.name} is not a table. Export it as CSV, Excel or Parquet.")
     separator = _separator(lines, source.name)
     if separator != ",":
@@ -127,6 +129,8 @@ def _separator(lines: list[str], name: str) -> str:
     """The separator that leaves most of the text in cells that are numbers or times."""
     probes = [line[:2000] for line in spread([line for line in lines if line.strip()], 8)]
     used = [separator for separator in SEPARATORS if any(separator in line for line in probes)]
+    if any(len({line.count(separator) for line in probes}) == 1 for separator in used if separator[0] != " "):
+        used = [separator for separator in used if separator[0] != " "]
 
     def score(separator: str) -> float:
         rows = [row for line in probes for row in _split_rows([line], separator, name)[1] if len(row) > 1]
@@ -187,10 +191,12 @@ class _Parser:
     kinds: list[Kind]
     width: int
     notes: Notes
+    met_text: bool = False  # only saves time, so threads may race for it
 
     def __call__(self, block: bytearray) -> list[Piece]:
-        for typed in (True, False) if self.mark else (False,):
+        for typed in (True, False) if self.mark and not self.met_text else (False,):
             if table := self._by_arrow(block, typed):
+                self.met_text = not typed
                 return [
                     self._piece(cells.chunk(0), kind) for cells, kind in zip(table.columns, self.kinds, strict=True)
                 ]

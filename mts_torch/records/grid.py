@@ -86,6 +86,11 @@ class Grid:
         return len(self.columns[0].numbers) if self.columns else 0
 
 
+def are_whole(numbers: Floats) -> bool:
+    """Whether none of the numbers has a fraction."""
+    return not (np.floor(numbers) < numbers).any()
+
+
 def no_numbers(rows: int) -> Floats:
     """A column of NaN that takes no memory."""
     return np.broadcast_to(np.float64("nan"), rows)
@@ -93,9 +98,13 @@ def no_numbers(rows: int) -> Floats:
 
 def encode(text: pa.Array | pa.ChunkedArray) -> tuple[Integers, pa.Array]:
     """Each row's index into the distinct texts, -1 for null, and those texts."""
+    if text.null_count:
+        codes = np.full(len(text), -1)
+        codes[text.is_valid().to_numpy(zero_copy_only=False)], distinct = encode(text.drop_null())
+        return codes, distinct
     encoded = pc.dictionary_encode(text.cast(pa.large_string()))
     encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
-    return encoded.indices.fill_null(-1).to_numpy().astype(np.int64), encoded.dictionary
+    return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary
 
 
 def tidy(cells: pa.Array) -> pa.Array:
@@ -106,6 +115,13 @@ def tidy(cells: pa.Array) -> pa.Array:
 
 def split_numbers(cells: pa.Array, mark: str | None) -> tuple[Floats, pa.Array | None]:
     """Text cells as the `numbers` and `text` of a column. With no decimal mark, only whole numbers are plain."""
+    try:
+        return _split_by_last_character(cells, mark) if mark else _split_by_pattern(cells, mark)
+    except pa.ArrowInvalid:
+        return _split_by_pattern(cells, mark)
+
+
+def _split_by_pattern(cells: pa.Array, mark: str | None) -> tuple[Floats, pa.Array | None]:
     cells = tidy(cells)
     digits = rf"(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?" if mark else r"\d+"
     plain = pc.match_substring_regex(cells, rf"^[+-]?{digits}$")
@@ -114,3 +130,27 @@ def split_numbers(cells: pa.Array, mark: str | None) -> tuple[Floats, pa.Array |
     text = pc.if_else(plain, None, cells)
     floats = numbers.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
     return floats, None if text.null_count == len(text) else text
+
+
+def _split_by_last_character(cells: pa.Array, mark: str) -> tuple[Floats, pa.Array | None]:
+    """Thrice as quick as a pattern, where only numbers end in a digit. Raises ArrowInvalid where others do."""
+    kind, cells = cells.type, cells.cast(pa.large_string())
+    _, offsets, data = cells.buffers()
+    ends = np.frombuffer(offsets, np.int64)[cells.offset : cells.offset + len(cells) + 1]
+    if ends[0] == ends[-1]:
+        return np.full(len(cells), np.nan), None
+    filled = (np.diff(ends) > 0) & cells.is_valid().to_numpy(zero_copy_only=False)
+    plain = filled & (np.frombuffer(data, np.uint8).take(ends[1:] - 1) - ord("0") < 10)
+    buffers = [pa.py_buffer(np.packbits(plain, bitorder="little")), pa.py_buffer(ends), data]
+    digits = pa.Array.from_buffers(cells.type, len(cells), buffers)
+    if mark == ",":  # a point, which may part thousands, must fail
+        digits = pc.replace_substring(pc.replace_substring(digits, ".", "?"), ",", ".")
+    digits[:64].cast(pa.float64())  # a cast that fails is slow, so try a few cells first
+    numbers = digits.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    rows = np.flatnonzero(filled & ~plain)
+    if not len(rows):
+        return numbers, None
+    numbers[rows], text = _split_by_pattern(cells.take(rows).cast(kind), mark)
+    places = np.full(len(cells), -1)
+    places[rows] = np.arange(len(rows))
+    return numbers, None if text is None else text.take(pa.array(places, mask=places < 0))

@@ -57,7 +57,10 @@ def find_header(rows: list[Row], name: str, notes: Notes) -> Header:
     if start is None:
         cause = "a header but no rows of data" if any(map(any, rows)) else "no data: it is empty"
         raise NoTableError(f"{name} has {cause}. Export it again, and check the period and the tags.")
-    width = max(len(row) for row in rows[max(0, start - 3) :])
+    named_width = max(
+        (j + 1 for row in rows[max(0, start - 3) : start] for j, cell in enumerate(row) if cell), default=0
+    )
+    width = max(named_width, *map(len, rows[start:]))
     body = [_pad(row, width) for row in spread([row for row in rows[start:] if any(row)])]
     counts = [Counter(kind_of(cell) for cell in cells if cell) for cells in zip(*body, strict=True)]
     kinds = [count.most_common(1)[0][0] if count else Kind.EMPTY for count in counts]
@@ -69,8 +72,13 @@ def find_header(rows: list[Row], name: str, notes: Notes) -> Header:
         notes.add("Passed over rows above the data", f"{name}, {len(titles)} ({quote(titles, 2)})", routine=True)
     if best is None:
         notes.add("No row of names, so columns are named by position", name, routine=True)
-    tags = [match[1] for title in titles if (match := re.fullmatch(r"(?i)\W*tag ?(?:name)?[:= ]+(\S+)", title))]
-    return Header(start, names, units, 0 if best is None else len(rows[best]), kinds, tags[0] if tags else None)
+    return Header(start, names, units, 0 if best is None else min(len(rows[best]), width), kinds, titled_tag(titles))
+
+
+def titled_tag(titles: list[str]) -> str | None:
+    """The tag that one of the lines above a header names, as "Tag: FI101" or a bare "FI101" does."""
+    forms = (r"(?i)\W*tag ?(?:name)?[:= ]+(\S+)", r"([A-Z]{1,4}[-_]?\d[\w.-]*)")
+    return next((match[1] for form in forms for title in titles if (match := re.fullmatch(form, title))), None)
 
 
 def decimal_mark(body: list[Row], separator: str | None) -> str | None:
@@ -102,19 +110,27 @@ def _first_data_row(rows: list[Row]) -> int | None:
     for wanted in (Kind.TIME, Kind.NUMBER):
         counts = Counter(j for kinds in probes for j, kind in enumerate(kinds) if kind is wanted)
         anchors = sorted(j for j, count in counts.items() if count >= 0.3 * len(probes))
+        if wanted is Kind.TIME and max(counts.values(), default=0) < min(3, len(probes)) and _are_adjacent(anchors):
+            continue  # times across the top
         for place, index in enumerate(filled if anchors else []):
-            if _is_data(rows[index], anchors, wanted) and not _is_preamble(rows, filled, place):
+            if _is_data(rows[index], anchors, wanted, place == 0) and not _is_preamble(rows, filled, place):
                 return index
     return None
 
 
-def _is_data(row: Row, anchors: list[int], wanted: Kind) -> bool:
+def _are_adjacent(columns: list[int]) -> bool:
+    return len(columns) > 2 and columns[-1] - columns[0] == len(columns) - 1
+
+
+def _is_data(row: Row, anchors: list[int], wanted: Kind, is_first: bool) -> bool:
     cells = [row[j] if j < len(row) else "" for j in anchors]
     fits = [kind_of(cell) is wanted for cell in cells]
     if wanted is Kind.TIME:
         return any(fits)
     counted = [cell for cell in row if cell]
-    if len(counted) > 2 and counted == [str(j) for j in range(len(counted))]:  # the names that pandas gives
+    if (
+        is_first and len(counted) > 2 and counted == [str(j) for j in range(len(counted))]
+    ):  # the names that pandas gives
         return False
     return any(fits) and (fits[0] or not _is_label(cells[0]))
 
@@ -125,6 +141,9 @@ def _is_label(cell: str) -> bool:
 
 def _is_preamble(rows: list[Row], filled: list[int], place: int) -> bool:
     """Whether a row such as "Exported, 2024-03-09" stands above a row of names wider than any so far."""
+    row = rows[filled[place]]
+    if kind_of(row[0]) is Kind.TIME and Kind.NUMBER in map(kind_of, row):
+        return False
     widest = max(sum(map(bool, rows[index])) for index in filled[: place + 1])
     for index in filled[place + 1 : -1][:30]:
         cells = [cell for cell in rows[index] if cell]
@@ -150,16 +169,29 @@ def _names_row(above: dict[int, Row], kinds: list[Kind]) -> int | None:
     used = [j for j in columns if kinds[j] is not Kind.EMPTY] or columns
     times = [j for j, kind in enumerate(kinds) if kind is Kind.TIME]
 
+    def names_times(row: Row) -> bool:
+        return any(named(words.TIME, row[j]) for j in times or [0])
+
+    def is_units(row: Row, upper: Row | None) -> bool:
+        """Names such as pH and T are units too."""
+        if (
+            upper is None
+            or not may_name(upper)
+            or (names_times(row) and upper[0] and not names_times(upper) and not named(words.NAME_ROW, upper[0]))
+        ):
+            return False
+        return _unit_share(row, columns) > 0.5
+
     def rank(index: int) -> tuple[float, ...]:
         row = above[index]
         labels = [row[j] for j in used if row[j]]
         return (
-            not (_unit_share(row, columns) > 0.5 and index - 1 in above and any(above[index - 1][j] for j in used)),
+            not is_units(row, above.get(index - 1)),
             named(words.NAME_ROW, row[0]) - named(words.DESCRIPTION_ROW, row[0]) if len(labels) == len(used) else 0,
             len({label for label in labels if kind_of(label) is Kind.WORD}),
             len({row[j] for j in times if row[j]}) > 1,  # each tag stands over its times
             len(labels),
-            any(named(words.TIME, row[j]) for j in times or [0]),
+            names_times(row),
             -sum(label.count(" ") for label in labels),
             sum(other > index for other in above) - (max(above) - index),  # no empty row below it
             -index,
@@ -167,7 +199,8 @@ def _names_row(above: dict[int, Row], kinds: list[Kind]) -> int | None:
 
     def may_name(row: Row) -> bool:
         over_each_time = len(times) > 1 and all(row[j] for j in times)
-        return over_each_time or 2 * sum(bool(row[j]) for j in used) >= len(used) + (len(used) == 2)
+        is_partial = names_times(row) and any(row[j] and kind_of(row[j]) is Kind.WORD for j in used)
+        return over_each_time or is_partial or 2 * sum(bool(row[j]) for j in used) >= len(used) + (len(used) == 2)
 
     return max((index for index, row in above.items() if may_name(row)), key=rank, default=None)
 
@@ -181,6 +214,9 @@ def _labels(above: dict[int, Row], best: int, kinds: list[Kind]) -> tuple[Row, R
         is_units = _unit_share(row, columns) >= 0.5 and not any(units)
         if is_units:
             units = [cell.strip("[]() ") for cell in row]
+            used.append(index)
+        elif index > best and sum(map(is_stamp, names)) > 2 and any(map(is_stamp, row)):  # times below dates
+            names = [f"{name} {cell}" if is_stamp(cell) else name for name, cell in zip(names, row, strict=True)]
             used.append(index)
         elif index > best:
             names = [name or ("" if is_number(cell) else cell) for name, cell in zip(names, row, strict=True)]

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow.compute as pc
 
 from mts_torch.errors import InputError
 from mts_torch.records import vocabulary as words
 from mts_torch.records.clocks import Clock
 from mts_torch.records.dates import DAY, NONE
-from mts_torch.records.grid import Column, Grid, Integers
+from mts_torch.records.grid import Column, Integers, are_whole
 from mts_torch.records.long import find_long, split_long
 from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.quality import apply_wide_flags
@@ -39,32 +38,6 @@ class Block:
     times: Integers
     known: Integers | None
     channels: list[Channel]
-
-
-def sections(grid: Grid, notes: Notes) -> list[Grid]:
-    """The table split where its header comes again, as in files pasted together: the columns may have changed."""
-    first = next((column for column in grid.columns if column.name), None)
-    if first is None or first.text is None:
-        return [grid]
-    again = pc.equal(first.text, first.name)
-    starts: list[int] = np.flatnonzero(again.fill_null(False).to_numpy()).tolist() if pc.any(again).as_py() else []
-    starts = [
-        row for row in starts if not any(np.isfinite(c.numbers[row]) and c.cell(row) != c.name for c in grid.columns)
-    ]
-    if not starts:
-        return [grid]
-    notes.add("The header comes again among the data", f"{grid.name}, {len(starts)} times", routine=True)
-    rows_by_names: dict[tuple[str, ...], list[Integers]] = {}
-    for start, end in zip([-1, *starts], [*starts, len(grid)], strict=True):
-        names = tuple(column.name if start < 0 else " ".join(column.cell(start).split()) for column in grid.columns)
-        rows_by_names.setdefault(names, []).append(np.arange(start + 1, end))
-    units = {column.name: column.unit for column in grid.columns}
-    grids = []
-    for names, ranges in rows_by_names.items():
-        pairs = zip(grid.columns, names, strict=True)
-        columns = [replace(c.take(np.concatenate(ranges)), name=name, unit=units.get(name, "")) for c, name in pairs]
-        grids.append(replace(grid, columns=columns))
-    return [section for section in grids if len(section)]
 
 
 def read_blocks(clock: Clock, zone: str | None, options: Options, notes: Notes) -> Iterator[Block]:
@@ -176,10 +149,7 @@ def _numbers_rows(column: Column) -> bool:
     steps = np.diff(np.sort(column.numbers))
     is_chemical = fold(column.name) in ("", "n", "no")  # nitrogen and its oxide are not counted one by one
     return bool(
-        len(steps)
-        and (steps >= 1).all()
-        and not (column.numbers % 1).any()
-        and (not is_chemical or np.median(steps) == 1)
+        len(steps) and (steps >= 1).all() and are_whole(column.numbers) and (not is_chemical or np.median(steps) == 1)
     )
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from mts_torch.records import limits
 from mts_torch.records import vocabulary as words
-from mts_torch.records.grid import Column, Grid, Integers
+from mts_torch.records.grid import Column, Grid, Integers, are_whole
 from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.quality import apply_wide_flags, bad_rows, blanked, is_flag
 from mts_torch.records.vocabulary import fold, named
@@ -55,12 +55,12 @@ def find_long(columns: list[Column], times: Integers, grid: Grid, options: Optio
         if grid.optional and len(keys[0].labels()[1]) == len(times):
             raise NoTableError(f"{grid.name} is a list of tags, without their values.")
         numeric = [c for c in columns if c not in keys and c.has_numbers() and not _is_aside(c)]
+        if tags and not chosen and len(numeric) > 1 and keys[0].name and not _separates(keys[0], times):
+            return Long(places, []) if places else None  # "Tag" is also German for day
         headerless = not any(column.name for column in columns)
         values = numeric[:1] if tags and (len(numeric) == 1 or (headerless and len(numeric) == 2)) else []
         if headerless and len(numeric) == 2 and len(np.unique(numeric[1].numbers)) <= 6:
             numeric[1].name = "quality"
-        elif len(numeric) > 1:
-            values = []
     return Long(keys, values if tags else [])
 
 
@@ -74,15 +74,15 @@ def _holds_labels(column: Column) -> bool:
     """Whether a column holds names or whole numbers, not measurements."""
     numbers = column.numbers[~np.isnan(column.numbers)]
     if column.text is not None and len(column.text) - column.text.null_count > len(numbers):
-        return True
-    return len(numbers) > 0 and not (numbers % 1).any() and 2 * len(np.unique(numbers)) <= len(numbers)
+        return not all(fold(label) in words.SWITCH for label in column.words[1][:3])
+    return len(numbers) > 0 and are_whole(numbers) and 2 * len(np.unique(numbers)) <= len(numbers)
 
 
 def _separates(column: Column, times: Integers) -> bool:
     """Whether times repeat often, but seldom under one label."""
     if named(words.REMARK, column.name) or (np.diff(times) > 0).all():
         return False
-    codes, labels = column.words
+    codes, labels = column.labels()
     repeats = pd.Index(times).duplicated().sum()
     within = pd.DataFrame({"time": times, "label": codes}).duplicated().sum()
     return 2 * len(labels) <= len(times) and repeats >= 0.3 * len(times) and within <= 0.1 * repeats

@@ -13,7 +13,6 @@ from mts_torch.records.options import Notes, quote
 from mts_torch.records.vocabulary import fold, key, named
 
 OPC_GOOD = {128, 192, 216}
-OPC_GOOD_BIT = 0x80
 SAYS_VALID = re.compile(r".*(valid(ity)?|good)")
 
 
@@ -23,7 +22,9 @@ def is_flag(column: Column) -> bool:
         return False
     if column.has_numbers():
         codes = set(np.unique(column.numbers[~np.isnan(column.numbers)]))
-        is_opc = 192 in codes and all(code % 4 == 0 or code < 100 for code in codes) and len(codes) <= 12
+        is_opc = (
+            192 in codes and all(code < 100 or (code < 1000 and code % 4 == 0) for code in codes) and len(codes) <= 12
+        )
         return is_opc or (codes <= {0, 1, 2} and bool(re.search("valid|questionable", key(column.name))))
     labels = [fold(label) for label in column.words[1]]
     if re.search("valid|questionable", key(column.name)) and all(label in words.SWITCH for label in labels):
@@ -68,7 +69,7 @@ def bad_rows(flag: Column, table: str, notes: Notes) -> Flags:
     if truth is not None:
         good = present == truth
     elif OPC_GOOD & set(present):
-        good = (present.astype(np.int64) & OPC_GOOD_BIT > 0) & (present < 256)
+        good = (present >= 128) & (present < 256)
     else:  # 0 is good in PI, Wonderware and OPC UA, and 1 elsewhere; 133 is Wonderware's first value of a query
         good = (counts == counts.max(initial=0)) | (present == 133)
     bad |= np.isin(numbers, present[~good])

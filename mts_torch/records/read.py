@@ -20,10 +20,11 @@ from mts_torch.records.delimited import read_delimited
 from mts_torch.records.frames import read_frame, read_parquet
 from mts_torch.records.grid import Grid
 from mts_torch.records.lab_columns import recover_lab_columns
-from mts_torch.records.layout import Block, read_blocks, sections
+from mts_torch.records.layout import Block, read_blocks
 from mts_torch.records.merge import merge
 from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.record import Channel, Record
+from mts_torch.records.sections import sections, upright
 from mts_torch.records.sentinels import blank_sentinels
 from mts_torch.records.sources import Source, find_sources
 from mts_torch.records.undated import Timer
@@ -102,7 +103,7 @@ class _Reader:
                     raise grid
                 if not len(grid):
                     raise NoTableError(f"{grid.name} has no rows of data. Export it again, and check the period.")
-                for section in sections(grid, self.notes):
+                for section in sections(upright(grid, self.notes), self.notes):
                     clocks += find_clocks(section, timer, self.options, self.notes)
             except NoTableError as error:
                 skipped.append(error)

@@ -47,12 +47,14 @@ class Lines:
         if np.count_nonzero(self.sloped & (sizes > 1)) < 0.25 * len(sizes):
             return False
         moves, bends = np.diff(self.y), heights(self.x[self.corners], self.y[self.corners])
-        if np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) > len(sizes):  # noise turns back; lines do not
+        rises, falls = (np.logical_or.reduceat(way, self.corners[:-1]) for way in (moves > 0, moves < 0))
+        if np.mean(rises & falls) > 0.1:  # noise turns back; lines do not
             return False
         # Coarsely rounded lines are staircases. Unlike the pieces of a curve, they zigzag and do not bow.
         return self.are_sharp() or bool(
             len(sizes) >= 20
             and np.median(sizes) >= 4
+            and np.ptp(self.y) >= SHARP * self.step
             and np.median(np.abs(np.diff(self.y[self.corners]))) >= 1.5 * self.step
             and np.mean(bends[1:] * bends[:-1] < 0) >= 0.55
             and straight_share(self.x, self.y, self.corners, self.step) >= 0.5

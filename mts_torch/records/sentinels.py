@@ -1,8 +1,10 @@
 """Numbers that stand for no value: -9999, -200, 32767, 3.4e38."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 
 from mts_torch.records.grid import Floats
 from mts_torch.records.options import Notes
@@ -20,7 +22,11 @@ VARIED = 10  # a signal with fewer levels may well have -200 as one of them
 
 def blank_sentinels(channels: list[Channel], missing: Sequence[float], notes: Notes) -> None:
     """Set sentinels to NaN, in place."""
-    found = {channel: _sentinels(channel, missing, notes) for channel in channels}
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        ranges = list(pool.map(_range, channels))
+    found = {
+        channel: _sentinels(channel, *span, missing, notes) for channel, span in zip(channels, ranges, strict=True)
+    }
     proven = {(channel.table, value) for channel, values in found.items() for value, sure in values.items() if sure}
     for channel, values in found.items():
         for value in values:
@@ -31,10 +37,13 @@ def blank_sentinels(channels: list[Channel], missing: Sequence[float], notes: No
                 notes.add(decision, f"{np.count_nonzero(rows):,} of {channel.name}")
 
 
-def _sentinels(channel: Channel, missing: Sequence[float], notes: Notes) -> dict[float, bool]:
+def _range(channel: Channel) -> tuple[float, float]:
+    return np.fmin.reduce(channel.values, initial=np.inf), np.fmax.reduce(channel.values, initial=-np.inf)
+
+
+def _sentinels(channel: Channel, low: float, high: float, missing: Sequence[float], notes: Notes) -> dict[float, bool]:
     """The numbers that stand apart as sentinels do, and whether this channel alone proves each to be one."""
     values = channel.values
-    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
     if max(-low, high) >= HUGE:
         _blank_huge(channel, notes)
     found = {float(value): True for value in missing if (values == value).any()}

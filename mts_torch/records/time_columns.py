@@ -8,7 +8,7 @@ import pandas as pd
 
 from mts_torch.records import vocabulary as words
 from mts_torch.records.dates import DAY, HOUR, MINUTE, NONE, SECOND, parse_stamp, parse_time_of_day
-from mts_torch.records.grid import Column, Floats, Grid, Integers
+from mts_torch.records.grid import Column, Floats, Grid, Integers, are_whole
 from mts_torch.records.options import Notes, Options
 from mts_torch.records.stamps import LATEST, Stamps, any_numbers, numeric_stamps, read_stamps, read_times_of_day
 from mts_torch.records.vocabulary import fold, key, named
@@ -34,6 +34,7 @@ def dated_columns(grid: Grid, options: Options, notes: Notes) -> list[TimeColumn
         is_chosen = fold(column.name) in map(fold, chosen)
         as_others = not dates or any(key(column.name) == key(other.name) != "" for other in dates)
         is_likely = named(words.TIME, column.name) and (as_others or named(words.REPORTED, column.name))
+        is_likely &= not named(words.NOT_A_MOMENT, column.name) or bool((column.numbers[:16] > 1e8).any())
         is_first = column is grid.columns[0] and not dates and options.period is None and _is_index(column)
         if column not in dates and (is_chosen or is_likely or is_first) and numeric_stamps(any_numbers(column)):
             dates.append(column)
@@ -51,7 +52,9 @@ def dated_columns(grid: Grid, options: Options, notes: Notes) -> list[TimeColumn
         for other in grid.columns[j + 1 : j + 3]:
             if named(words.MILLISECONDS, other.name):
                 time = TimeColumn([*time.parts, other], time.stamps.plus(to_lengths(other.numbers, 10**6, 0)))
-        if time.stamps.offsets is None and any(re.search(r"(utc|gmt)(?![+-]\d)", fold(p.name)) for p in time.parts):
+        if time.stamps.offsets is None and any(
+            re.search(r"(utc|gmt)(?![a-z]| ?[+-] ?\d)", fold(p.name)) for p in time.parts
+        ):
             notes.add("Times are in UTC, as their column's name says", describe(column, grid), routine=True)
             time.stamps = time.stamps.as_utc()
         found.append(time)
@@ -126,7 +129,7 @@ def holds_times_of_day(column: Column) -> bool:
 def _is_index(column: Column) -> bool:
     """Whether a column of numbers runs as times do: always forward."""
     numbers = column.numbers[:1000][~np.isnan(column.numbers[:1000])]
-    return bool(len(numbers) > 2 and (np.diff(numbers) > 0).all() and (numbers[0] > 1e7 or (numbers % 1).any()))
+    return bool(len(numbers) > 2 and (np.diff(numbers) > 0).all() and (numbers[0] > 1e7 or not are_whole(numbers)))
 
 
 def to_lengths(numbers: Floats, size: int, absent: int = NONE) -> Integers:
@@ -140,7 +143,7 @@ def _numeric_times_of_day(column: Column) -> Integers | None:
     is_hour = named(words.CALENDAR[3], name) or name == "hora"
     if not (is_hour or re.fullmatch("(sampl.*)?time|(uhr)?zeit|heure", name)) or not column.has_numbers():
         return None
-    top, whole = np.nanmax(numbers), not np.nansum(numbers % 1)
+    top, whole = np.nanmax(numbers), are_whole(numbers)
     if np.nanmin(numbers) < 0 or top > 240_000 or (top > 24 and not whole):
         return None
     if top <= 1 and not is_hour:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mts_torch.errors import InputError
 from mts_torch.records import vocabulary as words
-from mts_torch.records.grid import Column, Floats, Integers
+from mts_torch.records.grid import Column, Floats, Integers, are_whole
 from mts_torch.records.options import Notes, quote
 from mts_torch.records.record import Channel, state_name
 from mts_torch.records.spelling import EITHER_MARK, NUMERAL, normalise, possible_marks, shown_mark, to_number
@@ -57,7 +57,7 @@ class ValueReader:
         codes, texts = column.words
         if not texts:
             return [replace(channel, values=np.require(column.numbers, requirements="W"))]
-        counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+        counts = np.bincount(codes[codes >= 0], minlength=len(texts))
         cells = [normalise(text) for text in texts]
         quantities = _quantities(cells, counts)
         names = [j for j, cell in enumerate(cells) if not quantities[j] and not words.STATUS.fullmatch(cell)]
@@ -68,20 +68,22 @@ class ValueReader:
                 self.notes.add("On and off are read as 1 and 0", f"{column.name} ({quote([texts[j] for j in names])})")
                 return [replace(channel, values=self._filled(column, np.array(switches), counts))]
         numeric = len(plain) + sum(count for count, quantity in zip(counts, quantities, strict=True) if quantity)
-        few_numbers = not (plain % 1).any() and len(np.unique(plain)) + sum(map(bool, quantities)) <= MAX_STATES / 2
-        if names and (not numeric or (few_numbers and counts[names].sum() > numeric and len(names) > 1)):
-            return list(self._states(column, channel))
-        if names and counts[names].sum() > 4 * numeric and len(names) > MAX_STATES:
-            return list(self._states(column, channel))
+        if counts[names].sum() > numeric:  # some grades are called by a number, and some remarks are one
+            few_numbers = are_whole(plain) and len(np.unique(plain)) + sum(map(bool, quantities)) <= MAX_STATES / 2
+            if not numeric or (few_numbers and len(names) > 1) or len(names) > MAX_STATES:
+                return list(self._states(column, channel))
         values = self._numbers(column, quantities, counts, plain)
         unit = next((_as_typed(q.unit, texts[j]) for j, q in enumerate(quantities) if q and q.unit), "")
         return [replace(channel, values=self._filled(column, values, counts), unit=channel.unit or unit)]
 
     def _filled(self, column: Column, values: Floats, counts: Integers) -> Floats:
-        """The column's numbers, with each text's value in its rows."""
-        codes, texts = column.words
+        """The column's numbers, with each text's value written into its rows."""
+        codes, _ = column.words
         self._report("Cells that hold no number are missing", column, np.isnan(values).tolist(), counts)
-        return np.where(codes >= 0, np.append(values, np.nan)[codes], column.numbers) if texts else column.numbers
+        numbers, rows = np.require(column.numbers, requirements="W"), np.flatnonzero(codes >= 0)
+        numbers[rows] = values[codes[rows]]
+        del column.words  # as large as the numbers
+        return numbers
 
     def _report(self, decision: str, column: Column, chosen: list[bool], counts: Integers) -> None:
         if any(chosen):

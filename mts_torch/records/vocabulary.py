@@ -29,14 +29,16 @@ TIME = _any(
     ".*time.* .*date.* .*stamp .*epoch.* .*zeit.* .*datum fecha.* hora.* heure data tempo tijd t ts dt utc unix.*"
     " .*时间 .*日期 時刻 日時 .*時間 日付 время.* дата.* sampled.* collected.*"
 )
+# Columns of numbers that these name are measurements, even at the size of an Excel serial.
+NOT_A_MOMENT = _any("t ts dt data .*(run|up|down|cycle|residence|retention|operating|dwell|life)(ning)?time.*")
 SAMPLED = _any("sampl collect taken drawn probe entnahme prélèv muestr 采样 取样", ".*", ".*")
 REPORTED = _any(
-    "report result approv authori[sz] releas complet enter entry availab known validat verif publish review analy[sz]"
-    " tested freigabe freigegeben gemeldet 报告 审核",
+    "report result approv authori[sz] releas complet enter entry availab known validat verif publish review"
+    " freigabe freigegeben gemeldet 报告 审核",
     ".*",
     ".*",
 )
-CLERICAL = _any("receiv login logged due modif creat updat print export insert eingang", ".*", ".*")
+CLERICAL = _any("receiv analy[sz] tested login logged due modif creat updat print export insert eingang", ".*", ".*")
 INTERVAL_END = _any("end.* .*end to until stop.* bis")
 CALENDAR = [
     _any(words) for words in ("year yyyy yr jahr 年", "month mo monat 月", "day dd tag 日", "hour hh hr stunde 时")

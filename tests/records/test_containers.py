@@ -201,6 +201,7 @@ def test_blocks_give_the_same_as_one_piece(read, monkeypatch):
         (b"a,b\n1,2\n3,4\n", "--period"),
         (b"time\n2024-03-09\n", "no values"),
         (b"time,a,b\n2024-03-09,1,5,2,5\n", "3 columns, but 5 cells"),
+        (b"time,a\n2024-03-09,1\ntime,b,c\n2024-03-09,2,3\n", "2 columns, but 3 cells"),
         (b'time,a,note\n2024-03-09,1,"open\n2024-03-10,2,\n2024-03-11,3,\n', "never closed"),
     ],
 )

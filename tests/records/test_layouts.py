@@ -71,8 +71,19 @@ LAYOUTS = {
     "pasted files with the columns swapped": """
         time,FI1,TI2
         2024-03-13 20:00,1.5,80
-        time,TI2,FI1
+        Timestamp,TI2,FI1
         2024-03-13 21:00,81,2.5
+        """,
+    "a table for each tag": """
+        Tag: FI1
+        Timestamp,Value
+        2024-03-13 20:00,1.5
+        2024-03-13 21:00,2.5
+
+        Tag: TI2
+        Timestamp,Value
+        2024-03-13 20:00,80
+        2024-03-13 21:00,81
         """,
     "a row for each value, in its own column": """
         time,FI1,TI2
@@ -186,6 +197,22 @@ def test_layouts(read, layout):
     assert record.notes
 
 
+def test_times_across_the_top(read):
+    record = read("""
+        Analysis;Unit;13.03.2024;14.03.2024;15.03.2024
+        Time;;06:00;07:30;06:00
+        Sulfur;ppm;1,5;<0,5;
+        """)
+    assert (values(record), record.channels["Sulfur"].unit) == ({"Sulfur": [1.5, 0.5]}, "ppm")
+    assert times(record, "Sulfur") == ["2024-03-13 06:00", "2024-03-14 07:30"]
+
+
+def test_measurements_with_the_names_of_times_or_tags(read):
+    record = read("Date,TS,Runtime,Machine,Tag\n45364,25000,50000,on,Mi\n45365,26000,50024,off,Do\n")
+    assert list(record) == ["TS", "Runtime", "Machine", "Tag=do", "Tag=mi"]
+    assert times(record, "TS") == ["2024-03-13 00:00", "2024-03-14 00:00"]
+
+
 def test_units_are_kept(read):
     record = read(LAYOUTS["title, descriptions and units"])
     assert [channel.unit for channel in record.channels.values()] == ["t/h", "°C"]
@@ -196,6 +223,7 @@ def test_units_are_kept(read):
 
 def test_names_that_look_like_units_or_numbers(read):
     assert list(read("Unit 2\ntime,T,F,V\n2024-03-13,1,2,3\n")) == ["T", "F", "V"]
+    assert list(read("Plant,Unit 2\ntime,pH\n2024-03-13,7\n")) == ["pH"]
     assert list(read("time,101,102\n2024-03-13,1,2\n")) == ["101", "102"]
     assert list(read("time,a,a\n2024-03-13,1,2\n")) == ["a", "a (2)"]
 
@@ -280,5 +308,6 @@ def test_rows_timed_by_a_period_carry_on_across_files(write):
 
 def test_no_header_and_elapsed_time(read):
     assert values(read("1 2\n3 4\n", period="1h")) == {"column 1": [1, 3], "column 2": [2, 4]}
+    assert values(read("step,a,b\n0,1,2\n5,3,4\n", period="1h"))["a"] == [1, 3]
     assert times(read("Time (min),a\n0,1\n2.5,2\n"), "a", "%M:%S") == ["00:00", "02:30"]
     assert times(read("time,a\n23:30:00,1\n00:30:00,2\n"), "a", "%d %H") == ["01 23", "02 00"]
