@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mts_torch.fuzzy.fill import Filler
-from mts_torch.fuzzy.least_squares import Layout, Rows, jacobian, outputs
+from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout, Rows, input_slopes, jacobian, outputs
 from mts_torch.fuzzy.network import FuzzyNetwork
 from mts_torch.fuzzy.ridge import fit_ridge
 from mts_torch.fuzzy.search import EVIDENCE_ROWS, JUDGED_ROWS, learn, refine
@@ -22,9 +22,12 @@ TRANSFER_PROOF = 0.5
 LOOSENING_PROOF = 1.5
 TRANSFER_STEPS = 6
 SECOND_FILL_STEPS = 12
+# Gauss-Newton steps, in standard deviations of the fill. Unbounded, they leap wherever the network is flat.
+VALIDITY_REACHES = (1.0, 0.8, 0.6, 0.4, 0.2, 0.1)
 FIRST_NOISE = 0.05  # weighs fills until a network can say better
 SUPPORT_NEEDED = 10.0  # the rows must be about 150 times likelier with a reference than with a plain line
 FEWEST_TO_COMPARE = 40  # on fewer rows, a network trained on them flatters itself
+FEWEST_TO_DOUBT = 5
 SUSPECT_FILL = 1.2  # a caller's fill is in doubt once the measured rows lower its error by this factor
 
 
@@ -42,15 +45,31 @@ def plan(task: Task) -> Plan[Fitted]:
     return (yield from learn("target", task, task.measured(task.shuffled(task.slow))))
 
 
-def fill(x: Tensor, y: Tensor, network: FuzzyNetwork, generator: torch.Generator) -> Tensor:
-    """The table [x, y] filled as well as it can be. Only the paper's recipe needs the network and chance."""
-    table = torch.cat([x, y], 1)
-    return Filler(causal=False, device=table.device).fit(table)(table)[0]
+def fill(x: Tensor, y: Tensor, network: FuzzyNetwork, noise: float, seed: int) -> Tensor:
+    """The table [x, y] with its gaps filled. Nothing here is random, so the seed goes unused.
 
-
-def _fill_for_training(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    table = torch.cat([x, y], 1)
-    return Filler(causal=False, device=x.device).fit(table, outputs=y.shape[1])(table)
+    The regressions give each gap a Gaussian (the paper's stability). It is then conditioned on y = network(x) with
+    the variance `noise` (its validity), which moves each value as far as it is in doubt.
+    """
+    table, inputs = torch.cat([x, y], 1), x.shape[1]
+    values, variance = Filler(causal=False, device=x.device).fit_transform(table, outputs=y.shape[1])
+    layout, vector = network.layout, network.vector().detach().double()
+    identity = torch.eye(layout.outputs, dtype=x.dtype, device=x.device)
+    for rows in table.isnan().any(1).nonzero().squeeze(1).split(CHUNK_NUMBERS // layout.size + 1):
+        prior, doubt = values[rows], variance[rows]
+        point = prior
+        for reach in VALIDITY_REACHES:
+            mismatch = outputs(layout, vector.unsqueeze(0), point[:, :inputs])[0] - point[:, inputs:]
+            slopes = torch.cat(
+                [input_slopes(layout, vector, point[:, :inputs]), -identity.expand(len(rows), -1, -1)], 2
+            )
+            gain = doubt.unsqueeze(-1) * slopes.mT
+            at_prior = mismatch.unsqueeze(-1) + slopes @ (prior - point).unsqueeze(-1)
+            wanted = prior - (gain @ torch.linalg.solve(slopes @ gain + noise * identity, at_prior)).squeeze(-1)
+            length = ((wanted - point).square() / doubt.clamp_min(1e-30)).sum(1, keepdim=True).sqrt()
+            point = point + (wanted - point) * (reach / length).clamp_max(1)
+        values[rows] = point
+    return values
 
 
 def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
@@ -78,7 +97,7 @@ def _transfer_from_given_fill(task: Task) -> Plan[Fitted]:
     rows, _ = _sampled_outputs(task)
     adapted, support = yield from _adapt(reference.layout, reference.vector, rows)
     plausible = _errors(reference.layout, reference.vector.unsqueeze(0), rows).mean() < SUSPECT_FILL * adapted.score
-    if plausible or (yield from _earns_its_place(task, rows, adapted, support)):
+    if plausible or rows.count < FEWEST_TO_DOUBT or (yield from _earns_its_place(task, rows, adapted, support)):
         return adapted
     return (yield from learn("target", task, rows))
 
@@ -95,13 +114,11 @@ def _earns_its_place(task: Task, rows: Rows, adapted: Fitted, support: float) ->
 
 def _fast_grid(task: Task, held: Tensor | None = None) -> tuple[Rows, Tensor]:
     """The filled rows and their inputs' variance. Held rows are left out, and hidden from the fill."""
-    x, y = task.x, task.y
-    kept = torch.ones_like(y[:, 0], dtype=torch.bool)
+    kept, inputs = torch.ones_like(task.slow), task.x.shape[1]
     if held is not None:
         kept[held] = False
-        x, y = (table.masked_fill(~kept.unsqueeze(1) & table.isnan().any(0), torch.nan) for table in (x, y))
-    order, inputs = task.shuffled(kept), x.shape[1]
-    values, variance = (table[order] for table in _fill_for_training(x, y if task.fill is None else task.fill[0]))
+    order = task.shuffled(kept)
+    values, variance = _filled_rows(task, order, held)
     doubt = variance[:, inputs:] if task.fill is None else task.fill[1][order]
     return _weighted(Rows(values[:, :inputs], values[:, inputs:], 1 + 0 * doubt, doubt, order), variance[:, :inputs])
 
@@ -112,8 +129,19 @@ def _sampled_outputs(task: Task) -> tuple[Rows, Tensor | None]:
     rows = task.measured(index)
     if not rows.x.isnan().any():
         return rows, None
-    x, variance = (table[index, : task.x.shape[1]] for table in _fill_for_training(task.x, task.y))
+    x, variance = (table[:, : task.x.shape[1]] for table in _filled_rows(task, index))
     return _weighted(replace(rows, x=x), variance)
+
+
+def _filled_rows(task: Task, index: Tensor, hidden: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Those rows of [x, y], filled without the slow values of the `hidden` rows, and their variance."""
+    table = torch.cat([task.x, task.y if task.fill is None else task.fill[0]], 1)
+    if hidden is not None:
+        table[hidden] = table[hidden].masked_fill(table.isnan().any(0), torch.nan)
+    values, variance = Filler(causal=False, device=table.device).fit_transform(table, outputs=task.y.shape[1])
+    del table  # with the next line's reordering one at a time, a long table is held three times and not five
+    values = values[index]
+    return values, variance[index]
 
 
 def _weighted(rows: Rows, x_variance: Tensor) -> tuple[Rows, Tensor]:

@@ -1,6 +1,6 @@
 """Filling slow channels: a kernel regression on the other channels nearby, plus its interpolated residual."""
 
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from mts_torch.numerics.module import Device, FittedModule
 TUNING_SAMPLES = 96
 STORED_SAMPLES = 300
 FEWEST_SAMPLES = 6
+PERIODS = 5
 CHUNK_ROWS = 2048
 REACHES = (torch.inf, 32.0, 8.0, 2.0, 0.5)  # squared lengths of the Gaussian kernel, per predictor; inf is none
 # A channel that is known at this one's samples, and much less well between them, would flatter the regression.
@@ -36,8 +37,8 @@ class Filler(FittedModule):
         self.register_fitted("correlations")
         self.regressions = nn.ModuleDict()
 
-    def fit(self, table: Tensor, outputs: int = 0) -> Self:
-        """Learn a regression for each column with gaps, and an interpolation in time for every column.
+    def fit_transform(self, table: Tensor, outputs: int = 0) -> tuple[Tensor, Tensor]:
+        """Learn an interpolation in time for every column and a regression for those with gaps; fill as `forward`.
 
         The last `outputs` columns do not help to fill the others in their own row. An input that was filled from its
         output explains that output too well, and a model trained on it overstates the input's effect.
@@ -45,24 +46,22 @@ class Filler(FittedModule):
         self.correlations = torch.stack([fit_correlation(series, causal=self.causal) for series in table.mT])
         self.regressions.clear()
         counts = (~table.isnan()).sum(0).tolist()
-        slow = [column for column, count in enumerate(counts) if FEWEST_SAMPLES <= count < len(table)]
-        if slow and table.shape[1] > 1:
-            values, variance = self._interpolate(table)
-            # Densest first, so that sparser columns can lean on better fills.
-            for column in sorted(slow, key=lambda column: -counts[column]):
+        values, variance = self._interpolate(table)
+        # Densest first, so that sparser columns can lean on better fills.
+        for column in sorted(range(len(counts)), key=lambda column: -counts[column]):
+            if FEWEST_SAMPLES <= counts[column] < len(table) and len(counts) > 1:
                 regression = _Regression(self.causal, self.device)
-                if regression.fit(table[:, column], values, variance, column, table.shape[1] - outputs):
+                if regression.fit(table[:, column], values, variance, column, len(counts) - outputs):
                     self.regressions[str(column)] = regression
-                    if len(slow) > 1:
-                        values[:, column], variance[:, column] = regression(table[:, column], values, variance)
-        return self
+                    regression.improve(table[:, column], values, variance, column)
+        return values, variance
 
     def forward(self, table: Tensor) -> tuple[Tensor, Tensor]:
         """The filled table and the variance of each value, which is zero where it was measured."""
         values, variance = self._interpolate(table)
         for name, regression in self.regressions.items():
-            column = int(name)
-            values[:, column], variance[:, column] = regression(table[:, column], values, variance)
+            assert isinstance(regression, _Regression)
+            regression.improve(table[:, int(name)], values, variance, int(name))
         return values, variance
 
     def get_extra_state(self) -> Any:
@@ -126,6 +125,8 @@ class _Regression(FittedModule):
         gram.diagonal().add_(penalty)
         self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
         self.dual = self.inverse @ series[stored]
+        if self.causal and not self._holds_on_other_periods(series[stored]):
+            return False
         usual = self.inverse.diagonal().reciprocal().median()
         known = series[~gaps]
         self.settings = torch.stack([reach, penalty, usual, known.min() - BOUND, known.max() + BOUND])
@@ -137,14 +138,24 @@ class _Regression(FittedModule):
         self.correlation = fit_correlation(residual[: int(judged[-1]) + 1], causal=self.causal)
         return True
 
-    def forward(self, series: Tensor, values: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    def improve(self, series: Tensor, values: Tensor, variance: Tensor, column: int) -> None:
+        """Merge this regression's fills, in place, into a column that holds the interpolation in time."""
         rows = torch.arange(len(series), device=self.device)
         parts = [self._predict(values, variance, part) for part in rows.split(CHUNK_ROWS)]
         mean, novelty, inherited = (torch.cat(part) for part in zip(*parts, strict=True))
         residual, left = interpolate(series - mean, self.correlation, causal=self.causal)
         filled = (mean + residual).clamp(self.settings[3], self.settings[4])
-        gaps = series.isnan()
-        return torch.where(gaps, filled, series), torch.where(gaps, left * novelty + inherited, 0)
+        doubt, earlier = left * novelty + inherited, variance[:, column]
+        # Both lean on the same samples, so a clearly better one takes nearly all, and the blend is no surer than it.
+        share = earlier**3 / (earlier**3 + doubt**3).clamp_min(1e-90)
+        values[:, column] += share * (filled - values[:, column])
+        variance[:, column] = earlier.minimum(doubt)
+
+    def _holds_on_other_periods(self, y: Tensor) -> bool:
+        """A causal fill serves later records, and slow channels that merely drifted together would mislead it."""
+        periods = torch.arange(len(y), device=self.device).tensor_split(PERIODS)
+        errors = torch.cat([torch.linalg.solve(self.inverse[rows][:, rows], self.dual[rows]) for rows in periods])
+        return bool(errors.square().sum() < 0.9 * y.square().sum())
 
     def _predict(self, values: Tensor, variance: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The mean, how much more doubtful than usual each row is, and the variance that filled predictors add."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 JUDGED_SAMPLES = 1000
-EVIDENCE_NEEDED = 4.0  # deviance that a correlation must gain over none
+EVIDENCE_NEEDED = 3.0  # deviance that a correlation must gain over none, and one with noise over one without
 
 
 def fit_correlation(series: Tensor, *, causal: bool) -> Tensor:
@@ -20,13 +20,14 @@ def fit_correlation(series: Tensor, *, causal: bool) -> Tensor:
         return torch.stack([0 * variance, 1 + 0 * variance, variance.clamp_min(1)])
     judged = torch.arange(1, len(times) - 1, -(-len(times) // JUDGED_SAMPLES), device=series.device)
     shares = series.new_tensor([0, 0.3, 0.6, 0.8, 0.9, 0.97, 1])
-    memories = (times[-1] - times[0]) / len(times) * series.new_tensor([0.5, 1, 2, 4, 10, 30, 300])
+    memories = (times[-1] - times[0]) / len(times) * series.new_tensor([0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 30, 300])
     share, memory = torch.cartesian_prod(shares, memories).unsqueeze(-1).unbind(1)
     ahead = (times[judged + 1] - times[judged]) + (torch.inf if causal else 0)
     sides = values[judged - 1], times[judged] - times[judged - 1], values[judged + 1], ahead
     estimate, left = _krige(*sides, share, memory)
     scale = ((values[judged] - estimate).square() / left).mean(1).clamp_min(1e-20)
-    deviance = len(judged) * scale.log() + left.log().sum(1) + EVIDENCE_NEEDED * (share[:, 0] > 0)
+    deviance = len(judged) * scale.log() + left.log().sum(1)
+    deviance += EVIDENCE_NEEDED * (share[:, 0] > 0) * (1 + (share[:, 0] < 1))
     return torch.stack([share[:, 0], memory[:, 0], scale], 1)[deviance.argmin()]
 
 

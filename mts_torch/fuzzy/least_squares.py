@@ -98,13 +98,13 @@ def jacobian(layout: Layout, vectors: Tensor, x: Tensor) -> Tensor:
 
 
 def input_slopes(layout: Layout, vector: Tensor, x: Tensor) -> Tensor:
-    """The mean squared derivative of each output by each input, (inputs, outputs)."""
+    """The outputs' derivatives by the inputs, (rows, outputs, inputs)."""
     done = _Pass(layout, vector.unsqueeze(0), _powers(x))
     pull = (done.centres[0].unsqueeze(-1) - x.mT) * done.precisions[0].unsqueeze(-1)
     slopes = torch.einsum("kon,kmn->mon", done.sway[0], pull)
     if layout.linear:
         slopes += torch.einsum("kn,kmo->mon", done.strengths[0], layout.split(vector)[2][:, 1:])
-    return slopes.square().mean(-1)
+    return slopes.permute(2, 1, 0)
 
 
 class FuzzyLeastSquares:

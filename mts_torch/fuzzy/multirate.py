@@ -71,7 +71,7 @@ class MultiRateFuzzy(FittedModule):
         self.rule_count = None if rules is None else check_count("rules", rules)  # `rules` is the method
         self.consequents = None if consequents is None else check_choice("consequents", consequents, CONSEQUENTS)
         self.restarts = None if restarts is None else check_count("restarts", restarts)
-        self.transfer, self.recipe, self.seed = transfer, check_choice("recipe", recipe, RECIPES), seed
+        self.transfer, self.recipe, self.seed = bool(transfer), check_choice("recipe", recipe, RECIPES), int(seed)
         self.x_scaler, self.y_scaler = Scaler(self.device), Scaler(self.device)
         self.filler = Filler(causal=True, device=self.device)
         self.register_fitted("ranges", "bounds", "shares")
@@ -87,16 +87,16 @@ class MultiRateFuzzy(FittedModule):
             y: (rows,) or (rows, outputs), NaN where not sampled.
             fill: Your own estimate of y on every row and its variance, each shaped like y, in place of ours.
             reference: A model of a sister unit, with the same inputs in the same order and units. It is used only
-                if this unit's samples speak for it; otherwise the fit is the one without it.
+                if this unit's samples speak for it; the new model then has its rules and consequents.
+                Otherwise the fit is the one without it.
         """
         x, y = self.as_tensor(x), self.as_tensor(y)
 
         from mts_torch.fuzzy.lightning_module import FuzzyTraining, WholeTable
         from mts_torch.training.trainer import run_quietly
 
-        run_quietly(
-            FuzzyTraining(self), WholeTable(x, y, fill=fill, reference=reference), device=self.device, epochs=-1
-        )
+        table = WholeTable(x, y, fill=fill, reference=reference)
+        run_quietly(FuzzyTraining(self), table, device=self.device, epochs=-1)
         return self
 
     def stages(
@@ -110,8 +110,12 @@ class MultiRateFuzzy(FittedModule):
         ranges = torch.stack([x.nan_to_num(torch.inf).amin(0), x.nan_to_num(-torch.inf).amax(0)])
         sister = None if reference is None else self._sister(reference, x_scaler, y_scaler)
         if fill is not None:
+            if not isinstance(fill, tuple | list) or len(fill) != 2:
+                raise InputError("Give the fill as a pair, (values, variance), each shaped like y.")
             values, variance = (self.as_tensor(part).detach() for part in fill)
             check_fill(values, variance, y)
+            spread = Scaler(self.device).fit(values.reshape_as(columns)).std
+            y_scaler.std = torch.where(y_scaler.std > 0, y_scaler.std, spread)  # one sample has no spread of its own
             fill = y_scaler(values.reshape_as(columns)), variance.reshape_as(columns) / _unit(y_scaler).square()
         recipe = RECIPES[self.recipe]
         linear = (self.consequents or recipe.CONSEQUENTS) == "linear"
@@ -128,18 +132,13 @@ class MultiRateFuzzy(FittedModule):
                 history += [{"stage": stage.name, **step} for step in stage.history]
         except StopIteration as end:
             fitted = end.value
-        filler = Filler(causal=True, device=self.device).fit(task.x)
-        rows = (filler(task.x)[0] if task.x.isnan().any() else task.x)[:: -(-len(x) // SHARE_ROWS)]
+        filler = Filler(causal=True, device=self.device)
+        rows = filler.fit_transform(task.x)[0][:: -(-len(x) // SHARE_ROWS)]
         if reference is not None and fitted.source == "sister":
             both = torch.cat([ranges, reference.ranges.to(ranges)])
             ranges = torch.stack([both.amin(0), both.amax(0)])
-        self.x_scaler, self.y_scaler, self.filler, self.ranges, self.history = (
-            x_scaler,
-            y_scaler,
-            filler,
-            ranges,
-            history,
-        )
+        self.x_scaler, self.y_scaler, self.ranges = x_scaler, y_scaler, ranges
+        self.filler, self.history = filler, history
         self._adopt(fitted, flat, rows)
 
     def forward(self, x: Any) -> Tensor:
@@ -166,13 +165,12 @@ class MultiRateFuzzy(FittedModule):
         return self.filler(z)[0] if z.isnan().any() else z
 
     def fill(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
-        """x and y with their gaps filled as in training, from both sides; measured values stay as they are."""
+        """x and y with their gaps filled from both sides and from the model; measured values stay as they are."""
         network, x, y = self._fitted(), self.as_tensor(x).detach(), self.as_tensor(y).detach()
         check_tables(x, y)
         columns = y.reshape(len(y), -1)
         self._check_shape("The model", network.layout, x.shape[1], columns.shape[1])
-        generator = torch.Generator().manual_seed(self.seed)
-        values = RECIPES[self.recipe].fill(self.x_scaler(x), self.y_scaler(columns), network, generator)
+        values = RECIPES[self.recipe].fill(self.x_scaler(x), self.y_scaler(columns), network, 1 / self.alpha, self.seed)
         filled_x = self.x_scaler.inverse(values[:, : x.shape[1]])
         filled_y = self.y_scaler.inverse(values[:, x.shape[1] :]).reshape_as(y)
         return torch.where(x.isnan(), filled_x, x), torch.where(y.isnan(), filled_y, y)

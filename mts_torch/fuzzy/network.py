@@ -58,9 +58,9 @@ class FuzzyNetwork(FittedModule):
         super().__init__(device)
         self.inputs, self.rules = check_count("inputs", inputs), check_count("rules", rules)
         self.outputs = None if outputs is None else check_count("outputs", outputs)
-        self.consequents, self.seed = check_choice("consequents", consequents, CONSEQUENTS), seed
+        self.consequents, self.seed = check_choice("consequents", consequents, CONSEQUENTS), int(seed)
         self.layout = Layout(self.inputs, self.rules, self.outputs or 1, consequents == "linear")
-        generator = torch.Generator().manual_seed(seed)
+        generator = torch.Generator().manual_seed(self.seed)
         centres = torch.randn(rules, inputs, generator=generator, device="cpu").to(self.device)
         weights = torch.randn(rules, self.layout.terms, self.layout.outputs, generator=generator, device="cpu")
         self.centres = nn.Parameter(centres)

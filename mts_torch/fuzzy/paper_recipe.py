@@ -51,9 +51,9 @@ def plan(task: Task) -> Plan[Fitted]:
     return stage.best()
 
 
-def fill(x: Tensor, y: Tensor, network: FuzzyNetwork, generator: torch.Generator) -> Tensor:
+def fill(x: Tensor, y: Tensor, network: FuzzyNetwork, noise: float, seed: int) -> Tensor:
     """The table [x, y] with inputs from the filter. The paper has no slow outputs; the network fills those."""
-    x = filter_impute(x, y, network, generator)
+    x = filter_impute(x, y, network, torch.Generator().manual_seed(seed))
     return torch.cat([x, torch.where(y.isnan(), network.in_chunks(x).reshape_as(y), y)], 1)
 
 

@@ -143,12 +143,13 @@ def _reweighted(fitted: Fitted, rows: Rows, x_variance: Tensor | None) -> Rows:
     """Weigh each residual by 1 / (its output's noise + the variance that fills bring to it)."""
     doubt, judged = rows.doubt, rows[:JUDGED_ROWS]
     if x_variance is not None:
-        doubt = doubt + x_variance @ input_slopes(fitted.layout, fitted.vector, judged.x)
+        doubt = doubt + x_variance @ input_slopes(fitted.layout, fitted.vector, judged.x).square().mean(0).mT
     errors = (outputs(fitted.layout, fitted.vector.unsqueeze(0), judged.x)[0] - judged.y).square() + judged.doubt
     used, judged_doubt = judged.weight > 0, doubt[:JUDGED_ROWS]
     # The floor keeps a few measured rows, which the network could pass through, from outweighing all the fills.
-    floor = 0.1 * judged.doubt.mean(0) + 0.01 * errors.mean(0) + 1e-12
-    noise = errors.mean(0) + floor
+    share = judged.weight / judged.weight.sum(0).clamp_min(1e-30)
+    floor = (share * (0.1 * judged.doubt + 0.01 * errors)).sum(0) + 1e-12
+    noise = (share * errors).sum(0) + floor
     for _ in range(10):  # the fixed point of the likelihood
         weight = used / (noise + judged_doubt)
         noise = (noise * (weight.square() * errors).sum(0) / weight.sum(0)).nan_to_num(1).maximum(floor)

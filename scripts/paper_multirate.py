@@ -1,0 +1,187 @@
+"""The Mackey-Glass experiment of Liu, Han & Yang (2023): its table and its figures, beside the default recipe.
+
+    python scripts/paper_multirate.py [--ratio 2] [--noise 0] [--seeds 3] [--out results]
+
+Writes multirate.csv and multirate.html. The paper describes its three baseline fills in a sentence each, so their
+details here are our own.
+"""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+import torch
+from plotly.colors import qualitative
+from plotly.subplots import make_subplots
+
+from mts_torch import MultiRateFuzzy
+from mts_torch.files import replacing
+from mts_torch.fuzzy import paper_recipe
+from mts_torch.numerics.k_means import k_means
+from mts_torch.simulate.mackey_glass import SLOW_INPUTS, mackey_glass
+
+PAPER, DEFAULT = "fuzzy transfer, paper recipe", "fuzzy transfer, default recipe"
+SHOWN_ROWS = 100
+
+
+class Run(NamedTuple):
+    model: MultiRateFuzzy
+    filled: np.ndarray | None  # the training inputs as the method filled them
+
+
+def neighbourhood(x, y, column):
+    """What a baseline may regress on: the fast channels of the row, and the slow channel one period ago."""
+    samples = np.flatnonzero(~np.isnan(x[:, column]))
+    previous = np.interp(np.arange(len(x)) - (samples[1] - samples[0]), samples, x[samples, column])
+    table = np.column_stack([x[:, SLOW_INPUTS:], y, previous])
+    return (table - table.mean(0)) / table.std(0)
+
+
+def adaptive_fill(x, y, rng, rounds=300, rate=0.1):
+    """Gradient boosting of stumps, each on a random half of the samples."""
+    filled = x.copy()
+    for column in range(SLOW_INPUTS):
+        table, known = neighbourhood(x, y, column), ~np.isnan(x[:, column])
+        cuts = np.quantile(table, np.linspace(0.05, 0.95, 19), axis=0)
+        stumps = (table[:, None, :] > cuts).reshape(len(x), -1).astype(float)
+        estimate = np.full(len(x), x[known, column].mean())
+        for _ in range(rounds):
+            rows = rng.permutation(np.flatnonzero(known))[: known.sum() // 2]
+            centred = stumps - stumps[rows].mean(0)
+            along, size = (x[rows, column] - estimate[rows]) @ centred[rows], (centred[rows] ** 2).sum(0) + 1e-9
+            best = np.argmax(along**2 / size)
+            estimate += rate * along[best] / size[best] * centred[:, best]
+        filled[~known, column] = estimate[~known]
+    return filled
+
+
+def evolutionary_fill(x, y, rng, nearest=20, population=10, generations=5):
+    """For each gap, a genetic search among linear models of the samples nearest in time; genes switch predictors on."""
+    filled = x.copy()
+    for column in range(SLOW_INPUTS):
+        table, samples = neighbourhood(x, y, column), np.flatnonzero(~np.isnan(x[:, column]))
+        for gap in np.flatnonzero(np.isnan(x[:, column])):
+            near = samples[np.argsort(abs(samples - gap), kind="stable")[:nearest]]
+            genes = rng.random((population, table.shape[1])) < 0.5
+            for _ in range(generations):
+                # Centred on the gap, a model's intercept is its fill.
+                design = np.pad(
+                    (table[near] - table[gap]) * genes[:, None], ((0, 0), (0, 0), (1, 0)), constant_values=1
+                )
+                solver = np.linalg.solve(design.mT @ design + np.diag([0] + [0.1] * table.shape[1]), design.mT)
+                hat = design @ solver
+                left_out = (x[near, column] - hat @ x[near, column]) / (1 - np.diagonal(hat, axis1=1, axis2=2))
+                ranking = np.argsort((left_out**2).mean(1))
+                filled[gap, column] = solver[ranking[0], 0] @ x[near, column]
+                parents = genes[ranking[: population // 2]]
+                children = np.where(rng.random(parents.shape) < 0.5, parents, rng.permutation(parents))
+                genes = np.concatenate([parents, children ^ (rng.random(parents.shape) < 0.1)])
+    return filled
+
+
+def k_means_fill(x, y, rng, clusters=20):
+    """The slow values of the cluster whose centre is nearest in the fast channels."""
+    table, generator = np.column_stack([x, y]), torch.Generator().manual_seed(int(rng.integers(2**31)))
+    centres = k_means(torch.from_numpy(table[~np.isnan(x).any(1)]), clusters, generator=generator)[0].numpy()
+    nearest = np.nansum((table[:, None] - centres) ** 2, axis=2).argmin(1)
+    return np.where(np.isnan(x), centres[nearest, :-1], x)
+
+
+def run_methods(data, seed):
+    def fit(x, **options):
+        return MultiRateFuzzy(20, seed=seed, **options).fit(x, data.y)
+
+    runs = {}
+    for name, fill in [("adaptive", adaptive_fill), ("evolutionary", evolutionary_fill), ("k-means", k_means_fill)]:
+        filled = fill(data.x, data.y, np.random.default_rng(seed))
+        runs[f"{name} fill, gradient descent"] = Run(fit(filled, recipe="paper"), filled)
+    for name, recipe, optimiser in [(PAPER, "paper", "gradient descent"), (DEFAULT, "default", "Levenberg-Marquardt")]:
+        runs[f"slow rows only, {optimiser}"] = Run(fit(data.x, recipe=recipe, transfer=False), None)
+        model = fit(data.x, recipe=recipe)
+        runs[name] = Run(model, model.fill(data.x, data.y)[0].numpy())
+    # The paper's method trains three networks in turn, so this is the baseline with as many steps.
+    with patch.object(paper_recipe, "ITERATIONS", 3 * paper_recipe.ITERATIONS):
+        runs["slow rows only, three times the descent"] = Run(fit(data.x, recipe="paper", transfer=False), None)
+    runs["every value known, Levenberg-Marquardt"] = Run(fit(data.x_complete), None)
+    return runs
+
+
+def scores(run, data):
+    def rmse(errors):
+        return float(np.sqrt(np.mean(errors**2)))
+
+    return {
+        "fill RMSE": np.nan if run.filled is None else rmse((run.filled - data.x_complete)[np.isnan(data.x)]),
+        "train RMSE": rmse(run.model.predict(data.x_complete).numpy() - data.y),
+        "test RMSE": rmse(run.model.predict(data.x_test).numpy() - data.y_test),
+    }
+
+
+def figures(runs, data):
+    panels = [
+        ("Fills of x(t-6)", "training row"),
+        ("Fill error", "training row"),
+        ("Training RMSE, over all stages", "iteration"),
+        ("Alpha and beta in the paper recipe's transfer", "iteration"),
+        ("Test output", "test row"),
+        ("Test error", "test row"),
+    ]
+    figure = make_subplots(3, 2, subplot_titles=[title for title, _ in panels], vertical_spacing=0.11)
+    colours = dict(zip(["truth", *runs, "alpha", "beta"], ["black", *qualitative.Dark24], strict=False))
+    listed = set()
+
+    def draw(panel, name, values):
+        style = {"line": {"color": colours[name], "width": 1.5}, "legendgroup": name, "showlegend": name not in listed}
+        place = {"row": panel // 2 + 1, "col": panel % 2 + 1}
+        figure.add_trace(go.Scatter(y=np.asarray(values), name=name, mode="lines", **style), **place)
+        figure.update_xaxes(title=panels[panel][1], **place)
+        listed.add(name)
+
+    draw(0, "truth", data.x_complete[:SHOWN_ROWS, 0])
+    draw(4, "truth", data.y_test[:SHOWN_ROWS])
+    for name, (model, filled) in runs.items():
+        if filled is not None:
+            draw(0, name, filled[:SHOWN_ROWS, 0])
+            draw(1, name, (filled - data.x_complete)[:SHOWN_ROWS, 0])
+        draw(2, name, [step["rmse"] * data.y.std() for step in model.history])
+        output = model.predict(data.x_test).numpy()
+        draw(4, name, output[:SHOWN_ROWS])
+        draw(5, name, (output - data.y_test)[:SHOWN_ROWS])
+    for name in ("alpha", "beta"):
+        draw(3, name, [step[name] for step in runs[PAPER].model.history if step["stage"] == "transfer"])
+    figure.update_yaxes(type="log", row=2)
+    return figure.update_layout(template="plotly_white", height=1100, title="Mackey-Glass with two slow inputs, seed 0")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--ratio", type=int, default=2, help="fast rows per slow sample, 2 or more")
+    parser.add_argument("--noise", type=float, default=0.0)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--out", type=Path, default=Path("results"))
+    arguments = parser.parse_args()
+    if arguments.ratio < 2 or arguments.seeds < 1 or arguments.noise < 0:
+        parser.error("give --ratio 2 or more, --seeds 1 or more and --noise 0 or more")
+
+    rows = []
+    for seed in reversed(range(arguments.seeds)):  # the figures show the last run, seed 0
+        data = mackey_glass(ratio=arguments.ratio, noise=arguments.noise, seed=seed)
+        runs = run_methods(data, seed)
+        rows += [{"method": name, **scores(run, data)} for name, run in runs.items()]
+    table = pd.DataFrame(rows).groupby("method", sort=False).mean()
+    print(f"Ratio {arguments.ratio}, noise {arguments.noise}, 20 rules, mean of {arguments.seeds} seeds")
+    print(table.to_string(float_format="{:.4f}".format, na_rep="-"))
+    print("Published at ratio 2, train / test: 0.0541 / 0.0594; its baselines 0.0682 / 0.0763 and 0.0725 / 0.0799")
+    paths = arguments.out / "multirate.csv", arguments.out / "multirate.html"
+    with replacing(*paths) as (table_draft, page_draft):
+        table.to_csv(table_draft)
+        figures(runs, data).write_html(page_draft, include_plotlyjs=True)
+    print("Wrote", *paths)
+
+
+if __name__ == "__main__":
+    main()
