@@ -18,6 +18,7 @@ from charset_normalizer import CharsetMatch, from_bytes
 
 from mts_torch.errors import InputError
 from mts_torch.records import limits
+from mts_torch.records.dates import is_stamp
 from mts_torch.records.grid import Column, Floats, Grid, no_numbers, split_numbers, tidy
 from mts_torch.records.header import HEAD_ROWS, Header, Kind, Row, decimal_mark, find_header, kind_of, spread
 from mts_torch.records.options import NoTableError, Notes, Options, quote
@@ -26,6 +27,7 @@ from mts_torch.records.sources import Source
 # With more, short headers are misread: Shift JIS and full GBK both take "°C" for one of their own characters.
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "gb2312", "cp1251"]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", "  ": "runs of spaces", " ": "spaces"}
+USUAL_HEAD_ROWS = 128  # enough, if the later ones have times
 HEAD_BYTES = 2**18
 BLOCK_BYTES = 2**22
 
@@ -48,7 +50,9 @@ def read_delimited(source: Source, options: Options, notes: Notes) -> Grid:
     separator = _separator(lines, source.name)
     if separator != ",":
         notes.add(f"Cells are separated by {SEPARATORS[separator]}", source.name, routine=True)
-    ends, rows = _split_rows(lines, separator, source.name)
+    ends, rows = _split_rows(lines[:USUAL_HEAD_ROWS], separator, source.name)
+    if len(lines) > USUAL_HEAD_ROWS and not all(any(map(is_stamp, row)) for row in rows[USUAL_HEAD_ROWS // 2 :: 16]):
+        ends, rows = _split_rows(lines, separator, source.name)
     header = find_header(rows, source.name, notes)
     _align_names(header, rows[header.start :], separator)
     limits.check_shape(source.name, 1, len(header.names))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import TypeVar
 
 from mts_torch.records import vocabulary as words
@@ -42,6 +43,7 @@ class Header:
     tag: str | None
 
 
+@lru_cache(maxsize=4096)
 def kind_of(cell: str) -> Kind:
     return Kind.EMPTY if not cell else Kind.NUMBER if is_number(cell) else Kind.TIME if is_stamp(cell) else Kind.WORD
 
@@ -83,7 +85,7 @@ def titled_tag(titles: list[str]) -> str | None:
 
 def decimal_mark(body: list[Row], separator: str | None) -> str | None:
     """The decimal mark of a table's first rows of data; None if they leave it open."""
-    for rows in (spread(body), body):
+    for rows in (spread(body, 4), body):
         cells = [[normalise(cell) for cell in row] for row in rows]
         if mark := shown_mark(match[1] for row in cells for cell in row if (match := _NUMBER_CELL.fullmatch(cell))):
             return mark

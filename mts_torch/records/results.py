@@ -126,6 +126,12 @@ def _usable(times: Times, values: Floats) -> Rows:
     return rows[np.append(True, np.diff(times[rows]) > 0)] if len(rows) else rows
 
 
+def _is_noisy(values: Floats) -> bool:
+    """A quick look that rules out most sensors: held or interpolated values turn back only at results."""
+    moves = np.diff(values[:256])
+    return len(moves) > 100 and np.count_nonzero(moves[1:] * moves[:-1] < 0) > 0.48 * len(moves)
+
+
 def _first_lines(times: Times, values: Floats, by_row: bool) -> Lines | None:
     lines = None
     for first_times, first_values in _beginnings(times, values):
@@ -142,6 +148,8 @@ def interpolated_results(times: Times, values: Floats, *, surely_lab: bool) -> t
     Args:
         surely_lab: The channel is known to be a lab's, so it need not be told from a set point.
     """
+    if _is_noisy(values):
+        return None
     steps = np.diff(times[:4096])
     for by_row in (False, True) if len(steps) and steps.min() < steps.max() else (False,):
         first = _first_lines(times, values, by_row)
@@ -197,6 +205,8 @@ def _runs_are_held(values: Floats) -> bool:
 
 def looks_held(times: Times, values: Floats) -> bool:
     """Whether a channel's beginning steps and then holds, as lab results in a historian and set points do."""
+    if _is_noisy(values):
+        return False
     first = np.empty(0)
     for _, first in _beginnings(times, values):
         if len(starts := run_starts(first)) > ENOUGH:

@@ -1,6 +1,6 @@
 """Numbers that stand for no value: -9999, -200, 32767, 3.4e38."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +17,7 @@ TELLING = np.array(
 DOUBTFUL = np.array([*_NINES[:4], -99, -99.9, -99.99])  # and negative hundreds
 CANDIDATES = np.concatenate([TELLING, DOUBTFUL])
 HUGE, ABSURD = 1e15, 1e30
+PROBES = 8192
 VARIED = 10  # a signal with fewer levels may well have -200 as one of them
 
 
@@ -49,20 +50,28 @@ def _sentinels(channel: Channel, low: float, high: float, missing: Sequence[floa
     found = {float(value): True for value in missing if (values == value).any()}
     if channel.verbatim:
         return found
-    suspects = [value for value in CANDIDATES[(low <= CANDIDATES) & (high >= CANDIDATES)] if (values == value).any()]
-    if low <= -100:
-        negative = values[values <= -100]
-        hundreds, counts = np.unique(negative[negative == np.rint(negative / 100) * 100], return_counts=True)
-        suspects += list(hundreds[counts >= 3][:5])
+    probes = values[:: len(values) // PROBES + 1]
+    suspects = set(CANDIDATES[(low <= CANDIDATES) & (high >= CANDIDATES)])
+    if -HUGE < low <= -100:
+        negative = np.append(probes[probes <= -100], low)
+        suspects |= set(negative[negative % 100 == 0])
     for value in sorted(suspects, key=abs, reverse=True):
-        others = values[~np.isin(values, [value, *found]) & ~np.isnan(values)]
+        if _neighbours(probes, value, found) > 2 * np.count_nonzero(probes == value) + 5:
+            continue  # saves passes over a long column
         count = np.count_nonzero(values == value)
-        if value in TELLING:
-            if np.count_nonzero(np.abs(others - value) < 0.1 * abs(value)) < count:
-                found[float(value)] = True
-        elif np.count_nonzero(others / value > 0.5) <= 0.01 * count:
-            found.setdefault(float(value), _is_varied(others))
+        if not count or (count < 3 and value not in CANDIDATES):
+            continue
+        if value in TELLING and _neighbours(values, value, found) < count:
+            found[float(value)] = True
+        elif value not in TELLING and _neighbours(values, value, found) <= 0.01 * count:
+            found.setdefault(float(value), _is_varied(values[~np.isin(values, [value, *found])]))
     return found
+
+
+def _neighbours(values: Floats, suspect: float, sentinels: Iterable[float]) -> int:
+    """How many other values suggest that the signal really goes where the suspect is."""
+    near = np.abs(values - suspect) < 0.1 * abs(suspect) if suspect in TELLING else values / suspect > 0.5
+    return int(np.count_nonzero(~np.isin(values[near], [suspect, *sentinels])))
 
 
 def _is_varied(values: Floats) -> bool:

@@ -5,6 +5,7 @@ Column patterns are matched whole against `key(name)`, and value patterns agains
 
 import re
 import unicodedata
+from functools import lru_cache
 
 
 def fold(text: str) -> str:
@@ -12,6 +13,7 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+@lru_cache(maxsize=4096)
 def key(name: str) -> str:
     """A column's name as bare letters and digits."""
     return re.sub(r"[\W_]+", "", fold(name))
