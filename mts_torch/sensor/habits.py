@@ -13,7 +13,8 @@ from mts_torch.sensor.feed import Arrivals, Flags, Floats, Times
 SAMPLE_ROWS = 20_000
 SPIKE_WIDTHS = 3.0  # how far outside its range, in widths of that range, a sudden reading counts as a spike
 COLLAPSED_SHARE = 0.35  # of a tag's usual size: a stopped flow, or a temperature at ambient
-COLLAPSED_SPREADS = 6.0
+COLLAPSED_SPREADS = 10.0
+STOPPED_SHARE = 0.04
 DOWN_SHARE = 0.3
 FOREVER = 2**61
 
@@ -141,10 +142,13 @@ def _levels(readings: Floats, despiked: Floats, running: bool) -> tuple[float, f
     reach = 2 * SPIKE_WIDTHS * (upper - lower)
     plain = readings[(readings >= lower - reach) & (readings <= upper + reach)]
     low, high = np.quantile(plain, [0.001, 0.999])
-    spread = 1.4826 * np.median(np.abs(plain - median))
-    collapse = min(COLLAPSED_SHARE * abs(median), abs(median) - COLLAPSED_SPREADS * spread)
+    size, spread = abs(median), 1.4826 * np.median(np.abs(plain - median))
     if running:
-        collapse = min(collapse, 0.5 * np.quantile(np.abs(plain), 0.02))
+        spread = max(spread, (upper - lower) / 4)
+    # An upset can take a loosely held tag a long way down, so for such a tag only a standstill counts.
+    collapse = min(COLLAPSED_SHARE * size, max(size - COLLAPSED_SPREADS * spread, STOPPED_SHARE * size))
+    if size < 3 * spread or (running and np.quantile(np.abs(plain), 0.02) < 2 * collapse):
+        collapse = -1.0
     is_state = len(np.unique(plain[plain != 0])) < 2
     usable = collapse > 0 and not is_state
     return plain.mean(), plain.std(), low, high, collapse if usable else -1.0, median != 0 and not is_state

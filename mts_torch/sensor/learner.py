@@ -39,7 +39,7 @@ class Learner:
 
     def __init__(self, state: SensorState) -> None:
         self.state, self.facts, self.memory, self.device = state, state.facts, state.memory, state.device
-        self.dropped: list[LabTable] = []  # held-back results that have left the table; the caller may empty it
+        self.dropped: list[LabTable] = []  # held-back results that have left the table
         self._refactorise()
 
     def bounded(self, windows: Floats) -> Floats:
@@ -124,11 +124,15 @@ class Learner:
         parts = [p.slopes(windows) * w for p, w in zip(self.posteriors, self.weights.tolist(), strict=True) if w]
         return torch.stack(parts).sum(0).cpu().numpy()
 
+    def effects(self, slopes: Floats) -> Floats:
+        """The variance that each tag causes in the estimate, to first order."""
+        windows = self.memory.labs.windows
+        return ((slopes * (windows - windows.mean(0))).sum(1) ** 2).mean(0)
+
     def measure_effects(self) -> None:
-        """How much each tag moves the estimate. A tag that is dead keeps its last effect, since it shows none."""
-        memory, labs = self.memory, self.memory.labs
-        effects = ((self.slopes() * (labs.windows - labs.windows.mean(0))).sum(1) ** 2).mean(0)
-        memory.effects = np.where(labs.dead[-1], np.maximum(effects, memory.effects), effects)
+        """Store the effects. A tag that is dead keeps its last one, since it shows none."""
+        memory, effects = self.memory, self.effects(self.slopes())
+        memory.effects = np.where(memory.labs.dead[-1], np.maximum(effects, memory.effects), effects)
 
     def _blindness(self, dead: Flags) -> Floats:
         return screening.coarse(np.minimum(dead @ self.memory.effects, 1))

@@ -54,7 +54,7 @@ def choose_tags(state: SensorState) -> list[Member]:
         few = ranking.columns[: ranking.supported]
         # A tag may act only nonlinearly, or only together with others. Where most tags are idle, fewer are risked.
         spare = affordable if facts.pool <= affordable else math.ceil(len(few) * min(1, affordable / facts.pool)) + 2
-        many = ranking.columns[: len(few) + spare]
+        many = ranking.columns[: max(len(few) + spare, ranking.related)]
     memory.chosen_count = len(memory.labs)
     new: list[Member] = []
     for place, name, tags in ((LINEAR, "linear", sorted(few)), (NONLINEAR, "nonlinear", sorted(many))):

@@ -54,6 +54,11 @@ def play(replay: Replay, record: Record, *, earlier_rows: bool = True, progress:
     return _table(issued, record.zone if facts.zone is None or facts.zone[0] in "+-U" else facts.zone)
 
 
+def check_record(record: object) -> None:
+    if not isinstance(record, Record):
+        raise InputError(f"Expected a Record, not a {type(record).__name__}. Pass the data through mts.read first.")
+
+
 def _find(record: Record, name: str) -> str | None:
     try:
         return record.find(name)
@@ -62,8 +67,7 @@ def _find(record: Record, name: str) -> str | None:
 
 
 def _inputs(facts: Facts, record: Record) -> dict[str, Arrivals]:
-    if not isinstance(record, Record):
-        raise InputError(f"Expected a Record, not a {type(record).__name__}. Pass the data through mts.read first.")
+    check_record(record)
     if (facts.zone is None) != (record.zone is None):
         have, lack = ("model", "data") if record.zone is None else ("data", "model")
         raise InputError(

@@ -7,8 +7,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from mts_torch.records.clock import to_index
 from mts_torch.sensor.feed import Flags, Floats, LabResult, Times
 from mts_torch.sensor.guard import DOWN, EXCLUDED, RESTARTING, GuardMemory, Screened
 from mts_torch.sensor.history import History
@@ -45,6 +47,12 @@ class HeldBack(NamedTuple):
     value: float
     expected: float
     reason: str
+
+
+def held_back_table(held_back: list[HeldBack], zone: str | None) -> pd.DataFrame:
+    """value, expected and reason, by sample time."""
+    table = pd.DataFrame(sorted(held_back), columns=HeldBack._fields)
+    return table.set_axis(to_index(table.pop("sampled").to_numpy(np.int64), zone))
 
 
 def lab_at(facts: Facts, history: History, results: list[LabResult]) -> tuple[LabTable, list[str]]:
@@ -125,7 +133,7 @@ class Replay:
             for table in (*self.learner.dropped, labs[labs.doubt >= HELD_BACK])
             for row in zip(table.sampled.tolist(), table.reading.tolist(), table.expected.tolist(), strict=True)
         ]
-        return sorted(self.refused + wild)
+        return self.refused + wild
 
     def _take(self, result: LabResult) -> str:
         facts, memory = self.facts, self.memory

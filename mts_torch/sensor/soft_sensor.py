@@ -11,7 +11,7 @@ from mts_torch.records.clock import Duration, Time, to_nanoseconds
 from mts_torch.records.record import Record
 from mts_torch.sensor import options
 from mts_torch.sensor.condition import parse_condition
-from mts_torch.sensor.playback import Progress, play, quiet
+from mts_torch.sensor.playback import Progress, check_record, play, quiet
 from mts_torch.sensor.replay import HeldBack, Replay
 from mts_torch.sensor.state import SensorState
 
@@ -93,8 +93,7 @@ class SoftSensor(FittedModule):
         from mts_torch.sensor.fitting import fit_members
         from mts_torch.sensor.survey import survey
 
-        if not isinstance(record, Record):
-            raise InputError(f"Expected a Record, not a {type(record).__name__}. Pass the data through mts.read first.")
+        check_record(record)
         sister, borrowed = None, []
         if reference is not None:
             if not isinstance(reference, SoftSensor):

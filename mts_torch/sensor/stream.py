@@ -14,7 +14,7 @@ from mts_torch.records.clock import Time, to_nanoseconds
 from mts_torch.records.record import Record
 from mts_torch.sensor.feed import Floats, LabResult, chunks, union
 from mts_torch.sensor.playback import Progress, play, quiet
-from mts_torch.sensor.replay import Replay
+from mts_torch.sensor.replay import Replay, held_back_table
 from mts_torch.sensor.soft_sensor import SoftSensor
 
 
@@ -81,11 +81,11 @@ class Stream(FittedModule):
         known = max(replay.memory.now, sampled) if known_at is None else to_nanoseconds(known_at, replay.facts.zone)
         if known < sampled:
             raise InputError(f"A result sampled at {sampled_at} cannot be known at {known_at}. Check both times.")
-        outcome = replay.offer(LabResult(sampled, known, number, known_at is not None, bool(replaces)))
-        # The caller has the outcome; a sensor that runs for years keeps no list of them.
-        replay.refused.clear()
-        replay.learner.dropped.clear()
-        return outcome
+        return replay.offer(LabResult(sampled, known, number, known_at is not None, bool(replaces)))
+
+    def held_back(self) -> pd.DataFrame:
+        """The lab results that are not learnt, by sample time: value, expected and reason."""
+        return held_back_table(self._replay.held_back(), self._replay.facts.zone)
 
     def feed(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
         """What `SoftSensor.predict` gives, but the stream moves on to the record's end. Records may overlap."""

@@ -14,10 +14,16 @@ LEAST_LOG_ODDS = 1.0
 
 @dataclass(frozen=True)
 class Ranking:
-    """Columns from the most useful down. The first `supported` gain more than the best of so many would by chance."""
+    """Columns from the most useful down.
+
+    Attributes:
+        supported: So many each add more to the earlier ones than the best of the pool would by chance.
+        related: So many pass that bar at least on their own. They repeat the others, and average out their noise.
+    """
 
     columns: list[int]
     supported: int
+    related: int
 
 
 def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) -> Ranking:
@@ -30,7 +36,7 @@ def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) ->
         pool: How many tags the candidates were themselves chosen from, which sets the bar.
     """
     if not candidates:
-        return Ranking([], 0)
+        return Ranking([], 0, 0)
     rows, windows = labs.windows.shape[:2]
     apart = (labs.time.unsqueeze(1) - labs.time).abs()
     base = 10 + 0.3 * torch.exp((-apart / 2).clamp_min(-40)) + torch.exp((-apart / 50).clamp_min(-40))
@@ -43,7 +49,7 @@ def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) ->
 
     order: list[int] = []
     supported, bar = 0, math.log(pool) + LEAST_LOG_ODDS
-    believed = True
+    believed, alone = True, list[float]()
     while len(order) < min(count, len(candidates)):
         x, y = table[:, :-1].view(rows, -1, windows).transpose(0, 1), table[:, -1]
         spread = (x.mT @ x).unsqueeze(1) * shapes.unsqueeze(-1) * shapes.unsqueeze(-2)
@@ -52,6 +58,7 @@ def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) ->
         unexplained = (1 - pull.square().sum((-2, -1)) / y.square().sum()).clamp_min(1e-12)
         gains = -rows / 2 * unexplained.log() - root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
         odds, best_shapes = (gains.logsumexp(1) - math.log(len(shapes))).tolist(), gains.argmax(1).tolist()
+        alone = alone or odds
         odds = [-math.inf if tag in order and gain < bar else gain for tag, gain in enumerate(odds)]
         tag = max(range(len(odds)), key=odds.__getitem__)
         if tag not in order:
@@ -60,7 +67,10 @@ def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) ->
             supported += believed
         basis, strengths, _ = torch.linalg.svd(x[tag] * shapes[best_shapes[tag]], full_matrices=False)
         table = table - (basis * (1 - (1 + strengths.square()).rsqrt())) @ (basis.mT @ table)
-    return Ranking([candidates[tag] for tag in order], supported)
+    telling = sorted((tag for tag, gain in enumerate(alone) if gain >= bar), key=lambda tag: -alone[tag])
+    related = list(dict.fromkeys(order[:supported] + telling))[:count]
+    columns = list(dict.fromkeys(related + order))[:count]
+    return Ranking([candidates[tag] for tag in columns], supported, len(related))
 
 
 def _lag_shapes(windows: int, like: Tensor) -> Tensor:

@@ -1,0 +1,41 @@
+"""`mts predict`: a saved soft sensor and files to estimates."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from mts_torch.cli.output import progress_bars, protect, say
+from mts_torch.cli.reading import add_reading_arguments, read_record
+from mts_torch.cli.sensor_options import add_device_argument, load_sensor
+from mts_torch.files import replacing
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `mts fit` or --save-state")
+    add_reading_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="CSV", help="the estimates to write")
+    parser.add_argument(
+        "--save-state", type=Path, metavar="MODEL", help="save the sensor as it stands at the end; may be MODEL itself"
+    )
+    add_device_argument(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from mts_torch.report.tables import write_estimates
+    from mts_torch.storage.model_file import to_bytes
+
+    protect([*arguments.files, arguments.model], [arguments.out])
+    protect([*arguments.files, arguments.out], [arguments.save_state])
+    live = load_sensor(arguments.model, arguments.device).stream()
+    facts = live.sensor.state.facts
+    # The state goes last: a run that is cut short is then simply run again.
+    with replacing(*filter(None, [arguments.out, arguments.save_state])) as drafts:
+        record = read_record(arguments, facts.zone)
+        with progress_bars() as progress:
+            estimates = live.feed(record, progress=progress)
+        write_estimates(estimates, drafts[0])
+        if arguments.save_state:
+            drafts[1].write_bytes(to_bytes(live.sensor))
+    counts = ", ".join(f"{count} {status}" for status, count in estimates["status"].value_counts().items())
+    say(f"Estimated {facts.target} at {len(estimates)} times ({counts}): {arguments.out}")
+    for held in live.held_back().loc[estimates.index[0] :].tail(5).itertuples():
+        say(f"Held back the lab result {held.value:g} of {held.Index}: {held.reason}.")

@@ -1,0 +1,100 @@
+"""The options that `fit` and `backtest` share, from the command line and a YAML file."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mts_torch.errors import InputError
+
+if TYPE_CHECKING:
+    from mts_torch.sensor.soft_sensor import SoftSensor
+
+KEYS = (
+    "target",
+    "lab_delay",
+    "inputs",
+    "model",
+    "delays",
+    "running",
+    "exclude_tags",
+    "exclude_periods",
+    "gain_signs",
+    "limits",
+    "seed",
+    "device",
+)
+
+
+def add_device_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="DEVICE", help="cpu (the default), cuda, cuda:N, or auto")
+
+
+def add_sensor_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", metavar="NAME", help="the lab quantity to estimate (required)")
+    add("--lab-delay", metavar="DURATION", help="from sample to result: 2h, or 0 (required without reported times)")
+    add("--inputs", nargs="+", metavar="TAG", help="the tags to use; by default as many as the results support")
+    add("--model", choices=["auto", "fuzzy", "lssvm", "ensemble"], help="auto (the default) mixes the methods")
+    add("--reference", type=Path, metavar="MODEL", help="a sister unit's model, to start from with few results")
+    add("--config", type=Path, metavar="YAML", help="a file of these options; the command line overrides it")
+    add("--seed", type=int, help="of the fuzzy member's first rules (default 0)")
+    add_device_argument(parser)
+    add = parser.add_argument_group("what you know of the plant").add_argument
+    add("--delay", dest="delays", action="append", metavar="TAG=DURATION", help="how late another tag is known")
+    add("--running", metavar="CONDITION", help="when the unit runs: 'feed > 50'; by default found from the data")
+    add("--exclude-tags", nargs="+", metavar="TAG", help="tags never to use")
+    add("--exclude", dest="exclude_periods", action="append", nargs=2, metavar=("START", "END"), help="a bad period")
+    add("--gain-sign", dest="gain_signs", action="append", metavar="TAG=+|-", help="the sign of a tag's settled gain")
+    add("--limits", nargs=2, metavar=("LOW", "HIGH"), help="the target's physical limits; 'none' leaves a side open")
+
+
+def make_sensor(arguments: Namespace) -> tuple["SoftSensor", "SoftSensor | None"]:
+    """The unfitted sensor, and the reference if one is named."""
+    options = _from_file(arguments.config) if arguments.config else {}
+    given = {key: value for key in KEYS if (value := getattr(arguments, key)) is not None}
+    for key, example in (("delays", "--delay analyser=15min"), ("gain_signs", "--gain-sign reflux=+")):
+        if key in given:
+            given[key] = dict(_pair(text, example) for text in given[key])
+    if "limits" in given:
+        given["limits"] = [None if limit.lower() == "none" else limit for limit in given["limits"]]
+    options |= given
+    if "target" not in options:
+        raise InputError("Name the lab quantity with --target. `mts inspect` lists the channels.")
+
+    from mts_torch.sensor.soft_sensor import SoftSensor
+
+    return SoftSensor(**options), arguments.reference and load_sensor(arguments.reference, options.get("device"))
+
+
+def load_sensor(path: Path, device: str | None) -> "SoftSensor":
+    """The soft sensor in a file, which may also be a saved stream."""
+    from mts_torch.sensor.soft_sensor import SoftSensor
+    from mts_torch.storage.model_file import load
+
+    model = load(path, device=device)
+    sensor = getattr(model, "sensor", model)
+    if not isinstance(sensor, SoftSensor):
+        raise InputError(f"{path} holds a {type(model).__name__}, not a soft sensor. Make one with `mts fit`.")
+    return sensor
+
+
+def _pair(text: str, example: str) -> tuple[str, str]:
+    tag, _, value = text.rpartition("=")
+    if not tag:
+        raise InputError(f"Cannot read {text!r}. Write it as in {example}.")
+    return tag, value.strip()
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        options = yaml.safe_load(path.read_bytes()) or {}
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(options, dict):
+        raise InputError(f"{path} must hold `key: value` lines, such as `target: purity`.")
+    options = {str(key).replace("-", "_"): value for key, value in options.items() if value is not None}
+    if unknown := [key for key in options if key not in KEYS]:
+        raise InputError(f"{path} has the unknown key {unknown[0]!r}. The keys are {', '.join(KEYS)}.")
+    return options
