@@ -77,6 +77,13 @@ def test_detail_that_only_dense_rows_show_is_found():
     assert rmse(model.predict(x[1500:]), y[1500:]) < 0.09
 
 
+def test_a_few_gross_outliers_do_not_mislead_the_tuning():
+    x, y = sample(1500, columns=6)
+    spoilt = y[:1000].clone()
+    spoilt[::150] += 4
+    assert rmse(mts.LSSVM().fit(x[:1000], spoilt).predict(x[1000:]), y[1000:]) < 0.1
+
+
 def test_retuning_matches_fitting_under_lightning(tuned):
     assert torch.equal(copy.deepcopy(tuned).retune().predict(tuned.x), tuned.predict(tuned.x))
 
