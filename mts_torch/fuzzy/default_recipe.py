@@ -20,12 +20,13 @@ PULLS = (1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # beta / alpha, per slow row
 # Standard errors by which held-out rows must favour a transfer over none, and a looser pull over a tighter one.
 TRANSFER_PROOF = 0.5
 LOOSENING_PROOF = 1.5
+LEARNING_GAIN = 0.6  # what the held-out rows, once added, can leave of the target's squared error
 TRANSFER_STEPS = 6
 SECOND_FILL_STEPS = 12
 # Gauss-Newton steps, in standard deviations of the fill. Unbounded, they leap wherever the network is flat.
 VALIDITY_REACHES = (1.0, 0.8, 0.6, 0.4, 0.2, 0.1)
 FIRST_NOISE = 0.05  # weighs fills until a network can say better
-SUPPORT_NEEDED = 10.0  # the rows must be about 150 times likelier with a reference than with a plain line
+SUPPORT_NEEDED = 4.0  # the rows must be about seven times likelier with a reference than with a plain line
 FEWEST_TO_COMPARE = 40  # on fewer rows, a network trained on them flatters itself
 FEWEST_TO_DOUBT = 5
 SUSPECT_FILL = 1.2  # a caller's fill is in doubt once the measured rows lower its error by this factor
@@ -83,7 +84,9 @@ def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
     pull, errors = yield from _choose_pull(reference, seen[: 2 * JUDGED_ROWS], unseen)
 
     target = yield from learn("target", task, seen)
-    if not _clearly_positive(_errors(target.layout, target.vector.unsqueeze(0), unseen)[0] - errors, TRANSFER_PROOF):
+    if not _clearly_positive(
+        LEARNING_GAIN * _errors(target.layout, target.vector.unsqueeze(0), unseen)[0] - errors, TRANSFER_PROOF
+    ):
         return (yield from learn("target", task, task.measured(slow)))
     reference = yield from refine("reference", reference, *_fast_grid(task), steps=SECOND_FILL_STEPS)
     stage = _transfer(reference.layout, reference.vector, task.measured(slow), pull, float(errors.mean()))

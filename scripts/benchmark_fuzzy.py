@@ -1,0 +1,200 @@
+"""Accuracy, speed and memory of MultiRateFuzzy, on simulated data.
+
+    python scripts/benchmark_fuzzy.py [mackey-glass] [rates] [sister] [peer] [scale]
+
+`peer` needs anfis-toolbox (the `peers` extra). Times leave out imports.
+"""
+
+import argparse
+import itertools
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+
+from mts_torch import MultiRateFuzzy
+from mts_torch.simulate.mackey_glass import mackey_glass
+from mts_torch.simulate.reactor import reactor
+
+SEEDS = range(3)
+
+
+def rmse(estimate, truth):
+    return float(np.sqrt(np.mean((np.asarray(estimate).ravel() - truth) ** 2)))
+
+
+def timed(model, x, y):
+    start = time.perf_counter()
+    return model.fit(x, y), time.perf_counter() - start
+
+
+def wander(rng, rows, columns, memory):
+    """Unit-variance channels that keep `memory` of their last value."""
+    x = rng.standard_normal((rows, columns))
+    for row in range(1, rows):
+        x[row] = memory * x[row - 1] + np.sqrt(1 - memory**2) * x[row]
+    return x
+
+
+def curved(x):
+    return np.sin(1.5 * x[:, 0]) + 0.5 * x[:, 1] * x[:, 2] + np.tanh(x[:, 3])
+
+
+def every(period, values):
+    return np.where(np.arange(len(values)) % period == 0, values, np.nan)
+
+
+def mackey_glass_errors():
+    """Test RMSE on Mackey-Glass, mean of 3 seeds."""
+    models = {
+        "default": {},
+        "20 rules": {"rules": 20},
+        "transfer=False": {"transfer": False},
+        "paper recipe": {"recipe": "paper"},
+    }
+    for ratio, noise in [(2, 0.0), (10, 0.0), (10, 0.02)]:
+        tables = [mackey_glass(ratio=ratio, noise=noise, seed=seed) for seed in SEEDS]
+        row = {"ratio": ratio, "noise": noise}
+        for name, options in models.items():
+            fits = [MultiRateFuzzy(seed=seed, **options).fit(data.x, data.y) for seed, data in enumerate(tables)]
+            row[name] = np.mean([rmse(fit.predict(t.x_test), t.y_test) for fit, t in zip(fits, tables, strict=True)])
+        yield row
+
+
+def rates():
+    """A static process, where no neighbouring row gives an input away: 1,200 rows, RMSE over 6 seeds."""
+    for memory, slow, period in itertools.product((0.9, 0.0), ("input", "output"), (10, 40)):
+        errors = []
+        for seed in range(6):
+            rng = np.random.default_rng(100 + seed)
+            x, x_test = np.split(wander(rng, 3200, 4, memory), [1200])
+            y = curved(x) + 0.05 * rng.standard_normal(len(x))
+            if slow == "output":
+                y = every(period, y)
+            else:
+                x[:, 1] = every(period, x[:, 1])
+            fits = [MultiRateFuzzy(seed=seed, transfer=transfer).fit(x, y) for transfer in (True, False)]
+            errors.append([rmse(fit.predict(x_test), curved(x_test)) for fit in fits])
+        with_transfer, without = np.transpose(errors)
+        yield {
+            "memory": memory,
+            "slow": slow,
+            "period": period,
+            "transfer": with_transfer.mean(),
+            "transfer=False": without.mean(),
+            "worst seed's ratio": (with_transfer / without).max(),
+        }
+
+
+def steady_reactor(activity, seed):
+    """A stirred tank at steady state, A -> B -> C, with three idle tags: the inputs, B's lab results and B."""
+    rng = np.random.default_rng(seed)
+    tags = wander(rng, 8000, 6, 0.97) + 0.3 * rng.standard_normal(6)
+    temperature, flow, feed = 350 + 6 * tags[:, 0], np.exp(0.2 * tags[:, 1]), 1 + 0.08 * tags[:, 2]
+    forming = activity * 2.0 * np.exp(9000 * (1 / 350 - 1 / temperature)) / flow
+    decaying = 0.4 * np.exp(12000 * (1 / 350 - 1 / temperature)) / flow
+    product = feed * forming / (1 + forming) / (1 + decaying)
+    labs = every(50, product + 0.005 * rng.standard_normal(len(product)))
+    return np.column_stack([temperature, flow, feed, tags[:, 3:]]), labs, product
+
+
+def fouling_reactor(activity, seed):
+    """The demo's reactor as raw rows, whose dead time and drift a static model cannot follow."""
+    plant = reactor(activity=activity, seed=seed)
+    return (
+        plant.sensors.to_numpy(),
+        plant.lab[plant.target].reindex(plant.truth.index).to_numpy(),
+        plant.truth.to_numpy(),
+    )
+
+
+def sister():
+    """A new reactor with 20 lab results and a catalyst 15% more active: RMSE from then on, mean of 3 seeds."""
+    for unit in (steady_reactor, fouling_reactor):
+        errors = []
+        for seed in SEEDS:
+            (old_x, old_labs, _), (x, labs, truth) = unit(1.0, 200 + seed), unit(1.15, 210 + seed)
+            # The unrelated unit has the same ranges, but its lab results answer to other tags.
+            shuffled = old_x.mean(0) + old_x.std(0) * ((old_x - old_x.mean(0)) / old_x.std(0))[:, ::-1]
+            references = [None, *(MultiRateFuzzy(seed=seed).fit(table, old_labs) for table in (old_x, shuffled))]
+            end = np.flatnonzero(~np.isnan(labs))[19] + 1
+            fits = [MultiRateFuzzy(seed=seed).fit(x[:end], labs[:end], reference=other) for other in references]
+            errors.append([rmse(fit.predict(x[end:]), truth[end:]) for fit in fits])
+        alone, helped, misled = np.mean(errors, 0)
+        yield {
+            "plant": unit.__name__,
+            "alone": alone,
+            "sister / alone": helped / alone,
+            "unrelated / alone": misled / alone,
+        }
+
+
+def peer():
+    """Beside anfis-toolbox, with every value known: the median of 3 seeds, or one run of the peer's slow settings."""
+    from anfis_toolbox import ANFISRegressor
+
+    data, rng = mackey_glass(ratio=1), np.random.default_rng(300)
+    x, x_test = rng.uniform(-2, 2, (2, 3000, 5))
+    problems = [
+        ("Mackey-Glass, 500 x 4", (data.x, data.y, data.x_test, data.y_test), [(3, 100), (3, 10), (3, 1), (4, 1)]),
+        ("curved, 3,000 x 5", (x, curved(x) + 0.05 * rng.standard_normal(3000), x_test, curved(x_test)), [(3, 1)]),
+    ]
+    for name, (x, y, x_test, y_test), settings in problems:
+        models = {f"ours, rules={k}": [MultiRateFuzzy(k, seed=seed) for seed in SEEDS] for k in (None, 20)}
+        for memberships, epochs in settings:
+            models[f"anfis, {memberships ** x.shape[1]} rules, {epochs} epochs"] = [
+                ANFISRegressor(n_mfs=memberships, epochs=epochs, random_state=seed)
+                for seed in (SEEDS if epochs == 1 and len(x) < 1000 else [0])
+            ]
+        for label, candidates in models.items():
+            runs = [timed(model, x, y) for model in candidates]
+            seconds, error = np.median([(seconds, rmse(fit.predict(x_test), y_test)) for fit, seconds in runs], 0)
+            yield {"data": name, "model": label, "seconds": seconds, "test RMSE": error}
+
+
+def scale():
+    """20 inputs and 20 rules, with noise of 0.1; each row is a new process, whose peak memory includes the data."""
+    for rows, slow in [(100_000, False), (1_000_000, False), (1_000_000, True)]:
+        with ProcessPoolExecutor(1, get_context("spawn"), initializer=warm_up) as pool:
+            yield pool.submit(train_large, rows, slow).result()
+
+
+def train_large(rows, slow):
+    rng = np.random.default_rng(400)
+    x, x_test = rng.standard_normal((rows, 20)), rng.standard_normal((10_000, 20))
+    y = curved(x) + 0.1 * rng.standard_normal(rows)
+    if slow:
+        x[:, 1], y = every(4, x[:, 1]), every(2, y)
+    model, seconds = timed(MultiRateFuzzy(20), x, y)
+    return {
+        "rows": rows,
+        "slow channels": 2 * slow,
+        "seconds": seconds,
+        "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        "test RMSE": rmse(model.predict(x_test), curved(x_test)),
+    }
+
+
+def warm_up():
+    """The first fit imports Lightning."""
+    MultiRateFuzzy(1).fit(np.eye(3), np.ones(3))
+
+
+def main():
+    parts = {"mackey-glass": mackey_glass_errors, "rates": rates, "sister": sister, "peer": peer, "scale": scale}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
+    chosen = parser.parse_args().parts or list(parts)
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(parts)}")
+    warm_up()
+    for name in chosen:
+        table = pd.DataFrame(list(parts[name]())).to_string(index=False, float_format="{:.4g}".format)
+        print(parts[name].__doc__, table, sep="\n", end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
