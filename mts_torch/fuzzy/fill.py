@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.fuzzy.interpolation import fit_correlation, interpolate
+from mts_torch.fuzzy.least_squares import by_chunks
 from mts_torch.fuzzy.ridge import best_penalty
 from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.module import Device, FittedModule
@@ -141,8 +142,8 @@ class _Regression(FittedModule):
     def improve(self, series: Tensor, values: Tensor, variance: Tensor, column: int) -> None:
         """Merge this regression's fills, in place, into a column that holds the interpolation in time."""
         rows = torch.arange(len(series), device=self.device)
-        parts = [self._predict(values, variance, part) for part in rows.split(CHUNK_ROWS)]
-        mean, novelty, inherited = (torch.cat(part) for part in zip(*parts, strict=True))
+        predicted = by_chunks(lambda part: torch.stack(self._predict(values, variance, part), 1), rows, CHUNK_ROWS)
+        mean, novelty, inherited = predicted.unbind(1)
         residual, left = interpolate(series - mean, self.correlation, causal=self.causal)
         filled = (mean + residual).clamp(self.settings[3], self.settings[4])
         doubt, earlier = left * novelty + inherited, variance[:, column]

@@ -85,10 +85,26 @@ class Rows:
         return replace(self, weight=weight * (weight.count_nonzero() / weight.sum()))
 
 
+def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, step: int) -> Tensor:
+    """`function` of the rows, `step` at a time.
+
+    Results go straight into one tensor: kept in a list, they pin the freed temporaries between them, and a million
+    rows then fragment the heap by gigabytes.
+    """
+    first = function(rows[:step])
+    if len(rows) <= step:
+        return first
+    result = first.new_empty(len(rows), *first.shape[1:])
+    result[:step] = first
+    for start in range(step, len(rows), step):
+        result[start : start + step] = function(rows[start : start + step])
+    return result
+
+
 def outputs(layout: Layout, vectors: Tensor, x: Tensor) -> Tensor:
     """(starts, rows, outputs), for vectors of (starts, P) and x of (rows, inputs)."""
     step = _pass_rows(layout, len(vectors))
-    return torch.cat([_Pass(layout, vectors, _powers(part)).y.mT for part in x.split(step)], 1)
+    return by_chunks(lambda part: _Pass(layout, vectors, _powers(part)).y.permute(2, 0, 1), x, step).transpose(0, 1)
 
 
 def jacobian(layout: Layout, vectors: Tensor, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from mts_torch.errors import InputError
 from mts_torch.fuzzy import default_recipe, paper_recipe
 from mts_torch.fuzzy.checks import check_choice, check_count, check_fill, check_tables
 from mts_torch.fuzzy.fill import Filler
-from mts_torch.fuzzy.least_squares import Layout
+from mts_torch.fuzzy.least_squares import Layout, by_chunks
 from mts_torch.fuzzy.network import CONSEQUENTS, FuzzyNetwork
 from mts_torch.fuzzy.rules import RuleBase, describe
 from mts_torch.fuzzy.stages import Fitted, Stage, Task
@@ -197,7 +197,7 @@ class MultiRateFuzzy(FittedModule):
         self.alpha, self.beta = fitted.alpha, fitted.beta if fitted.source in ("transfer", "sister") else 0.0
         margin = MARGIN * (self.ranges[1] - self.ranges[0])
         self.bounds = self.x_scaler(torch.stack([self.ranges[0] - margin, self.ranges[1] + margin]))
-        self.shares = torch.cat([network.firing_strengths(part) for part in rows.split(1024)]).mean(0)
+        self.shares = by_chunks(network.firing_strengths, rows, 1024).mean(0)
 
     def _sister(self, reference: "MultiRateFuzzy", x_scaler: Scaler, y_scaler: Scaler) -> tuple[Layout, Tensor]:
         """The reference's network in this fit's standardised units. It lends its scale to columns that have none."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mts_torch.errors import InputError
 from mts_torch.fuzzy.checks import check_choice, check_count
-from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout
+from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout, by_chunks
 from mts_torch.fuzzy.starts import place_rules
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
@@ -85,8 +85,7 @@ class FuzzyNetwork(FittedModule):
 
     def in_chunks(self, x: Tensor) -> Tensor:
         """`forward` for (rows, inputs) in bounded memory."""
-        step = CHUNK_NUMBERS // self.layout.size + 1
-        return self(x) if len(x) <= step else torch.cat([self(part) for part in x.split(step)])
+        return by_chunks(self, x, CHUNK_NUMBERS // self.layout.size + 1)
 
     def firing_strengths(self, x: Any) -> Tensor:
         """Each rule's share of each row, (..., rules)."""
