@@ -124,7 +124,7 @@ class _Regression(FittedModule):
         gram = _kernel(self.samples, self.samples, reach)
         penalty = _tune(gram, series[stored])[0]
         gram.diagonal().add_(penalty)
-        self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).contiguous()  # rounds as a loaded one will
         self.dual = self.inverse @ series[stored]
         if self.causal and not self._holds_on_other_periods(series[stored]):
             return False
