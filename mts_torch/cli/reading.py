@@ -62,6 +62,7 @@ def read_record(arguments: Namespace, zone: str | None = None) -> "Record":
     if len(notes) > BRIEF_NOTES:
         notes[BRIEF_NOTES:] = [f"{len(notes) - BRIEF_NOTES} more; `mts inspect` lists them all."]
     if (target := getattr(arguments, "target", None)) is not None:
+        target = record.find(target)
         values, results = len(record[target]), len(record.results(target).values)
         if results < values:
             notes.append(

@@ -87,7 +87,7 @@ class Record:
         return len(self.channels)
 
     def find(self, name: str) -> str:
-        """The channel's exact name, despite letter case, stray spaces and a unit in brackets."""
+        """The channel's exact name, despite letter case, spaces, underscores and a unit in brackets."""
         if name in self.channels:
             return name
         for spelling in (fold, _bare):
@@ -161,4 +161,4 @@ class Record:
 
 
 def _bare(name: str) -> str:
-    return fold(split_unit(name)[0]).replace(" ", "")
+    return fold(split_unit(name)[0]).replace(" ", "").replace("_", "")

@@ -136,7 +136,7 @@ def test_free_text_is_left_out(read):
 
 def test_finding_names(read):
     record = read("time,Top  Temperature,T,t,ＦＩ101\n2024-03-09,1,2,3,4\n")  # noqa: RUF001
-    assert [record[name].iloc[0] for name in (" top temperature ", "T", "t", "fi101")] == [1, 2, 3, 4]
+    assert [record[name].iloc[0] for name in (" top_temperature ", "T", "t", "fi101")] == [1, 2, 3, 4]
     with pytest.raises(mts.InputError, match="nearest names are 'Top Temperature'"):
         record.find("top temprature")
     with pytest.raises(mts.InputError, match="could be 'T' or 't'"):
