@@ -129,7 +129,7 @@ def _usable(times: Times, values: Floats) -> Rows:
 def _is_noisy(values: Floats) -> bool:
     """A quick look that rules out most sensors: held or interpolated values turn back only at results."""
     moves = np.diff(values[:256])
-    return len(moves) > 100 and np.count_nonzero(moves[1:] * moves[:-1] < 0) > 0.48 * len(moves)
+    return bool(len(moves) > 100 and np.count_nonzero(moves[1:] * moves[:-1] < 0) > 0.48 * len(moves))
 
 
 def _first_lines(times: Times, values: Floats, by_row: bool) -> Lines | None:
