@@ -19,7 +19,8 @@ class Case(NamedTuple):
 def load_case(folder: Path) -> Case:
     facts = json.loads((folder / "case.json").read_text())
     sensors, lab, truth = (
-        pd.read_csv(folder / f"{part}.csv", index_col=0, parse_dates=True) for part in ("sensors", "lab", "truth")
+        pd.read_csv(folder / f"{part}.csv", index_col=0, parse_dates=True).astype(float)
+        for part in ("sensors", "lab", "truth")
     )
     return Case(Plant(sensors, lab, truth.iloc[:, 0], facts["lab_delay"]), pd.Timestamp(facts["split"]))
 

@@ -40,4 +40,4 @@ def assert_same(a, b, tolerance=1e-9):
     assert list(a.index) == list(b.index)
     np.testing.assert_allclose(a[NUMBERS], b[NUMBERS], rtol=0, atol=tolerance)
     assert a["status"].tolist() == b["status"].tolist()
-    assert a["reason"].fillna("").tolist() == b["reason"].fillna("").tolist()
+    assert a["reason"].astype("str").fillna("").tolist() == b["reason"].astype("str").fillna("").tolist()

@@ -55,7 +55,7 @@ class FittedModule(nn.Module):
         """Values as float64 on this module's device. Tensors keep their gradients."""
         if not isinstance(values, Tensor):
             try:
-                values = np.require(values, np.float64, "CW")
+                values = np.require(values, np.float64, ["C", "W"])
             except (TypeError, ValueError) as error:
                 raise InputError(f"Expected a table of numbers: {error}") from error
         return torch.as_tensor(values, dtype=torch.float64, device=self.device)

@@ -11,7 +11,7 @@ from mts_torch.records.clock import describe_duration
 from mts_torch.sensor.backtest import Backtest
 from mts_torch.sensor.explanation import InputEffect
 
-Figure = dict[str, Any]
+Figure = Trace = dict[str, Any]
 
 TREND_POINTS = 20_000
 BLUE, BAND, ORANGE, GREY, RED = "#1f5fa8", "rgba(31,95,168,0.18)", "#d9730d", "#7a7f87", "#c0392b"
@@ -24,7 +24,7 @@ def trend(result: Backtest, label: str) -> Figure:
     times, believed, wild = _times(shown.index), labs[~labs["held_back"]], labs[labs["held_back"]]
     edge = {"x": times, "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip", "legendgroup": "interval"}
     dots = {"mode": "markers", "marker": {"color": ORANGE, "size": 5}}
-    traces = [
+    traces: list[Trace] = [
         {**edge, "y": _numbers(shown["lower"]), "showlegend": False},
         {**edge, "y": _numbers(shown["upper"]), "fill": "tonexty", "fillcolor": BAND, "name": "90% interval"},
         {
@@ -58,7 +58,7 @@ def scatter(comparison: pd.DataFrame, label: str) -> Figure:
     rows = comparison[~comparison["held_back"]]
     lab, ends = _numbers(rows["lab"]), _numbers(rows["lab"].agg(["min", "max"]).fillna(0))
     dots = {"x": lab, "mode": "markers"}
-    traces = [
+    traces: list[Trace] = [
         {"x": ends, "y": ends, "mode": "lines", "line": {"color": GREY, "width": 1}, "showlegend": False},
         {
             **dots,
@@ -126,7 +126,7 @@ def memberships(rules: RuleBase, column: int) -> Figure:
     return figure
 
 
-def _figure(traces: list[dict[str, Any]], x_title: str, y_title: str, height: int, **layout: Any) -> Figure:
+def _figure(traces: list[Trace], x_title: str, y_title: str, height: int, **layout: Any) -> Figure:
     def axis(title: str) -> dict[str, Any]:
         return {"title": {"text": escape(title, quote=False)}, "automargin": True, "gridcolor": "#eceef1"}
 

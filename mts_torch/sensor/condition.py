@@ -35,7 +35,8 @@ class Comparison:
 
 def parse_condition(text: str) -> list[Comparison]:
     """Comparisons joined by `and` and `or`; `and` binds tighter."""
-    comparisons, position, joint = [], 0, "or"
+    comparisons: list[Comparison] = []
+    position, joint = 0, "or"
     while position < len(text) or not comparisons:
         match = _COMPARISON.match(text, position)
         if match is None:

@@ -67,8 +67,12 @@ def _fit_kernels(state: SensorState) -> None:
     """Choose, tune and screen in turn, since wild results mislead the first two and the screen needs a model."""
     labs = state.memory.labs
     state.lineup.append(Member("lab results alone", state.device))
+    choose_tags(state)
+    # A tuned kernel can bend to explain a wrong result; one at its priors cannot.
+    review_doubts(state, state.members[NONLINEAR])
     for number in range(SCREENING_ROUNDS):
-        new = choose_tags(state) + ([] if number else [state.members[0]])
+        new = choose_tags(state)
+        new = new if number else state.members
         tune_members(state, new, FIRST_STEPS, tune)
         tune_members(state, [member for member in state.members if member not in new], 2 * LATER_STEPS, tune)
         before = labs.doubt
@@ -108,7 +112,7 @@ def _dismiss_teachers(state: SensorState, kernels: int) -> None:
 
 
 def _lag_times(state: SensorState) -> Floats:
-    return state.memory.history.lags * float(state.memory.history.period)
+    return state.memory.history.lags.astype(np.float64) * state.memory.history.period
 
 
 def _fuzzy_member(state: SensorState, name: str, averages: list[Average]) -> FuzzyMember:
@@ -152,7 +156,7 @@ def _fuzzy(state: SensorState, teacher: Posterior, grid: Tensor, averages: list[
 @torch.no_grad()
 def _ensemble(state: SensorState, teacher: Posterior, averages: list[Average]) -> EnsembleMember:
     assert isinstance(teacher.member, WindowMember)
-    member = EnsembleMember(**teacher.member.config() | {"name": "ensemble"}, device=state.device)
+    member = EnsembleMember(**dict(teacher.member.config(), name="ensemble", device=state.device))
     for own, taught in zip(member.parameters(), teacher.member.parameters(), strict=True):
         own.copy_(taught)
     member.projection = state.as_tensor(projection(averages, _lag_times(state), len(state.facts.habits.tags)))
@@ -169,6 +173,6 @@ def _adopted(state: SensorState, sister: SensorState) -> FuzzyMember:
     ]
     member, rows = _fuzzy_member(state, "sister unit", averages), state.rows()
     member.model.load_state_dict(theirs.model.state_dict())
-    member.output[0] += state.facts.std * (member.features(rows.windows)[1] - rows.value).median()
+    member.output[0] += state.facts.std * (member.feature_map()(rows.windows)[1] - rows.value).median()
     tune_members(state, [member], FIRST_STEPS, tune)
     return member

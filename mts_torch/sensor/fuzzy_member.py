@@ -6,7 +6,7 @@ from torch import Tensor
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
 from mts_torch.numerics.module import Device
 from mts_torch.sensor.averages import Average
-from mts_torch.sensor.members import Member
+from mts_torch.sensor.members import FeatureMap, Member
 
 
 class FuzzyMember(Member):
@@ -41,15 +41,26 @@ class FuzzyMember(Member):
         """The network's inputs, in plant units."""
         return torch.addmm(self.levels, windows.flatten(1), self.projection)
 
-    def features(self, windows: Tensor) -> tuple[Tensor, Tensor | float]:
-        basis, scaler = self.model.basis(self.inputs(windows)), self.model.y_scaler
-        assert self.model.network is not None
-        mean = (scaler.inverse(basis @ self.model.network.weights.flatten(0, 1)) - self.output[0]) / self.output[1]
-        overall = basis.view(len(basis), -1, len(self.term_logits)).sum(1)
-        return torch.cat([basis, overall, mean], dim=1), mean[:, 0]
+    def feature_map(self) -> FeatureMap:
+        model, network, (mean, std) = self.model, self.model.network, self.output
+        assert network is not None
+        levels, (low, high) = model.x_scaler(self.levels), model.bounds
+        projection = model.x_scaler(self.levels + self.projection) - levels
+        offset, weights = (model.y_scaler.mean - mean) / std, network.weights.flatten(0, 1) * model.y_scaler.std / std
+
+        def features(windows: Tensor) -> tuple[Tensor, Tensor]:
+            inputs = torch.addmm(levels, windows.flatten(1), projection)
+            basis = network.basis(inputs.clamp(low, high))
+            output = torch.addmm(offset, basis, weights)
+            # Only the network's inputs are bounded to its training range, so real drift can still be followed.
+            return torch.cat([basis, inputs, output], dim=1), output[:, 0]
+
+        return features
 
     def feature_weights(self) -> tuple[Tensor, Tensor | None]:
         assert self.model.network is not None
         local, overall, gain = (1.5 * self.group_logits).softmax(0).unbind()
         terms = (1.5 * self.term_logits).softmax(0)
-        return torch.cat([(local * terms).repeat(self.model.network.rules), overall * terms, gain.unsqueeze(0)]), None
+        return torch.cat(
+            [(local * terms).repeat(self.model.network.rules), overall * terms[1:], gain.unsqueeze(0)]
+        ), None

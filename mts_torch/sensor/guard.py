@@ -60,6 +60,8 @@ class Guard:
         width = np.where(np.isfinite(habits.scale), habits.high - habits.low, np.inf)
         self.middle = (habits.low + habits.high) / 2
         self.size = np.abs(self.middle)
+        # On its own, a collapsed tag has failed only if it reads exactly zero, or no upset could have taken it there.
+        self.failed_below = np.minimum(habits.collapse, np.maximum(self.size - (0.5 + SPIKE_WIDTHS) * width, 0))
         self.sudden = SPIKE_WIDTHS * width
         self.far, self.absurd = (0.5 + SPIKE_WIDTHS) * width, (0.5 + ABSURD_WIDTHS) * width
 
@@ -76,7 +78,8 @@ class Guard:
         down = self.is_down(reading, collapsed)
         excluded = within(times, habits.excluded) if len(habits.excluded) else None
         stopped = down if excluded is None else down | excluded
-        valid = believable & ~(spike | collapsed | stopped[:, None])
+        failed = np.abs(reading) <= self.failed_below
+        valid = believable & ~(spike | failed | stopped[:, None])
 
         held = _carry(raw, valid, memory.held)
         valid_at = _carry(now, valid, memory.valid_at)
@@ -86,11 +89,13 @@ class Guard:
         memory.reading, memory.held, memory.down_at = reading[-1:], held[-1:], down_at[-1:]
         memory.valid_at, memory.changed_at = valid_at[-1:], changed_at[-1:]
 
-        missing = (now > valid_at + habits.stale) | collapsed
+        missing = now > valid_at + habits.stale
         phase = (times <= down_at + self.settling).astype(np.int8) + down
         if excluded is not None:
             phase[excluded] = EXCLUDED
         dead = missing | (now > changed_at + habits.frozen)
+        if stopped.any():  # or the last rows of the way down would fill the windows
+            held = np.where(stopped[:, None], held.clip(habits.low, habits.high), held)
         return Screened(times, (held - habits.centre) / habits.scale, missing, dead, collapsed, phase)
 
 

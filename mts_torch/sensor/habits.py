@@ -55,7 +55,7 @@ class Habits:
 
 def within(times: Times, periods: Times) -> Flags:
     """Whether each time lies in one of `periods`, (periods, 2), ends included."""
-    return ((times[:, None] >= periods[:, 0]) & (times[:, None] <= periods[:, 1])).any(1)
+    return ((times[:, None] >= periods[:, 0]) & (times[:, None] <= periods[:, 1])).sum(1) > 0
 
 
 class ShutdownRule:

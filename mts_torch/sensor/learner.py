@@ -43,7 +43,7 @@ class Learner:
         self._refactorise()
 
     def bounded(self, windows: Floats) -> Floats:
-        """Windows with each input's pull bounded. The bounds follow the lab results, and so real drift."""
+        """Windows with each input's pull bounded. Proven tags' bounds follow the lab results, and so real drift."""
         return np.minimum(np.maximum(windows, self._lowest), self._highest)
 
     @torch.inference_mode()
@@ -92,7 +92,7 @@ class Learner:
             )
             lab.missed = (lab.score > self.factor).astype(float)
         memory.labs, memory.since_tuning = labs + lab, memory.since_tuning + 1
-        alive = np.where(lab.dead[0], 0, lab.windows[0])
+        alive = np.where(lab.dead[0] | ~memory.proven, 0, lab.windows[0])
         memory.low, memory.high = np.minimum(memory.low, alive.min(0)), np.maximum(memory.high, alive.max(0))
 
         if screening.is_shift(memory.labs.surprise):
@@ -153,9 +153,10 @@ class Learner:
         grown = all(memory.mixed) and len(memory.labs) >= CHOOSING_GROWTH * memory.chosen_count
         new = choose_tags(state) if grown else []
         tune_members(state, new, FIRST_STEPS, tune_without_trainer)
-        tune_members(
-            state, [member for member in state.members if member not in new], LATER_STEPS, tune_without_trainer
-        )
+        # Once the table is full, members without weight have had their chance.
+        growing = memory.tuned_count < CAPACITY
+        due = [m for m, weight in zip(state.members, self.weights, strict=True) if m not in new and (weight or growing)]
+        tune_members(state, due, LATER_STEPS, tune_without_trainer)
         memory.since_tuning, memory.tuned_count = 0, len(memory.labs)
         self._refactorise()
         self.measure_effects()
@@ -186,7 +187,7 @@ class Learner:
         self.mean_square = float(recent_mean_squares(labs.errors)[self.lead])
         weighted = enumerate(zip(self.posteriors, self.weights.tolist(), strict=True))
         self._followers = [pair for place, pair in weighted if pair[1] and place != self.lead]
-        margin = PULL_MARGIN * (memory.high - memory.low)
+        self.margin = margin = PULL_MARGIN * (memory.high - memory.low)
         self._lowest, self._highest, self._shifted = memory.low - margin, memory.high + margin, labs.shifted.max()
         self.latest_sample = int(labs.sampled.max())
         self.doubting = bool((labs.doubt[-2:] >= screening.HELD_BACK).all())

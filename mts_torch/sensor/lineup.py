@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -55,6 +56,7 @@ def choose_tags(state: SensorState) -> list[Member]:
         # A tag may act only nonlinearly, or only together with others. Where most tags are idle, fewer are risked.
         spare = affordable if facts.pool <= affordable else math.ceil(len(few) * min(1, affordable / facts.pool)) + 2
         many = ranking.columns[: max(len(few) + spare, ranking.related)]
+        memory.proven = np.isin(np.arange(len(memory.proven)), ranking.columns[: ranking.related])
     memory.chosen_count = len(memory.labs)
     new: list[Member] = []
     for place, name, tags in ((LINEAR, "linear", sorted(few)), (NONLINEAR, "nonlinear", sorted(many))):

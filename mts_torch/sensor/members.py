@@ -1,11 +1,7 @@
-"""The members of the mixture, as kernels over lag windows and time.
-
-Every member is an LSSVM whose regularisation is its noise precision. Its kernel is a sum: a constant; fast, slow
-and smooth drift of the bias; a linear term on its features, part of which drifts; and, for some, an RBF term.
-"""
+"""The members of the mixture: LSSVMs whose regularisation is their noise precision, with learned kernels."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +9,7 @@ from torch import Tensor, nn
 
 from mts_torch.kernel.evidence import negative_log_evidence
 from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.sensor.covariance import Kernel, Points
 
 # Log-normal priors as (median, standard deviation of the logarithm). Variances are shares of the target's,
 # and times are in lab intervals.
@@ -31,7 +28,9 @@ PRIORS = {
     "radial_rate": (0.25, 1.0),
 }
 LEAST_NOISE = 1e-6
-LARGEST_EXPONENT = 40.0  # smaller covariances would be denormal products, which are slow
+
+# From (rows, windows, tags) to the kernel's features and the prior mean.
+FeatureMap = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 class LabRows(NamedTuple):
@@ -43,67 +42,6 @@ class LabRows(NamedTuple):
     value: Tensor
     doubt: Tensor
     blind: Tensor
-
-
-class Points(NamedTuple):
-    """Rows as a kernel sees them: (rows, features), time in lab intervals, and the variance of all shifts so far."""
-
-    features: Tensor
-    time: Tensor
-    shifted: Tensor
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """A member's kernel at its present parameters.
-
-    Attributes:
-        drifts, rates: Variance and decay rate of the fast, slow, smooth and gain drift, (4,).
-        weights: Each feature's share of the linear term.
-        radial_weights: Each feature's inverse squared length scale, or None without an RBF term.
-    """
-
-    drifts: Tensor
-    rates: Tensor
-    linear: Tensor
-    radial: Tensor
-    noise: Tensor
-    weights: Tensor
-    radial_weights: Tensor | None
-
-    def __call__(self, a: Points, b: Points, b_norms: Tensor | None = None) -> Tensor:
-        """Covariances, (rows of a, rows of b), without the noise."""
-        apart = (a.time.unsqueeze(1) - b.time).abs_()
-        exponents = (apart * -self.rates.view(4, 1, 1)).clamp_min(-LARGEST_EXPONENT)
-        fast, slow, smooth, gain = (exponents.exp() * self.drifts.view(4, 1, 1)).unbind()
-        total = torch.minimum(a.shifted.unsqueeze(1), b.shifted).add_(1) + fast + slow
-        total = torch.addcmul(total, smooth, 1 + apart * self.rates[2])
-        if a.features.shape[1]:
-            total = torch.addcmul(total, (a.features * self.weights) @ b.features.mT, gain + self.linear)
-        if self.radial_weights is not None:
-            total = torch.addcmul(total, self.similarity(a.features, b.features, b_norms), self.radial)
-        return total
-
-    def norms(self, features: Tensor) -> Tensor | None:
-        """What `similarity` needs of its second argument, worth keeping for stored rows."""
-        return None if self.radial_weights is None else features.square() @ self.radial_weights
-
-    def similarity(self, a: Tensor, b: Tensor, b_norms: Tensor | None = None) -> Tensor:
-        """The RBF term at unit variance."""
-        scaled = a * self.radial_weights
-        norms = torch.linalg.vecdot(scaled, a).unsqueeze(1) + (self.norms(b) if b_norms is None else b_norms)
-        return torch.addmm(norms, scaled, b.mT, beta=-1, alpha=2).clamp_min(-LARGEST_EXPONENT).exp()
-
-    def variance(self, a: Points) -> Tensor:
-        """The prior variance of a lab result at each row, noise included."""
-        constant = 1 + self.noise + self.drifts[:3].sum() + (0 if self.radial_weights is None else self.radial)
-        return (a.features.square() @ self.weights) * (self.linear + self.drifts[3]) + a.shifted + constant
-
-    def gram(self, a: Points, doubt: Tensor) -> Tensor:
-        """The covariance of lab results, each with its own extra noise."""
-        covariance = self(a, a)
-        covariance.diagonal().add_(self.noise + doubt)
-        return covariance
 
 
 class Member(FittedModule):
@@ -126,9 +64,10 @@ class Member(FittedModule):
     def new_parameter(self, *shape: int) -> nn.Parameter:
         return nn.Parameter(torch.zeros(shape, dtype=torch.float64, device=self.device))
 
-    def features(self, windows: Tensor) -> tuple[Tensor, Tensor | float]:
-        """The kernel's features and the prior mean, from (rows, windows, tags)."""
-        return windows.new_empty(len(windows), 0), 0.0
+    def feature_map(self) -> FeatureMap:
+        """The map for the member as it stands, with all that does not depend on the rows worked out."""
+        zero = self.as_tensor([0.0])
+        return lambda windows: (windows.new_empty(len(windows), 0), zero)
 
     def feature_weights(self) -> tuple[Tensor, Tensor | None]:
         """Each feature's share of the linear term, and of the RBF distance."""
@@ -190,13 +129,19 @@ class WindowMember(Member):
         smoothing = torch.linalg.cholesky(0.7 * nearness + 0.3 * torch.diag(torch.ones_like(position)))
         self.register_buffer("smoothing", smoothing, persistent=False)
 
-    def features(self, windows: Tensor) -> tuple[Tensor, Tensor | float]:
-        chosen = windows if len(self.tags) == windows.shape[2] else windows.index_select(2, self.columns)
-        if any(self.signs):
-            # Taking away a tag's weighted mean conditions its steady-state gain on being zero.
-            weights = self.feature_weights()[0].detach().view(self.windows, -1)
-            chosen = chosen - self.pinned * (chosen * (weights / weights.sum(0))).sum(1, keepdim=True)
-        return chosen.flatten(1), 0.0
+    def feature_map(self) -> FeatureMap:
+        zero, columns = self.as_tensor([0.0]), self.columns
+        weights = self.feature_weights()[0].detach().view(self.windows, -1)
+        # Taking away a tag's weighted mean conditions its steady-state gain on being zero.
+        pinned_shares = self.pinned * weights / weights.sum(0) if any(self.signs) else None
+
+        def features(windows: Tensor) -> tuple[Tensor, Tensor]:
+            chosen = windows.index_select(2, columns)
+            if pinned_shares is not None:
+                chosen = chosen - (chosen * pinned_shares).sum(1, keepdim=True)
+            return chosen.flatten(1), zero
+
+        return features
 
     def feature_weights(self) -> tuple[Tensor, Tensor | None]:
         shared, radial_offset, own = (self.smoothing @ self.lag_logits).split([1, 1, len(self.tags)], dim=1)

@@ -13,7 +13,7 @@ def pack(value: Any) -> Any:
         return {field.name: pack(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
         return {key: pack(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [pack(item) for item in value]
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())

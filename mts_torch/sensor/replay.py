@@ -1,6 +1,6 @@
 """The one causal path. `predict`, `backtest` and a live stream all move a sensor through time with `advance`."""
 
-from bisect import bisect_right, insort
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from operator import attrgetter
@@ -17,7 +17,7 @@ from mts_torch.sensor.history import History
 from mts_torch.sensor.lab_table import LabTable
 from mts_torch.sensor.learner import Learner
 from mts_torch.sensor.ledger import Verdict
-from mts_torch.sensor.screening import HELD_BACK
+from mts_torch.sensor.screening import FARTHEST, HELD_BACK
 from mts_torch.sensor.state import Facts, SensorState
 from mts_torch.sensor.status import TRAINING, assess
 
@@ -61,7 +61,7 @@ def lab_at(facts: Facts, history: History, results: list[LabResult]) -> tuple[La
     reading = np.array([result.value for result in results])
     rows = history.times.searchsorted(sampled, "right") - 1
     dead = history.dead[rows] | ((sampled - history.times[rows])[:, None] > facts.habits.stale)
-    value = ((reading - facts.mean) / facts.std).clip(-1e9, 1e9)
+    value = ((reading - facts.mean) / facts.std).clip(-FARTHEST, FARTHEST)
     reasons = []
     for result, row in zip(results, rows, strict=True):
         if not facts.allows(result.value):
@@ -86,8 +86,10 @@ class Replay:
         """Take a lab result now if it is known, else when it becomes so. Returns what became of it."""
         if result.known <= self.memory.now:
             return self._take(result)
-        if result not in self.memory.waiting_labs:
-            insort(self.memory.waiting_labs, result, key=attrgetter("known"))
+        waiting = self.memory.waiting_labs
+        start, end = (find(waiting, result.known, key=attrgetter("known")) for find in (bisect_left, bisect_right))
+        if result not in waiting[start:end]:
+            waiting.insert(end, result)
         return "waiting"
 
     def advance(self, times: Times, raw: Floats, wanted: Flags | None = None) -> list[Issued]:

@@ -9,8 +9,10 @@ from mts_torch.sensor.feed import Flags, Floats
 
 DOUBTFUL = 4.0  # standard deviations beyond which a result loses weight
 WILD = 8.0  # and beyond which it is held back
+LEAST_WILD = 0.5  # of the target's deviation; a smaller error of a very precise model is likely the model's own
 SHIFT_SURPRISE, SHIFT_RESULTS = 3.0, 3
 HELD_BACK = 1e4  # the least doubt of a result that is held back
+FARTHEST = 1e4  # in standard deviations of the target; a larger doubt would swamp the variance beside it
 NORMAL_90 = 1.645
 
 
@@ -22,7 +24,11 @@ def coarse(variance: Floats) -> Floats:
 def doubts(errors: Floats, std: Floats) -> Floats:
     """The extra noise that brings each error down to DOUBTFUL deviations, or silences a wild one."""
     softened = np.minimum((errors / DOUBTFUL) ** 2 - std**2, HELD_BACK / 2)
-    return coarse(np.where(np.abs(errors) > WILD * std, 2 * HELD_BACK * np.maximum(errors**2, 1), softened))
+    return coarse(
+        np.where(
+            np.abs(errors) > np.maximum(WILD * std, LEAST_WILD), 2 * HELD_BACK * np.maximum(np.abs(errors), 1), softened
+        )
+    )
 
 
 def doubts_from_others(errors: Floats, variance: Floats) -> Floats:

@@ -1,14 +1,15 @@
 """All that a fitted sensor knows: its members, the facts fixed by the fit, and what changes as it runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.sensor.ensemble_member import EnsembleMember
-from mts_torch.sensor.feed import Arrivals, Floats, LabResult
+from mts_torch.sensor.feed import Arrivals, Flags, Floats, LabResult
 from mts_torch.sensor.fuzzy_member import FuzzyMember
 from mts_torch.sensor.guard import Guard, GuardMemory
 from mts_torch.sensor.habits import Habits
@@ -77,6 +78,7 @@ class Memory:
     Attributes:
         now: Everything known up to this time has been taken in.
         low, high: Each tag's range in training and at lab results since, in standard deviations.
+        proven: The tags that the results show to matter, or the user chose. Only their ranges grow.
         effects: The variance that each tag causes in the estimate, as a share of the target's.
         mixed: Which members may have weight.
         tuned_count, chosen_count: How many results were stored at the last tuning, and the last choice of tags.
@@ -90,6 +92,7 @@ class Memory:
     ledger: Ledger
     low: Floats
     high: Floats
+    proven: Flags
     effects: Floats
     mixed: list[bool]
     since_tuning: int
@@ -124,6 +127,10 @@ class SensorState(FittedModule):
         """Lab results (by default all that are stored) as tensors."""
         labs = self.memory.labs if labs is None else labs
         return labs.tensors(self.memory.history.origin, self.facts.interval, self.device)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Moves to another device, but stays in float64."""
+        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)
 
     def get_extra_state(self) -> dict[str, Any] | None:
         if not self.lineup:

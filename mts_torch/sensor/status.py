@@ -14,6 +14,7 @@ RANGE_TOLERANCE = 1.0  # the same for a tag outside its known range
 LOST_SHARE = 0.5  # of the effect of all tags; beyond it the estimate is bad
 NAMED_TAGS = 3
 
+OUTSIDE, FROZEN, MISSING, COLLAPSED = range(1, 5)
 GOOD, TRAINING = ("good", ""), ("training", "")
 
 
@@ -37,17 +38,24 @@ def assess(learner: Learner, rows: Screened) -> Assessment:
     memory, tolerance = learner.memory, learner.mean_square
     harm = rows.dead @ memory.effects
     excess = np.maximum(rows.values - memory.high, memory.low - rows.values)
-    outside = np.maximum(excess, 0) ** 2 * memory.effects > RANGE_TOLERANCE * tolerance
+    outside = np.minimum(np.maximum(excess, 0), learner.margin) ** 2 * memory.effects > RANGE_TOLERANCE * tolerance
     overdue = rows.times > learner.latest_sample + learner.facts.patience
-    if not (harm.any() or outside.any() or overdue.any() or rows.phase.any() or learner.doubting):
-        return Assessment(None, harm, [GOOD], np.zeros(len(harm), np.intp))
+    if not (harm.any() or outside.any() or rows.phase.any()):
+        situation = np.zeros(3 + len(memory.effects), np.int8)
+        verdicts = [_verdict(learner, situation) if learner.doubting else GOOD]
+        if overdue[-1]:
+            situation[2] = True
+            verdicts.append(_verdict(learner, situation))
+        return Assessment(None, harm, verdicts, overdue.astype(np.intp))
 
     share = harm / max(memory.effects.sum(), 1e-12)
     lost = np.where(rows.phase >= DOWN, 1.0, np.minimum(share, 1) ** 2)
     severity = (harm > DEAD_TOLERANCE * tolerance).astype(np.int8) + ((share > LOST_SHARE) & (harm > tolerance))
     dead = rows.dead & (severity > 0)[:, None] & (memory.effects > DEAD_TOLERANCE * harm[:, None] / len(outside.T))
     # One byte a tag and three a row, so that each distinct situation is put into words once.
-    tag_states = np.where(rows.phase[:, None] == DOWN, 4 * rows.collapsed, np.where(dead, 2 + rows.missing, outside))
+    tag_states = np.where(
+        rows.phase[:, None] == DOWN, COLLAPSED * rows.collapsed, np.where(dead, FROZEN + rows.missing, outside)
+    )
     situations = np.column_stack([rows.phase, severity, overdue, tag_states]).astype(np.int8, order="C")
     _, first, codes = np.unique(
         situations.view(f"V{situations.shape[1]}")[:, 0], return_index=True, return_inverse=True
@@ -59,7 +67,7 @@ def assess(learner: Learner, rows: Screened) -> Assessment:
 
 def _verdict(learner: Learner, situation: NDArray[np.int8]) -> tuple[str, str]:
     """Reasons start with our words, never a tag's name, so a spreadsheet cannot take one for a formula."""
-    (phase, severity, overdue), habits = situation[:3], learner.facts.habits
+    (phase, severity, overdue, *states), habits = situation.tolist(), learner.facts.habits
 
     def named(state: int) -> str:
         columns = sorted(np.flatnonzero(situation[3:] == state), key=lambda column: -learner.memory.effects[column])
@@ -72,9 +80,9 @@ def _verdict(learner: Learner, situation: NDArray[np.int8]) -> tuple[str, str]:
         tags = ", ".join(dict.fromkeys(comparison.tag for comparison in habits.condition))
         return "bad", f"unit down: the running condition on {tags} is not met"
     if phase == DOWN:
-        return "bad", f"unit down: {named(4) or 'most tags'} near zero"
-    causes = {"no valid reading": named(3), "frozen": named(2), "outside the known range": named(1)}
-    reasons = [f"{cause}: {tags}" for cause, tags in causes.items() if tags]
+        return "bad", f"unit down: {named(COLLAPSED) or 'most tags'} near zero"
+    causes = {"no valid reading": MISSING, "frozen": FROZEN, "outside the known range": OUTSIDE}
+    reasons = [f"{cause}: {named(state)}" for cause, state in causes.items() if state in states]
     others = {
         "restarting after a shutdown": phase == RESTARTING,
         "no lab result for too long": overdue,

@@ -61,7 +61,7 @@ class Stream(FittedModule):
             self._release_inputs(moment)
         (issued,) = replay.advance(np.array([moment]), raw)
         estimate, lower, upper = issued.numbers[:, 0].tolist()
-        return Estimate(time, estimate, lower, upper, *issued.verdicts[0])
+        return Estimate(time, estimate, lower, upper, *issued.verdicts[issued.codes[0]])
 
     def lab(self, sampled_at: Time, value: float, known_at: Time | None = None, replaces: bool = False) -> str:
         """Take a lab result. Another value for the same sample time is a replicate, unless it is a correction.

@@ -63,7 +63,9 @@ def survey(
     inputs = {tag: channel.between(None, now) for tag, channel in whole.items()}
 
     sampled = np.unique([result.sampled for result in results])
-    interval, long_gap = np.quantile(np.diff(sampled), [0.5, 0.95], method="lower").tolist()
+    gaps = np.diff(sampled)
+    long_gap = int(np.quantile(gaps, 0.95, method="lower"))
+    interval = int(np.minimum(gaps, np.quantile(gaps, 0.9)).mean())  # a median would miss the pauses between bursts
     habits = learn_habits(inputs, times, roles.condition, roles.excluded)
     usable = np.isfinite(habits.scale)
     for tag in roles.candidates if options["inputs"] is not None else []:
@@ -178,7 +180,7 @@ def _observe(
     inputs = {tag: channel.between(start if start > times[0] else None, None) for tag, channel in inputs.items()}
     events = union([times[times.searchsorted(start) :], *(channel.times for channel in inputs.values())])
     guard_memory, history = GuardMemory.empty(habits), History.empty(origin, period, lags, horizon + span, len(inputs))
-    guard, tables, reasons, grid = facts.guard(guard_memory), [], [], []
+    guard, tables, reasons, grid = facts.guard(guard_memory), list[LabTable](), list[str](), list[Floats]()
     wanted, taken = events[events.searchsorted(sampled[0]) :], 0
     wanted = wanted[np.unique(np.linspace(0, len(wanted) - 1, grid_rows).astype(int))] if len(wanted) else wanted
     for piece, raw in chunks(inputs, events):
@@ -212,6 +214,7 @@ def _observe(
         ledger=Ledger(np.iinfo(np.int64).min),
         low=low,
         high=high,
+        proven=np.ones(len(inputs), bool),
         effects=np.zeros(len(inputs)),
         mixed=[],
         since_tuning=0,
@@ -231,7 +234,7 @@ def _standardised(facts: Facts, labs: LabTable) -> tuple[Facts, LabTable]:
     mean, std = float(labs.reading[~gross].mean()), float(labs.reading[~gross].std())
     if std <= 1e-12 * abs(mean):
         raise InputError(f"Every result of {facts.target!r} is {mean:g}, so there is nothing to learn. Check --target.")
-    labs.value = ((labs.reading - mean) / std).clip(-1e9, 1e9)
+    labs.value = ((labs.reading - mean) / std).clip(-screening.FARTHEST, screening.FARTHEST)
     labs.doubt = np.where(gross, screening.doubts(labs.value, np.zeros(len(labs))), 0)
-    labs.blind = labs.dead.all(1) * float(bool(facts.candidates))
+    labs.blind = np.where(labs.dead.all(1), float(bool(facts.candidates)), 0.0)
     return replace(facts, mean=mean, std=std), labs

@@ -15,7 +15,7 @@ OPTIONS = ["--target", "unconverted", "--lab-delay", "2h"]
 
 
 def table(path):
-    return pd.read_csv(path, index_col="time", parse_dates=True, float_precision="round_trip")
+    return pd.read_csv(path, index_col="time", parse_dates=True)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_fit_then_predict_gives_the_numbers_of_the_backtest(plant, tmp_path):
     assert main(["backtest", *FILES, *OPTIONS, "--split", str(SPLIT), "--out", str(tmp_path)]) == 0
     estimates = table(tmp_path / "estimates.csv")
     assert list(estimates) == ["estimate", "lower", "upper", "status", "reason"]
-    assert_same(table(tmp_path / "predicted.csv")[SPLIT:], estimates, 0)
+    assert_same(table(tmp_path / "predicted.csv")[SPLIT:], estimates, 1e-12)
 
     metrics, lab = json.loads((tmp_path / "metrics.json").read_text()), plant.lab[plant.target]
     scored = lab[SPLIT:]

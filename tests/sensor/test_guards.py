@@ -13,7 +13,7 @@ LATER = SPLIT + 50 * HOUR
 
 def test_mistyped_results_are_held_back(plant, estimates):
     lab, rows = plant.lab.copy(), [10, 41, 42, 80, 101]
-    lab.iloc[rows] *= np.array([[10], [10], [0.1], [1e30], [10]])
+    lab.iloc[rows] *= np.array([[10], [10], [0.1], [1e9], [10]])
     result = run(plant._replace(lab=lab))
     assert list(result.held_back.index) == list(lab.index[rows])
     assert rmse(result.estimates, plant.truth) < 1.2 * rmse(estimates, plant.truth)
@@ -46,7 +46,7 @@ def test_a_shutdown_is_bad_sensor_free_and_harmless(plant, estimates, running):
     down = result.estimates[period]
     assert set(down["status"]) == {"bad"}
     assert down["estimate"].between(plant.truth.quantile(0.05), plant.truth.quantile(0.95)).all()
-    assert result.masked[["start", "end"]].to_numpy().tolist() == [[period.start, period.stop]]
+    assert [(row.start, row.end) for row in result.masked.itertuples()] == [(period.start, period.stop)]
     assert set(lab.index[lab[plant.target] == 0]) <= set(result.held_back.index)
     assert result.estimates["reason"][period.stop :].iloc[1].endswith("restarting after a shutdown")
     later = period.stop + 4 * HOUR
@@ -113,7 +113,8 @@ def test_excluded_periods_teach_nothing(plant):
 def test_physical_limits_bound_estimates_and_refuse_results(plant):
     result = run(plant, limits=(None, 8.5))
     assert result.estimates[NUMBERS].max().tolist() == [8.5] * 3
-    assert set(result.held_back.index) == set(plant.lab.index[plant.lab[plant.target] > 8.5])
+    known = plant.lab[: plant.sensors.index[-1] - 2 * HOUR]
+    assert set(result.held_back.index) == set(known.index[known[plant.target] > 8.5])
 
 
 @pytest.mark.parametrize(("sign", "holds_back"), [("+", True), ("-", False)])

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from mts_torch.sensor.members import LabRows, Points, WindowMember
+from mts_torch.sensor.covariance import Points
+from mts_torch.sensor.members import LabRows, WindowMember
 from mts_torch.sensor.posterior import Posterior, tuning_batch
 
 

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mts_torch as mts
+from mts_torch.simulate.reactor import reactor
 from mts_torch.simulate.refinery import USEFUL_TAG, refinery
 from tests.devices import needs_cuda, strict_devices
 from tests.plants import HOUR, NUMBERS, SPLIT, assert_same, rmse, run, small_plant
@@ -128,7 +129,7 @@ def test_few_results_find_the_one_useful_tag_among_45():
     assert rmse(free.estimates, plant.truth) < 1.15 * rmse(told.estimates, plant.truth)
     running = plant.truth[split:].notna()
     assert (free.estimates["status"][running] == "good").mean() > 0.8
-    stopped = plant.sensors["flow_0"][split:] == 0
+    stopped = plant.sensors["flow_0"].rolling(2).max()[split:] == 0  # on the first row nothing has cooled yet
     assert free.estimates["reason"][stopped].str.startswith("unit down").all()
 
 
@@ -148,18 +149,14 @@ def test_old_results_leave_and_a_resumed_run_agrees(monkeypatch, plant, record):
 
 
 def test_a_sister_unit_helps_and_a_stranger_does_no_harm():
-    def fitted(plant):
-        return mts.SoftSensor(plant.target, "2h").fit(mts.read(plant.sensors, plant.lab))
-
-    sister, unit = small_plant(days=50, seed=7), small_plant(days=7, activity=0.8, seed=8)
-    stranger = sister._replace(
-        lab=sister.sensors.loc[sister.lab.index, ["agitator_current"]].set_axis([unit.target], axis=1) ** 2
-    )
-    split = unit.lab.index[19] + 2 * HOUR
-    alone, helped, misled = (
-        rmse(run(unit, split, reference).estimates, unit.truth)
-        for reference in (None, fitted(sister), fitted(stranger))
-    )
+    sister = reactor(60, seed=100)
+    stranger = sister._replace(lab=sister.sensors.loc[sister.lab.index, ["agitator_current"]].add_prefix("lab_") ** 2)
+    references = [mts.SoftSensor(p.target, "2h").fit(mts.read(p.sensors, p.lab)) for p in (sister, stranger)]
+    errors = [
+        [rmse(run(unit, unit.lab.index[19] + 2 * HOUR, other).estimates, unit.truth) for other in (None, *references)]
+        for unit in (reactor(7, activity=0.8, seed=seed) for seed in range(3))
+    ]
+    alone, helped, misled = np.mean(errors, axis=0)
     assert helped < 0.75 * alone
     assert misled < 1.05 * alone
 

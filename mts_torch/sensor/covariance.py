@@ -1,0 +1,126 @@
+"""The members' kernel. With d = |t - t'| and features x, it is the sum of
+
+- a constant, and the variance of the shifts of the target that came before both times;
+- fast and slow drift of the bias, exp(-d / tau), and smooth drift, (1 + d / tau) exp(-d / tau);
+- a linear term x'Wx, part of which drifts as exp(-d / tau);
+- for some members an RBF term, exp(-(x - x')'R(x - x')).
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+LARGEST_EXPONENT = 40.0  # smaller covariances would give denormal products, which are slow
+
+
+class Points(NamedTuple):
+    """Rows as a kernel sees them: (rows, features), time in lab intervals, and the variance of all shifts so far."""
+
+    features: Tensor
+    time: Tensor
+    shifted: Tensor
+
+
+class Terms(NamedTuple):
+    """The parts of a covariance matrix at unit variance; `decays` is (4, rows, rows)."""
+
+    apart: Tensor
+    decays: Tensor
+    products: Tensor | None
+    similarity: Tensor | None
+
+
+class Kernel(NamedTuple):
+    """A member's kernel at its present parameters.
+
+    Attributes:
+        drifts, rates: Variance and 1 / tau of the fast, slow, smooth and gain drift, (4,).
+        weights: The diagonal of W.
+        radial_weights: The diagonal of R, or None without an RBF term.
+    """
+
+    drifts: Tensor
+    rates: Tensor
+    linear: Tensor
+    radial: Tensor
+    noise: Tensor
+    weights: Tensor
+    radial_weights: Tensor | None
+
+    def __call__(self, a: Points, b: Points, b_norms: Tensor | None = None) -> Tensor:
+        """Covariances, (rows of a, rows of b), without the noise. Not differentiable."""
+        return self.total(self.terms(a, b, b_norms), a, b)
+
+    def gram(self, a: Points, doubt: Tensor) -> Tensor:
+        """The covariance of lab results, each with its own extra noise. Differentiable in the kernel's parameters."""
+        return _Gram.apply(a, doubt, *self)
+
+    def terms(self, a: Points, b: Points, b_norms: Tensor | None = None) -> Terms:
+        apart = (a.time.unsqueeze(1) - b.time).abs_()
+        decays = (apart * -self.rates.view(4, 1, 1)).clamp_min_(-LARGEST_EXPONENT).exp_()
+        products = (a.features * self.weights) @ b.features.mT if a.features.shape[1] else None
+        similarity = None if self.radial_weights is None else self.similarity(a.features, b.features, b_norms)
+        return Terms(apart, decays, products, similarity)
+
+    def total(self, terms: Terms, a: Points, b: Points) -> Tensor:
+        total = torch.minimum(1 + a.shifted.unsqueeze(1), 1 + b.shifted)
+        total.view(1, -1).addmm_(self.drifts[None, :3], terms.decays[:3].flatten(1))
+        total.addcmul_(terms.decays[2], terms.apart * (self.drifts[2] * self.rates[2]))
+        if terms.products is not None:
+            total.addcmul_(terms.products, torch.addcmul(self.linear, terms.decays[3], self.drifts[3]))
+        return total if terms.similarity is None else total.addcmul_(terms.similarity, self.radial)
+
+    def norms(self, features: Tensor) -> Tensor | None:
+        """What `similarity` needs of its second argument, worth keeping for stored rows."""
+        return None if self.radial_weights is None else features.square() @ self.radial_weights
+
+    def similarity(self, a: Tensor, b: Tensor, b_norms: Tensor | None = None) -> Tensor:
+        """The RBF term at unit variance."""
+        assert self.radial_weights is not None
+        scaled = a * self.radial_weights
+        norms = (scaled * a).sum(1, keepdim=True) + (b.square() @ self.radial_weights if b_norms is None else b_norms)
+        return norms.addmm_(scaled, b.mT, beta=-1, alpha=2).clamp_min_(-LARGEST_EXPONENT).exp_()
+
+    def variance_terms(self) -> tuple[Tensor, Tensor]:
+        """(c, w) such that the prior variance of a lab result, noise included, is c + shifted + w'x^2."""
+        constant = 1 + self.noise + self.drifts[:3].sum() + (0 if self.radial_weights is None else self.radial)
+        return constant, self.weights * (self.linear + self.drifts[3])
+
+
+class _Gram(torch.autograd.Function):
+    """The gradient is a few inner products with the terms, at a third of the cost of tracing each operation."""
+
+    @staticmethod
+    def forward(ctx: Any, points: Points, doubt: Tensor, *parameters: Any) -> Tensor:
+        kernel = Kernel(*parameters)
+        ctx.kernel, ctx.x, ctx.terms = kernel, points.features, kernel.terms(points, points)
+        gram = kernel.total(ctx.terms, points, points)
+        gram.diagonal().add_(kernel.noise + doubt)
+        return gram
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        kernel, x, (apart, decays, products, similarity) = ctx.kernel, ctx.x, ctx.terms
+        upstream, flat = upstream.contiguous(), decays.flatten(1)
+        spread = upstream * apart
+        plain, once = (flat[:3] @ part.flatten() for part in (upstream, spread))
+        twice = flat[2] @ spread.mul_(apart).flatten()
+        linear = radial = gain = gain_once = torch.zeros_like(kernel.linear)
+        weights = radial_weights = None
+        if products is not None:
+            weighted = upstream * products
+            linear, gain = weighted.sum(), flat[3] @ weighted.flatten()
+            gain_once = flat[3] @ weighted.mul_(apart).flatten()
+            weights = (x * (torch.addcmul(kernel.linear, decays[3], kernel.drifts[3]).mul_(upstream) @ x)).sum(0)
+        if similarity is not None:
+            weighted = upstream * similarity
+            sums = weighted.sum(0) + weighted.sum(1)
+            radial, radial_weights = (
+                sums.sum() / 2,
+                kernel.radial * (2 * (x * (weighted @ x)).sum(0) - sums @ x.square()),
+            )
+        drifts = torch.stack([plain[0], plain[1], plain[2] + kernel.rates[2] * once[2], gain])
+        rates = -kernel.drifts * torch.stack([once[0], once[1], kernel.rates[2] * twice, gain_once])
+        return None, None, drifts, rates, linear, radial, upstream.trace(), weights, radial_weights
