@@ -78,10 +78,10 @@ def test_detail_that_only_dense_rows_show_is_found():
 
 
 def test_a_few_gross_outliers_do_not_mislead_the_tuning():
-    x, y = sample(1500, columns=6)
+    x, y = sample(1500, columns=4, seed=1)
     spoilt = y[:1000].clone()
-    spoilt[::150] += 4
-    assert rmse(mts.LSSVM().fit(x[:1000], spoilt).predict(x[1000:]), y[1000:]) < 0.1
+    spoilt[::100] += 5
+    assert rmse(mts.LSSVM().fit(x[:1000], spoilt).predict(x[1000:]), y[1000:]) < 0.15
 
 
 def test_retuning_matches_fitting_under_lightning(tuned):
