@@ -9,13 +9,13 @@ from torch import Tensor
 from mts_torch.kernel.bias_filter import BiasFilter
 from mts_torch.kernel.covariance import chunks
 from mts_torch.kernel.experts import Experts
+from mts_torch.kernel.objective import NORMAL_MEDIAN
 from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.module import FittedModule
 
 WILD = 5.0  # standard deviations
 CONFIRMATIONS = 3
 RECENT_ERRORS = 31
-NORMAL_MEDIAN = 0.6745  # of |N(0, 1)|
 
 
 class Sample(NamedTuple):

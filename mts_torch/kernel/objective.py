@@ -10,6 +10,7 @@ from mts_torch.kernel.evidence import negative_log_evidence
 from mts_torch.kernel.grid import search_grid
 from mts_torch.training.lbfgs import minimise
 
+NORMAL_MEDIAN = 0.6745  # of |N(0, 1)|
 LEAST_NOISE = 1e-9  # as a share of the kernel's variance
 SAMPLE_ROWS = 256
 NEIGHBOURHOOD_ROWS = 128
@@ -18,7 +19,9 @@ MOST_NEIGHBOURHOODS = 12
 START_ROWS = 80
 GRID_ROWS = 500
 STEPS = 40
-TOLERANCE = 0.3  # in log-likelihood
+TOLERANCE = 1e-3  # in log-likelihood a target
+GROSS = 10.0  # standard deviations
+MOST_OUTLIERS = 6  # in a block
 # The drift from one row to the next that is always allowed for, as a share of the noise's variance.
 # It costs a steady process about 5% in error; without it, a drift that starts after training is never followed.
 RESERVE_SHARE = 0.02
@@ -58,9 +61,7 @@ class KernelObjective(nn.Module):
         kernel = self.kernel()
         loss = torch.stack([self._penalty(name) for name in SPREADS]).sum()
         for points, targets in zip(blocks[::2], blocks[1::2], strict=True):
-            # The 1 is the variance of the bias.
-            gram = kernel(points, points) + (1 + kernel.noise.expand(points.shape[-2]).diag())
-            loss = loss + negative_log_evidence(gram, targets).sum()
+            loss = loss + negative_log_evidence(_covariance(kernel, points), targets).sum()
         return loss
 
     def _penalty(self, name: str) -> Tensor:
@@ -74,11 +75,15 @@ class KernelObjective(nn.Module):
 def step_under_lightning(objective: nn.Module, batch: list[Tensor]) -> bool:
     from mts_torch.kernel.tuning import tune  # Lightning takes seconds to import
 
-    return tune([objective], [batch], steps=STEPS, tolerance=TOLERANCE)[0]
+    return tune([objective], [batch], steps=STEPS, tolerance=_tolerance(batch))[0]
 
 
 def step_directly(objective: nn.Module, batch: list[Tensor]) -> bool:
-    return minimise(lambda: objective(*batch), objective.parameters(), steps=STEPS, tolerance=TOLERANCE)
+    return minimise(lambda: objective(*batch), objective.parameters(), steps=STEPS, tolerance=_tolerance(batch))
+
+
+def _tolerance(batch: list[Tensor]) -> float:
+    return TOLERANCE * sum(targets.numel() for targets in batch[1::2])
 
 
 def learn_kernel(points: Tensor, targets: Tensor, columns: int, tuner: Tuner, seed: int) -> tuple[Kernel, bool]:
@@ -99,7 +104,7 @@ def learn_kernel(points: Tensor, targets: Tensor, columns: int, tuner: Tuner, se
     )
     count = min(max(len(points) // ROWS_A_NEIGHBOURHOOD, 2), MOST_NEIGHBOURHOODS)
     blocks = _blocks(points, targets, seed, SAMPLE_ROWS, NEIGHBOURHOOD_ROWS, count)
-    converged = tuner(objective, [part for block in blocks for part in block])
+    converged = tuner(objective, [part for block in blocks for part in _tamed(objective.start, *block)])
     with torch.no_grad():
         kernel = objective.kernel()
     return _with_reserve(kernel, len(points)) if timed else kernel, converged
@@ -117,6 +122,26 @@ def plain_kernel(
     if points.shape[1] == columns:
         return kernel
     return _with_reserve(kernel._replace(drift=points.new_tensor([0.1, 0, SLOW_RATE])), len(points))
+
+
+def _covariance(kernel: Kernel, points: Tensor) -> Tensor:
+    """Of the targets. The 1 is the variance of the bias."""
+    return kernel(points, points) + (1 + kernel.noise.expand(points.shape[-2]).diag())
+
+
+def _tamed(kernel: Kernel, points: Tensor, targets: Tensor) -> Block:
+    """The block with its gross outliers replaced, worst first, by their leave-one-out estimates.
+
+    Tuned on those, the rough term turns narrow to explain them and the noise falls, so the model fits every outlier.
+    """
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(_covariance(kernel, points)))
+    diagonal = precision.diagonal(dim1=1, dim2=2).unsqueeze(-1)
+    for _ in range(MOST_OUTLIERS):
+        residuals = precision @ targets / diagonal
+        sizes = residuals.abs() * diagonal.sqrt()
+        limit = GROSS * (sizes.median(1, keepdim=True).values / NORMAL_MEDIAN).clamp_min(1)
+        targets = targets - residuals * ((sizes == sizes.amax(1, keepdim=True)) & (sizes > limit))
+    return points, targets
 
 
 def _with_reserve(kernel: Kernel, rows: int) -> Kernel:

@@ -15,6 +15,7 @@ from mts_torch.numerics.scaling import Scaler
 # The fuzziness values that each recipe tries, until one keeps the centres apart.
 RECIPES = {"default": (2.0, 1.5, 1.25, 1.1, 1.03), "paper": (2.0,)}
 MERGED_SHARE = 0.5  # of the least distance between the k-means centres
+ROUNDS_A_LOOK = 10  # between looks for merged centres
 START_ROWS = 5000
 STARTS = 4
 
@@ -50,6 +51,10 @@ def _shares(squares: Tensor, fuzziness: float) -> Tensor:
     squares = squares.clamp_min(1e-18)
     closeness = (squares.detach().amin(-2, keepdim=True) / squares) ** (1 / (fuzziness - 1))
     return closeness / closeness.sum(-2, keepdim=True)
+
+
+def _least_gap(centres: Tensor) -> float:
+    return float(torch.pdist(centres).min()) if len(centres) > 1 else torch.inf
 
 
 class FuzzyCMeans(FittedModule):
@@ -107,9 +112,16 @@ class FuzzyCMeans(FittedModule):
         scaler = Scaler(self.device).fit(x)
         z = scaler(x)
         start = self._start(z)
-        for exponent in [self.fuzziness] if self.fuzziness else RECIPES[self.recipe]:
-            centres, converged = fuzzy_c_means(z, start, fuzziness=exponent, max_iter=self.max_iter, tol=self.tol)
-            if self.clusters == 1 or torch.pdist(centres).min() > MERGED_SHARE * torch.pdist(start).min():
+        exponents = (self.fuzziness,) if self.fuzziness else RECIPES[self.recipe]
+        for exponent in exponents:
+            centres, converged, merged = start, False, False
+            for done in range(0, self.max_iter, ROUNDS_A_LOOK):
+                rounds = min(ROUNDS_A_LOOK, self.max_iter - done)
+                centres, converged = fuzzy_c_means(z, centres, fuzziness=exponent, max_iter=rounds, tol=self.tol)
+                merged = exponent != exponents[-1] and _least_gap(centres) < MERGED_SHARE * _least_gap(start)
+                if converged or merged:
+                    break
+            if not merged:
                 break
         self.scaler, self.centres, self.exponent, self.converged = scaler, scaler.inverse(centres), exponent, converged
         return self
@@ -133,6 +145,6 @@ class FuzzyCMeans(FittedModule):
             starts = k_means(rows, self.clusters, generator=generator, restarts=STARTS)
             # Rounded, so that restarts which found the same clusters tie whatever the units.
             start = starts[squared_distances(starts, rows).amin(-2).mean(-1).round(decimals=9).argmin()]
-            if self.clusters == 1 or torch.pdist(start).min() > 1e-9:
+            if _least_gap(start) > 1e-9:
                 return start
         raise InputError(f"x has fewer than {self.clusters} distinct rows. Ask for fewer clusters.")
