@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mts_torch.errors import InputError
 from mts_torch.records.clock import to_index
-from mts_torch.records.results import filled_rows, held_results, interpolated_results, looks_held, run_starts
+from mts_torch.records.results import ENOUGH, filled_rows, held_results, interpolated_results, looks_held, run_starts
 from mts_torch.records.vocabulary import fold, split_unit
 
 
@@ -135,7 +135,8 @@ class Record:
             if found := interpolated_results(whole.times, whole.values, surely_lab=True):
                 channel = replace(whole.take(found[0]), values=found[1])
             else:
-                channel = channel.take(~filled_rows(channel.times, channel.values))
+                if self._keeps_pace(channel):
+                    channel = channel.take(~filled_rows(channel.times, channel.values))
                 starts_with_table = len(channel.times) > 0 and channel.times[0] == whole.times[0]
                 if (rows := held_results(channel.times, channel.values, starts_with_table)) is None:
                     return channel
@@ -144,6 +145,14 @@ class Record:
             return channel
         known = channel.times if channel.known is None else channel.known
         return replace(channel, times=channel.times - self.held_delay, known=known)
+
+    def _keeps_pace(self, channel: Channel) -> bool:
+        """Whether a channel starts as fast as any table. A slower one lists real samples, and no gap was filled."""
+
+        def period(times: NDArray[np.int64]) -> float:
+            return float(np.median(np.diff(times[:ENOUGH]))) if len(times) > 1 else np.inf
+
+        return period(channel.times) < 1.5 * min(period(other.times) for other in self.channels.values())
 
     def held_with(self, target: str, until: int | None = None) -> list[str]:
         """The held channels that change only when the target has a result: they come from the same samples."""
