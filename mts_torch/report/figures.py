@@ -11,7 +11,8 @@ from mts_torch.records.clock import describe_duration
 from mts_torch.sensor.backtest import Backtest
 from mts_torch.sensor.explanation import InputEffect
 
-Figure = Trace = dict[str, Any]
+Figure = dict[str, Any]
+Trace = dict[str, Any]
 
 TREND_POINTS = 20_000
 BLUE, BAND, ORANGE, GREY, RED = "#1f5fa8", "rgba(31,95,168,0.18)", "#d9730d", "#7a7f87", "#c0392b"

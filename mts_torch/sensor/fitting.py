@@ -155,9 +155,10 @@ def _fuzzy(state: SensorState, teacher: Posterior, grid: Tensor, averages: list[
 
 @torch.no_grad()
 def _ensemble(state: SensorState, teacher: Posterior, averages: list[Average]) -> EnsembleMember:
-    assert isinstance(teacher.member, WindowMember)
-    member = EnsembleMember(**dict(teacher.member.config(), name="ensemble", device=state.device))
-    for own, taught in zip(member.parameters(), teacher.member.parameters(), strict=True):
+    kernel = teacher.member
+    assert isinstance(kernel, WindowMember)
+    member = EnsembleMember("ensemble", kernel.tags, kernel.windows, kernel.radial, kernel.signs, state.device)
+    for own, taught in zip(member.parameters(), kernel.parameters(), strict=True):
         own.copy_(taught)
     member.projection = state.as_tensor(projection(averages, _lag_times(state), len(state.facts.habits.tags)))
     member.restart(state.rows())
