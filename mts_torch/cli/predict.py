@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from mts_torch.report.tables import write_estimates
+    from mts_torch.sensor.playback import find
     from mts_torch.storage.model_file import to_bytes
 
     protect([*arguments.files, arguments.model], [arguments.out])
@@ -35,6 +36,8 @@ def run(arguments: Namespace) -> None:
         write_estimates(estimates, drafts[0])
         if arguments.save_state:
             drafts[1].write_bytes(to_bytes(live.sensor))
+    if find(record, facts.target) is None:
+        say(f"The files hold no {facts.target}, so no lab result was learnt from them.")
     counts = ", ".join(f"{count} {status}" for status, count in estimates["status"].value_counts().items())
     say(f"Estimated {facts.target} at {len(estimates)} times ({counts}): {arguments.out}")
     for held in live.held_back().loc[estimates.index[0] :].tail(5).itertuples():

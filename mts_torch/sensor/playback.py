@@ -27,8 +27,8 @@ def play(replay: Replay, record: Record, *, earlier_rows: bool = True, progress:
     """
     facts, memory = replay.facts, replay.memory
     inputs = _inputs(facts, record)
-    lab_tags = [name for name in (_find(record, tag) for tag in facts.lab_tags) if name]
-    target = _find(record, facts.target)
+    lab_tags = [name for name in (find(record, tag) for tag in facts.lab_tags) if name]
+    target = find(record, facts.target)
     results = lab_results(record, target, facts.lab_delay) if target else []
     times = sensor_times(record, lab_tags, target)
     if not len(times):
@@ -59,7 +59,8 @@ def check_record(record: object) -> None:
         raise InputError(f"Expected a Record, not a {type(record).__name__}. Pass the data through mts.read first.")
 
 
-def _find(record: Record, name: str) -> str | None:
+def find(record: Record, name: str) -> str | None:
+    """The channel's exact name, if the record has it."""
     try:
         return record.find(name)
     except InputError:

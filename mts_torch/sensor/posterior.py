@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mts_torch.numerics.cholesky import append_row
 from mts_torch.sensor.covariance import Points
 from mts_torch.sensor.members import FeatureMap, LabRows, Member, WindowMember
+
+ROOM = 25  # results that can be appended before the factor is copied
 
 
 def tuning_batch(member: Member, labs: LabRows) -> tuple[Tensor, ...]:
@@ -45,9 +46,10 @@ class Posterior:
 
     points: Points
     doubt: Tensor
-    factor: Tensor
     whitened: Tensor
     _features: FeatureMap
+    _padded: Tensor
+    _stored: Tensor
     _norms: Tensor | None
     _summary: Summary | None
 
@@ -77,19 +79,23 @@ class Posterior:
         """Mean and variance for one result: from all stored results, then from the first `known_count`; (4,)."""
         features, mean = self._features(lab.windows)
         point = Points(features, lab.time, lab.shifted)
-        column, v, prior = self._project(point)
-        self._compared = point, lab.value - mean, column[0], prior[0]
-        sums = torch.cat([v * self.whitened, -v.square()])
-        base = torch.cat([mean, prior])
-        return torch.cat([base + sums.sum(1), base + sums[:, :known_count].sum(1)])
+        v, prior = self._project(point)
+        sums, base = torch.cat([v * self.whitened, -v.square()]), torch.cat([mean, prior])
+        now = base + sums.sum(1)
+        self._compared = point, lab.value - mean, v[0], now[1]
+        return torch.cat([now, base + sums[:, :known_count].sum(1)])
 
     def append(self, lab: LabRows) -> None:
         """Learn the result that was last compared, with the doubt that it has been given since."""
-        (point, residual, column, prior), doubt = self._compared, extra_noise(self.member, lab)
-        self.factor = append_row(self.factor, column, prior + doubt[0])
-        self.points = Points(*(torch.cat(pair) for pair in zip(self.points, point, strict=True)))
-        self.doubt, row = torch.cat([self.doubt, doubt]), self.factor[-1]
-        self.whitened = torch.cat([self.whitened, (residual - row[:-1] @ self.whitened) / row[-1]])
+        (point, residual, v, variance), doubt = self._compared, extra_noise(self.member, lab)
+        size = len(v)
+        if size == len(self._padded):
+            self._make_room(self._padded, self.points.features)
+        root = (variance + doubt).sqrt()
+        self._padded[size, : size + 1], self._stored[size] = torch.cat([v, root]), point.features[0]
+        times = (torch.cat(pair) for pair in zip(self.points[1:], point[1:], strict=True))
+        self.points, self.doubt = Points(self._stored[: size + 1], *times), torch.cat([self.doubt, doubt])
+        self.whitened = torch.cat([self.whitened, (residual - v @ self.whitened) / root])
         norm = self.kernel.norms(point.features)
         self._norms = None if norm is None or self._norms is None else torch.cat([self._norms, norm])
         self._summary = None
@@ -108,7 +114,7 @@ class Posterior:
     def distribution(self, windows: Tensor, time: Tensor, shifted: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of a lab result, at any times."""
         features, mean = self._features(windows)
-        _, v, prior = self._project(Points(features, time, shifted))
+        v, prior = self._project(Points(features, time, shifted))
         return torch.addmv(mean, v, self.whitened), prior - v.square_().sum(1)
 
     def slopes(self, windows: Tensor) -> Tensor:
@@ -141,20 +147,33 @@ class Posterior:
             self._summary = Summary(time.max(), levels, ((loads @ features) * kernel.weights).mT, dual * kernel.radial)
         return self._summary
 
-    def _dual(self) -> Tensor:
-        return torch.linalg.solve_triangular(self.factor.mT, self.whitened.unsqueeze(1), upper=True)[:, 0]
+    @property
+    def factor(self) -> Tensor:
+        return self._padded[: len(self.doubt), : len(self.doubt)]
 
-    def _project(self, points: Points) -> tuple[Tensor, Tensor, Tensor]:
-        """k(x) and v as (rows, results), and the prior variance."""
-        covariance = self.kernel(points, self.points, self._norms)
-        v = torch.linalg.solve_triangular(self.factor, covariance.mT, upper=False).mT
+    def _dual(self) -> Tensor:
+        return self._solve(self.whitened.unsqueeze(0), transposed=True)[0]
+
+    def _solve(self, rows: Tensor, *, transposed: bool = False) -> Tensor:
+        """L^-1, or its transpose, times each row."""
+        size, factor = rows.shape[1], self._padded.mT if transposed else self._padded
+        columns = torch.constant_pad_nd(rows, (0, len(factor) - size)).mT
+        return torch.linalg.solve_triangular(factor, columns, upper=transposed)[:size].mT
+
+    def _project(self, points: Points) -> tuple[Tensor, Tensor]:
+        """v as (rows, results), and the prior variance."""
         constant, weights = self._variance_terms
-        return covariance, v, torch.addmv(constant + points.shifted, points.features.square(), weights)
+        prior = torch.addmv(constant + points.shifted, points.features.square(), weights)
+        return self._solve(self.kernel(points, self.points, self._norms)), prior
+
+    def _make_room(self, factor: Tensor, features: Tensor) -> None:
+        """Pad the factor with the identity, so that a result is learnt by writing a row, not by copying them all."""
+        self._padded = torch.block_diag(factor, torch.eye(ROOM, dtype=factor.dtype, device=factor.device))
+        self._stored = torch.cat([features, features.new_zeros(ROOM, features.shape[1])])
 
     def _factorise(self, labs: LabRows) -> None:
         features, time, shifted, self.doubt, residual = tuning_batch(self.member, labs)
         self._features = self.member.feature_map()
         self.points, self._norms = Points(features, time, shifted), self.kernel.norms(features)
-        self.factor = torch.linalg.cholesky(self.kernel.gram(self.points, self.doubt))
-        self.whitened = torch.linalg.solve_triangular(self.factor, residual.unsqueeze(1), upper=False)[:, 0]
-        self._summary = None
+        self._make_room(torch.linalg.cholesky(self.kernel.gram(self.points, self.doubt)), features)
+        self.whitened, self._summary = self._solve(residual.unsqueeze(0))[0], None

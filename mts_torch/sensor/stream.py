@@ -110,11 +110,11 @@ class Stream(FittedModule):
         if not hasattr(values, "items"):
             raise InputError(f"The readings are a {type(values).__name__}. Give a mapping from tag to value.")
         row = [math.nan] * (len(facts.habits.tags) + 1)
+        if not math.isnan(_number(facts.target, values.get(facts.target))):
+            raise InputError(f"{facts.target!r} is the target. Give its results to lab(), with their sample times.")
         for tag, value in values.items():
-            if tag in columns:
-                row[columns[tag]] = value if type(value) is float else _number(tag, value)
-                if tag == facts.lab_tags[0] and not math.isnan(row[-1]):
-                    raise InputError(f"{tag!r} is the target. Give its results to lab(), with their sample times.")
+            if (column := columns.get(tag)) is not None:
+                row[column] = value if type(value) is float else _number(tag, value)
             elif states := [name for name in columns if name.startswith(f"{tag}=")]:
                 for name in states if isinstance(value, str) else []:
                     row[columns[name]] = float(name.casefold() == f"{tag}={value.strip()}".casefold())

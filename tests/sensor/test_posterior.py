@@ -35,7 +35,8 @@ def plain(member, labs, asked):
 
 
 @torch.no_grad()
-def test_appending_and_the_fast_forecast_match_a_dense_solve(problem):
+def test_appending_and_the_fast_forecast_match_a_dense_solve(problem, monkeypatch):
+    monkeypatch.setattr("mts_torch.sensor.posterior.ROOM", 4)
     member, labs = problem
     posterior = Posterior(member, part(labs, slice(20)))
     for row in range(20, 30):

@@ -68,3 +68,14 @@ def test_a_sensors_state_dict_loads_with_weights_only(tmp_path):
     torch.save(sensor.state_dict(), tmp_path / "state.pt")
     twin.load_state_dict(torch.load(tmp_path / "state.pt", weights_only=True))
     assert_same(twin.predict(record), sensor.predict(record), 0)
+
+
+def test_saving_keeps_links_and_permissions_and_refuses_a_folder(saved):
+    _, path = saved
+    link = path.with_name("link.mts")
+    link.symlink_to(path)
+    path.chmod(0o600)
+    mts.save(mts.FuzzyNetwork(2, 2), link)
+    assert (link.is_symlink(), mts.load(path).inputs, path.stat().st_mode & 0o777) == (True, 2, 0o600)
+    with pytest.raises(mts.InputError, match="Name a file"):
+        mts.save(mts.FuzzyNetwork(2, 2), path.parent)
