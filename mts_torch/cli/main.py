@@ -4,10 +4,11 @@ Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`.
 """
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from mts_torch.errors import InputError
 
@@ -22,6 +23,10 @@ COMMANDS = {
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf$)")  # the stock one takes -1e3 for an option
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 

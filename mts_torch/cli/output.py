@@ -56,7 +56,7 @@ def describe_fit(sensor: "SoftSensor") -> None:
     facts, effects = state.facts, state.memory.effects
     used = [sensor.tags[column] for column in effects.argsort()[::-1] if effects[column] > 0.01 * effects.sum()]
     say(f"Fitted {facts.target} on {len(state.memory.labs)} lab results. Main inputs: {', '.join(used) or 'none'}.")
-    late = [f"{tag} ({describe_duration(d)})" for tag, d in zip(sensor.tags, facts.delays, strict=True) if d]
+    late = [f"{tag} ({describe_duration(d)})" for tag, d in zip(sensor.tags, facts.delays, strict=True) if d > 1]
     if late:
         say(f"Used only once known: {', '.join(late)}. --delay TAG=0 says that a tag is not late.")
 

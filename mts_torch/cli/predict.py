@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from mts_torch.report.tables import write_estimates
-    from mts_torch.sensor.playback import find
+    from mts_torch.sensor.playback import find, refuse_stray_end
     from mts_torch.storage.model_file import to_bytes
 
     protect([*arguments.files, arguments.model], [arguments.out])
@@ -31,6 +31,8 @@ def run(arguments: Namespace) -> None:
     # The state goes last: a run that is cut short is then simply run again.
     with replacing(*filter(None, [arguments.out, arguments.save_state])) as drafts:
         record = read_record(arguments, facts.zone)
+        if arguments.save_state:
+            refuse_stray_end(record, facts)
         with progress_bars() as progress:
             estimates = live.feed(record, progress=progress)
         write_estimates(estimates, drafts[0])

@@ -12,9 +12,9 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.baselines import baselines
 from mts_torch.sensor.explanation import InputEffect, explain
 from mts_torch.sensor.feed import Flags, Floats, LabResult, lab_results, sensor_times
-from mts_torch.sensor.ledger import standing_results
+from mts_torch.sensor.ledger import WILD_REASON, HeldBack, held_back_table, standing_results
 from mts_torch.sensor.playback import Progress, check_record, play, quiet
-from mts_torch.sensor.replay import WILD_REASON, HeldBack, Replay, held_back_table
+from mts_torch.sensor.replay import Replay
 from mts_torch.sensor.soft_sensor import SoftSensor
 
 TRAINING_SHARE = 0.6  # of the lab results, where no split is given
@@ -65,10 +65,10 @@ def backtest(
         end = to_index(times[-1:], record.zone)[0]
         raise InputError(f"The split {split} is after the last sensor row, {end}. Give an earlier --split.")
     state = sensor.fit(record, split, reference=reference, progress=progress).fitted_state()
-    replay = Replay(sensor.copy().state)
+    replay = Replay(sensor.copy().state, unaided={})
     estimates = play(replay, record, earlier_rows=False, progress=progress)
-    held_back = sensor.refused + replay.held_back()
-    comparison = _compare(sensor, record, standing_results(everything), estimates, held_back)
+    held_back = replay.held_back()
+    comparison = _compare(sensor, record, everything, estimates, held_back, replay.unaided or {})
     weights = zip(replay.learner.state.members, replay.learner.weights.tolist(), strict=True)
     inputs = explain(replay.learner)
     metrics = {
@@ -84,25 +84,35 @@ def backtest(
 
 
 def _compare(
-    sensor: SoftSensor, record: Record, results: list[LabResult], estimates: pd.DataFrame, held_back: list[HeldBack]
+    sensor: SoftSensor,
+    record: Record,
+    results: list[LabResult],
+    estimates: pd.DataFrame,
+    held_back: list[HeldBack],
+    unaided: dict[int, Floats],
 ) -> pd.DataFrame:
     facts, split, times = sensor.state.facts, sensor.state.memory.now, estimates.index.asi8
     reasons = {(held.sampled, held.value): held.reason for held in held_back}
-    usable = [result for result in results if reasons.get((result.sampled, result.value), WILD_REASON) == WILD_REASON]
-    # With no delay the row at the sample time already knows the result, so the row before is scored.
-    first_known = {r.sampled: r.known for r in reversed(lab_results(record, facts.target, facts.lab_delay))}
-    moments = np.array([min(result.sampled, first_known[result.sampled] - 1) for result in usable], np.int64)
-    rows = times.searchsorted(moments, "right") - 1
-    scored = np.flatnonzero((rows >= 0) & (moments <= times[-1] + sensor.state.memory.history.period))
-    scored = scored[np.argsort(moments[scored], kind="stable")]
-    chosen = [usable[place] for place in scored]
-    taught = [r for r in usable if r.known > split or (r.sampled, r.value) not in reasons]  # as a careful user would
-    table = estimates.iloc[rows[scored], :3].assign(
-        lab=[result.value for result in chosen],
-        **baselines(facts, record, taught, split, times[rows[scored]]),
-        held_back=np.array([(result.sampled, result.value) in reasons for result in chosen], bool),
+    usable = [r for r in standing_results(results) if reasons.get((r.sampled, r.value), WILD_REASON) == WILD_REASON]
+    # The baselines are spared the wild training results, as they would be by a careful user.
+    taught = [r for r in usable if r.known > split or (r.sampled, r.value) not in reasons]
+    trained = {result.sampled for result in results if result.known <= split}
+    # A result sampled in a gap of the sensor rows had no estimate.
+    oldest = min(facts.habits.stale.tolist(), default=facts.interval)
+    candidates = sorted(
+        (r for r in usable if r.sampled >= times[0] and r.sampled not in trained), key=lambda r: r.sampled
     )
-    return table.set_axis(to_index(np.array([result.sampled for result in chosen], np.int64), record.zone))
+    rows = times.searchsorted([result.sampled for result in candidates], "right") - 1
+    scored = [(r, row) for r, row in zip(candidates, rows, strict=True) if r.sampled - times[row] <= oldest]
+    sampled, at = np.array([(r.sampled, times[row]) for r, row in scored], np.int64).reshape(-1, 2).T
+    issued = estimates.iloc[[row for _, row in scored], :3].to_numpy(copy=True)
+    own_row = np.isin(sampled, list(unaided))
+    issued[own_row] = np.reshape([unaided[time] for time in sampled[own_row].tolist()], (-1, 3))
+    return pd.DataFrame(issued, to_index(sampled.copy(), record.zone), estimates.columns[:3]).assign(
+        lab=[result.value for result, _ in scored],
+        **baselines(facts, record, taught, split, at, at - own_row),
+        held_back=np.array([(result.sampled, result.value) in reasons for result, _ in scored], bool),
+    )
 
 
 def _scores(comparison: pd.DataFrame) -> dict[str, Any]:

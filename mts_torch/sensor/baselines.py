@@ -11,15 +11,18 @@ GAINS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.6, 1.0)
 PENALTIES = np.logspace(-3, 4, 15)
 
 
-def baselines(facts: Facts, record: Record, results: list[LabResult], split: int, times: Times) -> dict[str, Floats]:
+def baselines(
+    facts: Facts, record: Record, results: list[LabResult], split: int, times: Times, knowing: Times
+) -> dict[str, Floats]:
     """Each baseline's estimates at `times`. Settings are chosen on the results known by `split`.
 
     Args:
         results: In order of arrival.
+        knowing: For each time, up to when the results are known.
     """
     sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).T
     values = np.array([result.value for result in results])
-    count, latest = int(known.searchsorted(split, "right")), known.searchsorted(times, "right") - 1
+    count, latest = int(known.searchsorted(split, "right")), known.searchsorted(knowing, "right") - 1
     previous = np.minimum(known.searchsorted(sampled[:count], "right"), np.arange(count)) - 1
 
     def filtered(series: Floats, gains: tuple[float, ...]) -> Floats:

@@ -22,6 +22,7 @@ from mts_torch.sensor.state import SensorState
 from mts_torch.sensor.survey import Survey
 
 SCREENING_ROUNDS = 3
+MOST_SHIFTS, TRAINING_SHIFT = 5, 6.0  # deviations; higher than live, since every sample time is tried
 MOST_AVERAGES, RESULTS_AN_AVERAGE = 16, 6
 MOST_RULES, RESULTS_A_RULE = 6, 30
 PUPIL_PENALTY = 1.1  # a pupil has seen every result through its teacher, so it starts with errors above the teacher's
@@ -51,9 +52,9 @@ def fit_members(found: Survey, model: str, sister: SensorState | None, seed: int
         )
         state.lineup.append(pupil)
         errors, variances = [*errors, PUPIL_PENALTY * errors[best]], [*variances, variances[best]]
-    if sister is not None:
-        state.lineup.append(_adopted(state, sister))
-        sister_errors, sister_variance = _issued_errors(state, state.members[-1])
+    for member in [] if sister is None else [_adopted(state, sister, recentred) for recentred in (False, True)]:
+        state.lineup.append(member)
+        sister_errors, sister_variance = _issued_errors(state, member)
         errors, variances = [*errors, sister_errors], [*variances, sister_variance]
     memory.mixed = [model in ("auto", "lssvm") or place >= kernels for place in range(len(errors))]
     _first_scores(state, np.stack(errors, axis=1), variances)
@@ -69,16 +70,47 @@ def _fit_kernels(state: SensorState) -> None:
     state.lineup.append(Member("lab results alone", state.device))
     choose_tags(state)
     # A tuned kernel can bend to explain a wrong result; one at its priors cannot.
+    _find_shifts(state)
     review_doubts(state, state.members[NONLINEAR])
     for number in range(SCREENING_ROUNDS):
         new = choose_tags(state)
         new = new if number else state.members
         tune_members(state, new, FIRST_STEPS, tune)
         tune_members(state, [member for member in state.members if member not in new], 2 * LATER_STEPS, tune)
-        before = labs.doubt
+        before, shifted = labs.doubt, _find_shifts(state)
         review_doubts(state, state.members[NONLINEAR])
-        if np.array_equal(before >= screening.HELD_BACK, labs.doubt >= screening.HELD_BACK):
+        if not shifted and np.array_equal(before >= screening.HELD_BACK, labs.doubt >= screening.HELD_BACK):
             return
+
+
+def _find_shifts(state: SensorState) -> bool:
+    """Let the bias step where the training results show that the target did; returns whether it does anew."""
+    labs, member = state.memory.labs, state.members[NONLINEAR]
+    order = np.argsort(labs.sampled, kind="stable")
+    first = np.unique(labs.sampled[order], return_index=True)[1]
+    starts = first[screening.SHIFT_RESULTS : 1 - screening.SHIFT_RESULTS]
+
+    def steps() -> tuple[Floats, Floats]:
+        posterior = condition(state, member)
+        size, variance = (
+            part.cpu().numpy()[starts] for part in posterior.steps(torch.as_tensor(order, device=state.device))
+        )
+        stretch = screening.stretch(*(part.cpu().numpy() for part in posterior.left_out_errors()))
+        return size, np.abs(size) / np.sqrt(variance) / max(stretch, 0.5)
+
+    for count in range(MOST_SHIFTS):
+        size, surprise = steps() if len(starts) else (np.zeros(1), np.zeros(1))
+        best, unshifted, doubt = int(surprise.argmax()), labs.shifted, labs.doubt
+        if surprise[best] < TRAINING_SHIFT or abs(size[best]) < screening.LEAST_WILD:
+            return count > 0
+        labs.add_shift(int(labs.sampled[order[starts[best]]]), size[best])
+        review_doubts(state, member)
+        shifted, labs.shifted = labs.shifted, unshifted
+        if steps()[1][best] < TRAINING_SHIFT:  # it was one wrong result, which the review has now silenced
+            labs.doubt = np.maximum(doubt, labs.doubt)
+        else:
+            labs.shifted = shifted
+    return True
 
 
 def _issued_errors(state: SensorState, member: Member) -> tuple[Floats, Floats]:
@@ -166,13 +198,22 @@ def _ensemble(state: SensorState, teacher: Posterior, averages: list[Average]) -
 
 
 @torch.no_grad()
-def _adopted(state: SensorState, sister: SensorState) -> FuzzyMember:
-    """The sister's network on this unit's tags. It has seen none of the results here, so its errors are honest."""
+def _adopted(state: SensorState, sister: SensorState, recentred: bool) -> FuzzyMember:
+    """The sister's network on this unit's tags. It has seen none of the results here, so its errors are honest.
+
+    Args:
+        recentred: Each tag is moved to the sister's mean, for a unit that runs at other levels or reads offset.
+    """
     theirs, tags = sister.fuzzy_member(), state.facts.habits.tags
     averages = [
         average._replace(column=tags.index(sister.facts.habits.tags[average.column])) for average in theirs.averages
     ]
-    member, rows = _fuzzy_member(state, "sister unit", averages), state.rows()
+    member, rows = (
+        _fuzzy_member(state, "sister unit, recentred" if recentred else "sister unit", averages),
+        state.rows(),
+    )
+    if recentred:
+        member.levels = theirs.levels.to(state.device).clone()
     member.model.load_state_dict(theirs.model.state_dict())
     member.output[0] += state.facts.std * (member.feature_map()(rows.windows)[1] - rows.value).median()
     tune_members(state, [member], FIRST_STEPS, tune)

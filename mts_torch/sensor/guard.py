@@ -60,8 +60,6 @@ class Guard:
         width = np.where(np.isfinite(habits.scale), habits.high - habits.low, np.inf)
         self.middle = (habits.low + habits.high) / 2
         self.size = np.abs(self.middle)
-        # On its own, a collapsed tag has failed only if it reads exactly zero, or no upset could have taken it there.
-        self.failed_below = np.minimum(habits.collapse, np.maximum(self.size - (0.5 + SPIKE_WIDTHS) * width, 0))
         self.sudden = SPIKE_WIDTHS * width
         self.far, self.absurd = (0.5 + SPIKE_WIDTHS) * width, (0.5 + ABSURD_WIDTHS) * width
 
@@ -78,14 +76,19 @@ class Guard:
         down = self.is_down(reading, collapsed)
         excluded = within(times, habits.excluded) if len(habits.excluded) else None
         stopped = down if excluded is None else down | excluded
-        failed = np.abs(reading) <= self.failed_below
+        failed = np.abs(reading) <= self.is_down.failed_below
         valid = believable & ~(spike | failed | stopped[:, None])
 
         held = _carry(raw, valid, memory.held)
         valid_at = _carry(now, valid, memory.valid_at)
         changed = (held != _previous(held, memory.held)) | stopped[:, None]
         changed_at = _carry(now, changed, memory.changed_at)
-        down_at = _carry(times, down, memory.down_at)
+        # After a gap in all tags the windows are as unknown as after a shutdown.
+        before = _previous(valid_at, memory.valid_at)
+        resumed = (now > before + habits.stale).all(1)
+        if resumed.any():
+            resumed &= valid.any(1) & (before > -2 * FOREVER).any(1)
+        down_at = _carry(times, down | resumed, memory.down_at)
         memory.reading, memory.held, memory.down_at = reading[-1:], held[-1:], down_at[-1:]
         memory.valid_at, memory.changed_at = valid_at[-1:], changed_at[-1:]
 
@@ -108,5 +111,5 @@ def _carry(values: NDArray[Any], keep: Flags, last: NDArray[Any]) -> NDArray[Any
     return np.take_along_axis(stacked, np.maximum.accumulate(rows * keep), axis=0)
 
 
-def _previous(values: Floats, last: Floats) -> Floats:
+def _previous(values: NDArray[Any], last: NDArray[Any]) -> NDArray[Any]:
     return last if len(values) == 1 else np.concatenate([last, values[:-1]])

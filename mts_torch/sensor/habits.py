@@ -16,6 +16,8 @@ COLLAPSED_SHARE = 0.35  # of a tag's usual size: a stopped flow, or a temperatur
 COLLAPSED_SPREADS = 10.0
 STOPPED_SHARE = 0.04
 DOWN_SHARE = 0.3
+MOST_WITNESSES = 8
+CORE_SPREADS = 2.5
 FOREVER = 2**61
 
 
@@ -28,6 +30,7 @@ class Habits:
         low, high: The running range.
         collapse: A reading no larger than this in size has collapsed towards zero; negative if the tag cannot.
         rarely_zero: Whether a reading of exactly zero is a sign of a shutdown.
+        witness: Whether the tag is one of those that collapsed together in the shutdowns of the training span.
         period: The usual time between readings.
         stale, frozen: How long the tag may go without a valid reading, and without a change.
         condition: The user's running condition; if empty, shutdowns are found from the readings.
@@ -41,6 +44,7 @@ class Habits:
     high: Floats
     collapse: Floats
     rarely_zero: Flags
+    witness: Flags
     period: Times
     stale: Times
     frozen: Times
@@ -59,29 +63,42 @@ def within(times: Times, periods: Times) -> Flags:
 
 
 class ShutdownRule:
-    """Says which rows of readings show a unit that is down."""
+    """Says which rows of readings show a unit that is down.
+
+    Attributes:
+        failed_below: On its own, a collapsed tag has failed if it reads exactly zero, or so little that no upset
+            could have taken it there.
+    """
 
     def __init__(self, habits: Habits) -> None:
         self.habits = habits
-        varying, able, zeroable = (
-            np.isfinite(habits.scale).sum(),
-            (habits.collapse >= 0).sum(),
-            habits.rarely_zero.sum(),
-        )
-        # One or two dead sensors among many are not a shutdown.
-        self.collapsed_needed = max(min(3, math.ceil(0.6 * varying)), math.ceil(DOWN_SHARE * able), 1)
-        self.zeros_needed = max(3, math.ceil(0.8 * zeroable))
+        varying, able = np.isfinite(habits.scale).sum(), (habits.collapse >= 0).sum()
+        size, width = np.abs(habits.low + habits.high) / 2, habits.high - habits.low
+        self.failed_below = np.minimum(habits.collapse, np.maximum(size - (0.5 + SPIKE_WIDTHS) * width, 0))
+        # One or two sensors that read zero are dead, not a shutdown; but a dead one does not read ambient.
+        self.needed = max(min(3, math.ceil(0.6 * varying)), math.ceil(DOWN_SHARE * able), 1)
+        self.needed_with_cooling = max(2, math.ceil(DOWN_SHARE * able))
+        self.witnesses_needed = max(2, math.ceil(habits.witness.sum() / 2))
+        self.zeros_needed = max(3, math.ceil(0.8 * habits.rarely_zero.sum()))
 
     def __call__(self, readings: Floats, collapsed: Flags) -> Flags:
         habits = self.habits
         if habits.condition:
             return ~holds(habits.condition, habits.tags, readings)
-        zeros = ((readings == 0) & habits.rarely_zero).sum(1)
-        return (collapsed.sum(1) >= self.collapsed_needed) | (zeros >= self.zeros_needed)
+        down = ((readings == 0) & habits.rarely_zero).sum(1) >= self.zeros_needed
+        if not collapsed.any():
+            return down
+        needed = np.where(self.cooled(readings).any(1), min(self.needed, self.needed_with_cooling), self.needed)
+        return down | (collapsed.sum(1) >= needed) | ((collapsed & habits.witness).sum(1) >= self.witnesses_needed)
+
+    def cooled(self, readings: Floats) -> Flags:
+        return (np.abs(readings) <= self.failed_below) & (readings != 0)
 
 
-def learn_habits(inputs: Mapping[str, Arrivals], times: Times, condition: list[Comparison], excluded: Times) -> Habits:
-    """Habits from a sample of the rows at `times`, leaving out shutdowns and their edges."""
+def learn_habits(
+    inputs: Mapping[str, Arrivals], times: Times, lab_times: Times, condition: list[Comparison], excluded: Times
+) -> Habits:
+    """Habits from a sample of the rows at `times`, leaving out stops and the ways down to them and back."""
     if len(times) > SAMPLE_ROWS:  # by the golden ratio, since a fixed stride could lock onto one phase of a cycle
         times = times[np.unique((np.arange(SAMPLE_ROWS) * (math.sqrt(5) - 1) / 2 % 1 * len(times)).astype(int))]
     readings, despiked = np.empty((2, len(times), len(inputs)))
@@ -91,18 +108,45 @@ def learn_habits(inputs: Mapping[str, Arrivals], times: Times, condition: list[C
         readings[:, column], despiked[:, column] = _sample(channel, times)
         rhythms[:, column] = _rhythm(channel)
 
-    def describe(rows: Flags, *, running: bool) -> Habits:
-        columns = [_levels(readings[rows, i], despiked[rows, i], running) for i in range(len(inputs))]
+    def describe(used: Flags, witness: Flags, *, running: bool) -> Habits:
+        columns = [_levels(readings[rows, i], despiked[rows, i], running) for i, rows in enumerate(used.T)]
         centre, scale, low, high, collapse, rarely_zero = np.array(columns).reshape(-1, 6).T.copy()
         period, stale, frozen = rhythms
-        levels = (centre, scale, low, high, collapse, rarely_zero > 0)
+        levels = (centre, scale, low, high, collapse, rarely_zero > 0, witness)
         return Habits(list(inputs), *levels, period, stale, frozen, condition, excluded)
 
-    allowed = ~within(times, excluded)
-    rough = describe(allowed, running=False)
-    down = ShutdownRule(rough)(readings, np.abs(readings) <= rough.collapse)
-    near_down = np.convolve(down, np.ones(7))[3:-3] > 0
-    return describe(allowed & ~(near_down if near_down.mean() < 0.8 else down), running=True)
+    allowed = np.broadcast_to(~within(times, excluded)[:, None], readings.shape)
+    rough = describe(allowed, np.zeros(len(inputs), bool), running=False)
+    rule, collapsed = ShutdownRule(rough), (np.abs(readings) <= rough.collapse) & allowed
+    down = rule(readings, collapsed)
+    # A tag that is off while the lab goes on sampling, as a spare pump is, shows a way of running and not a stop.
+    off = collapsed & ~down[:, None]
+    sampled_off = off[np.maximum(times.searchsorted(lab_times, "right") - 1, 0)].sum(0)
+    stopped = collapsed & ((sampled_off < 3) | (sampled_off < 0.5 * len(lab_times) * off.mean(0)) | down[:, None])
+    witness = _witnesses(stopped, rule.cooled(readings), down) & (not condition)
+    if witness.any():
+        down = ShutdownRule(replace(rough, witness=witness))(readings, collapsed)
+    outside = (readings < rough.low) | (readings > rough.high)
+    return describe(allowed & ~_spread(stopped | down[:, None], outside), witness, running=True)
+
+
+def _witnesses(stopped: Flags, cooled: Flags, down: Flags) -> Flags:
+    """A few tags that stop together, however small their share of all tags."""
+    together = stopped.sum(1)
+    rows = down | (together >= 3) | ((together >= 2) & (stopped & cooled).any(1))
+    witness = np.zeros(stopped.shape[1], bool)
+    if rows.sum() >= 3:
+        shares = stopped[rows].mean(0)
+        best = np.argsort(-shares, kind="stable")[:MOST_WITNESSES]
+        witness[best[shares[best] > 0.5]] = True
+    return witness & (witness.sum() >= 3 or bool((cooled[rows] & witness).any()))
+
+
+def _spread(seeds: Flags, through: Flags) -> Flags:
+    """The seeds, and in each column the unbroken runs of `through` that touch one."""
+    member = (seeds | through).T
+    runs = np.cumsum(~np.pad(member, ((0, 0), (1, 0)))).reshape(len(member), -1)[:, 1:]
+    return (member & np.isin(runs, runs[seeds.T])).T
 
 
 def _sample(channel: Arrivals, times: Times) -> tuple[Floats, Floats]:
@@ -130,7 +174,7 @@ def _rhythm(channel: Arrivals) -> tuple[int, int, int]:
 
 
 def _levels(readings: Floats, despiked: Floats, running: bool) -> tuple[float, float, float, float, float, bool]:
-    """One tag's centre, scale, low, high, collapse and rarely_zero. Only `running` rows have a trustworthy range."""
+    """One tag's centre, scale, low, high, collapse and rarely_zero. Unless all rows run, the range is its core."""
     readings, despiked = readings[~np.isnan(readings)], despiked[~np.isnan(readings)]
     if not len(readings):
         return 0.0, math.inf, 0.0, 0.0, -1.0, False
@@ -141,10 +185,12 @@ def _levels(readings: Floats, despiked: Floats, running: bool) -> tuple[float, f
         return median, math.inf, median, median, -1.0, False
     reach = 2 * SPIKE_WIDTHS * (upper - lower)
     plain = readings[(readings >= lower - reach) & (readings <= upper + reach)]
-    low, high = np.quantile(plain, [0.001, 0.999])
     size, spread = abs(median), 1.4826 * np.median(np.abs(plain - median))
     if running:
         spread = max(spread, (upper - lower) / 4)
+        low, high = np.quantile(plain, [0.001, 0.999])
+    else:
+        low, high = median - CORE_SPREADS * spread, median + CORE_SPREADS * spread
     # An upset can take a loosely held tag a long way down, so for such a tag only a standstill counts.
     collapse = min(COLLAPSED_SHARE * size, max(size - COLLAPSED_SPREADS * spread, STOPPED_SHARE * size))
     if size < 3 * spread or (running and np.quantile(np.abs(plain), 0.02) < 2 * collapse):

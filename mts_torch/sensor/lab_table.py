@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from mts_torch.sensor.feed import Flags, Floats, Times
+from mts_torch.sensor.ledger import WILD_REASON, HeldBack
 from mts_torch.sensor.members import LabRows
+from mts_torch.sensor.screening import HELD_BACK, coarse
 
 CAPACITY = 500
 SLACK = 50  # results are dropped this many at a time, since dropping needs a new factorisation
@@ -73,6 +75,16 @@ class LabTable:
         """The summed variance of the shifts up to each time."""
         after = self.sampled <= times[:, None]
         return np.where(after, self.shifted, self.shifted.min()).max(1)
+
+    def add_shift(self, start: int, size: float) -> None:
+        """Let the bias step by about `size` just before the sample time `start`."""
+        self.shifted = self.shifted + (self.sampled >= start) * coarse(np.array(min(size**2, 1e6)))
+
+    def wild(self) -> list[HeldBack]:
+        """The results that are held back because the others contradict them."""
+        rows = self.doubt >= HELD_BACK
+        columns = (self.sampled[rows].tolist(), self.reading[rows].tolist(), self.expected[rows].tolist())
+        return [HeldBack(*row, reason=WILD_REASON) for row in zip(*columns, strict=True)]
 
     def tensors(self, origin: int, interval: int, device: torch.device) -> LabRows:
         time = (self.sampled - origin) / interval

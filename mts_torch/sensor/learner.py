@@ -28,7 +28,7 @@ def review_doubts(state: SensorState, member: Member) -> None:
     labs = state.memory.labs
     for _ in range(3):
         errors, variance = (part.cpu().numpy() for part in condition(state, member).left_out_errors())
-        before, labs.doubt = labs.doubt, screening.doubts_from_others(errors, variance)
+        before, labs.doubt = labs.doubt, screening.doubts_from_others(labs.value, errors, variance)
         labs.expected = (labs.value - errors) * state.facts.std + state.facts.mean
         if np.array_equal(before >= screening.HELD_BACK, labs.doubt >= screening.HELD_BACK):
             return
@@ -39,7 +39,6 @@ class Learner:
 
     def __init__(self, state: SensorState) -> None:
         self.state, self.facts, self.memory, self.device = state, state.facts, state.memory, state.device
-        self.dropped: list[LabTable] = []  # held-back results that have left the table
         self._refactorise()
 
     def bounded(self, windows: Floats) -> Floats:
@@ -82,6 +81,7 @@ class Learner:
 
         error = lab.value - self.weights @ means
         std = np.sqrt(variances[self.lead] + lab.blind) * self.factor / screening.NORMAL_90
+        std = np.maximum(std, screening.least_std(labs.value, lab.value - error))
         lab.expected = (lab.value - error) * self.facts.std + self.facts.mean
         lab.doubt, lab.surprise = screening.doubts(error, std), error / std
         believed = lab.doubt[0] < screening.HELD_BACK
@@ -92,11 +92,12 @@ class Learner:
             )
             lab.missed = (lab.score > self.factor).astype(float)
         memory.labs, memory.since_tuning = labs + lab, memory.since_tuning + 1
-        alive = np.where(lab.dead[0] | ~memory.proven, 0, lab.windows[0])
-        memory.low, memory.high = np.minimum(memory.low, alive.min(0)), np.maximum(memory.high, alive.max(0))
+        alive = np.where(lab.dead[0] | ~memory.proven, 0, lab.windows[0, 0])
+        memory.low, memory.high = np.minimum(memory.low, alive), np.maximum(memory.high, alive)
 
-        if screening.is_shift(memory.labs.surprise):
-            self._accept_shift()
+        errors = memory.labs.reading - memory.labs.expected
+        if (start := screening.shift_start(memory.labs.sampled, memory.labs.surprise, errors)) is not None:
+            self._accept_shift(slice(start, None))
         elif memory.since_tuning >= min(max(TUNING_GROWTH * memory.tuned_count, 5), LONGEST_UNTUNED):
             self._retune()
         elif len(memory.labs) >= CAPACITY + SLACK:
@@ -137,11 +138,11 @@ class Learner:
     def _blindness(self, dead: Flags) -> Floats:
         return screening.coarse(np.minimum(dead @ self.memory.effects, 1))
 
-    def _accept_shift(self) -> None:
+    def _accept_shift(self, latest: slice) -> None:
         """Believe the latest results after all, and let the bias step just before the first of them."""
-        labs, latest = self.memory.labs, slice(-screening.SHIFT_RESULTS, None)
+        labs = self.memory.labs
         size = np.median(labs.reading[latest] - labs.expected[latest]) / self.facts.std
-        labs.shifted[labs.sampled >= labs.sampled[latest].min()] += screening.coarse(np.minimum(size**2, 1e6))
+        labs.add_shift(int(labs.sampled[latest].min()), size)
         labs.doubt[latest] = labs.surprise[latest] = 0
         self._restart()
 
@@ -164,8 +165,7 @@ class Learner:
     def _drop_oldest(self) -> None:
         memory = self.memory
         old, memory.labs = memory.labs[:-CAPACITY], memory.labs[-CAPACITY:]
-        if (old.doubt >= screening.HELD_BACK).any():
-            self.dropped.append(old[old.doubt >= screening.HELD_BACK])
+        memory.refused += old.wild()
         memory.ledger.forget_before(
             min(int(memory.labs.sampled.min()), int(memory.labs.known[-1]) - self.facts.horizon)
         )

@@ -1,9 +1,32 @@
 """Which lab results have been seen, so that repeats are ignored and corrections replace."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from enum import Enum
 
+import numpy as np
+import pandas as pd
+
+from mts_torch.records.clock import to_index
 from mts_torch.sensor.feed import LabResult
+
+WILD_REASON = "far from the estimate for its sample time"
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    """A lab result that is not learnt; `expected` is None if it was never compared with an estimate."""
+
+    sampled: int
+    value: float
+    expected: float | None
+    reason: str
+
+
+def held_back_table(held_back: list[HeldBack], zone: str | None) -> pd.DataFrame:
+    """value, expected and reason, by sample time."""
+    table = pd.DataFrame(map(astuple, held_back), columns=["sampled", "value", "expected", "reason"])
+    table = table.astype({"expected": float}).sort_values("sampled", kind="stable")
+    return table.set_axis(to_index(table.pop("sampled").to_numpy(np.int64), zone))
 
 
 class Verdict(Enum):

@@ -14,12 +14,15 @@ from mts_torch.sensor.condition import Comparison, parse_condition
 from mts_torch.sensor.feed import Times, lab_companions
 
 MODELS = ("auto", "fuzzy", "lssvm", "ensemble")
+LONGEST_DELAY = 3653 * 86_400 * 10**9
 SIGNS = {"+": 1, "-": -1, 1: 1, -1: -1}
 
 
 def duration_text(duration: Duration) -> str:
     """A checked duration in a form that JSON can hold."""
     nanoseconds = to_duration(duration)
+    if nanoseconds > LONGEST_DELAY:
+        raise InputError(f"A delay of {duration} is over ten years. Check its unit.")
     return duration if isinstance(duration, str) else f"{nanoseconds}ns"
 
 
@@ -58,7 +61,7 @@ def physical_limits(value: Sequence[float | None] | None) -> list[float | None]:
             return [None if limit is None or math.isinf(limit) else limit for limit in (low, high)]
     except (TypeError, ValueError):
         pass
-    raise InputError(f"The limits are {value!r}. Give two numbers, the lower first; -inf or inf leaves a side open.")
+    raise InputError(f"The limits are {value!r}. Give two numbers, the lower first; none leaves a side open.")
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) 
     condition = [Comparison(record.find(c.tag), c.operator, c.number, c.starts_group) for c in condition]
     chosen = [tag for tag in record if tag != target] if options["inputs"] is None else expand(options["inputs"])
     barred = expand(options["exclude_tags"])
+    if both := [tag for tag in barred if tag in chosen and options["inputs"] is not None]:
+        raise InputError(f"{both[0]!r} is both an input and excluded. Leave it out of one of the two.")
     candidates = [tag for tag in chosen if tag not in barred]
     watched = list(dict.fromkeys(candidates + [comparison.tag for comparison in condition]))
     if target in watched or target in given_delays:
@@ -106,7 +111,9 @@ def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) 
         ]
         if unknown and record.channels[target].known is not None:
             raise InputError(f"{unknown[0]!r} is sampled with the target but has no reported time. Give --lab-delay.")
-    delays = {tag: given_delays.get(tag, (lab_delay or 0) if tag in lab_tags else 0) for tag in watched}
+    # Even with no delay, an analysis must not explain its own sample: between samples it says far less.
+    lab_lateness = max(lab_delay or 0, len(lab_tags) < len(record))
+    delays = {tag: given_delays.get(tag, int(lab_lateness) if tag in lab_tags else 0) for tag in watched}
     signs = {record.find(name): sign for name, sign in options["gain_signs"].items()}
     if stray := [tag for tag in signs if tag not in candidates]:
         raise InputError(f"{stray[0]!r} has a gain sign but is not an input. Add it to the inputs, or drop its sign.")

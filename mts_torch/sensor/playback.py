@@ -14,6 +14,8 @@ from mts_torch.sensor.state import Facts
 
 Progress = Callable[[str, float], None]  # a stage's name, and how much of it is done
 
+STRAY_ROWS = 3
+
 
 def quiet(stage: str, done: float) -> None:
     """Progress that shows nothing."""
@@ -52,6 +54,18 @@ def play(replay: Replay, record: Record, *, earlier_rows: bool = True, progress:
     leftovers = {tag: channel.between(end + 1, None).present() for tag, channel in inputs.items()}
     memory.waiting_inputs = {tag: channel for tag, channel in leftovers.items() if len(channel.times)}
     return _table(issued, record.zone if facts.zone is None or facts.zone[0] in "+-U" else facts.zone)
+
+
+def refuse_stray_end(record: Record, facts: Facts) -> None:
+    """Refuse a few last rows dated far after the rest: a saved state could never come back from their time."""
+    times = sensor_times(record, facts.lab_tags, facts.target)
+    for first in range(max(len(times) - STRAY_ROWS, STRAY_ROWS), len(times)):
+        if times[first] - times[first - 1] > max(times[first - 1] - times[0], facts.patience):
+            before, stray = to_index(times[first - 1 : first + 1], record.zone)
+            raise InputError(
+                f"The rows end at {before}, but for {len(times) - first} from {stray} on. Saving would move the sensor "
+                "there for good. Mend those times or, if they are right, run again once more rows have followed."
+            )
 
 
 def check_record(record: object) -> None:

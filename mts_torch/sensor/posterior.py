@@ -147,6 +147,13 @@ class Posterior:
             self._summary = Summary(time.max(), levels, ((loads @ features) * kernel.weights).mT, dual * kernel.radial)
         return self._summary
 
+    def steps(self, order: Tensor) -> tuple[Tensor, Tensor]:
+        """The size and variance of a step of the bias just before each result, with the results taken in `order`."""
+        later = (order.argsort() >= torch.arange(len(order), device=order.device).unsqueeze(1)).to(self.doubt.dtype)
+        whitened = self._solve(later)
+        variance = whitened.square().sum(1).reciprocal()
+        return whitened @ self.whitened * variance, variance
+
     @property
     def factor(self) -> Tensor:
         return self._padded[: len(self.doubt), : len(self.doubt)]

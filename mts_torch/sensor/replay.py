@@ -3,23 +3,24 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from mts_torch.records.clock import to_index
 from mts_torch.sensor.feed import Flags, Floats, LabResult, Times
 from mts_torch.sensor.guard import DOWN, EXCLUDED, RESTARTING, GuardMemory, Screened
 from mts_torch.sensor.history import History
 from mts_torch.sensor.lab_table import LabTable
 from mts_torch.sensor.learner import Learner
-from mts_torch.sensor.ledger import Verdict
+from mts_torch.sensor.ledger import WILD_REASON, HeldBack, Verdict
 from mts_torch.sensor.screening import FARTHEST, HELD_BACK
 from mts_torch.sensor.state import Facts, SensorState
 from mts_torch.sensor.status import TRAINING, assess
+
+Rows = NDArray[np.intp]
 
 BLOCK_ROWS = 256  # rows times stored results then fit in the processor's cache
 BLOCK_ROWS_CUDA = 4096
@@ -28,7 +29,6 @@ PHASE_REASONS = {
     DOWN: "sampled while the unit was down",
     EXCLUDED: "sampled in an excluded period",
 }
-WILD_REASON = "far from the estimate for its sample time"
 
 
 class Issued(NamedTuple):
@@ -37,22 +37,7 @@ class Issued(NamedTuple):
     times: Times
     numbers: Floats
     verdicts: list[tuple[str, str]]
-    codes: NDArray[np.intp]
-
-
-class HeldBack(NamedTuple):
-    """A lab result that is not learnt; `expected` is NaN if it was never compared."""
-
-    sampled: int
-    value: float
-    expected: float
-    reason: str
-
-
-def held_back_table(held_back: list[HeldBack], zone: str | None) -> pd.DataFrame:
-    """value, expected and reason, by sample time."""
-    table = pd.DataFrame(sorted(held_back), columns=HeldBack._fields)
-    return table.set_axis(to_index(table.pop("sampled").to_numpy(np.int64), zone))
+    codes: Rows
 
 
 def lab_at(facts: Facts, history: History, results: list[LabResult]) -> tuple[LabTable, list[str]]:
@@ -74,13 +59,18 @@ def lab_at(facts: Facts, history: History, results: list[LabResult]) -> tuple[La
 
 
 class Replay:
-    """Moves a state through time, in place."""
+    """Moves a state through time, in place.
 
-    def __init__(self, state: SensorState) -> None:
+    Args:
+        unaided: Collects, by time, the estimate and interval of each row just before its own result is learnt. With
+            no lab delay the estimate that is issued knows that result, and cannot be scored against it.
+    """
+
+    def __init__(self, state: SensorState, unaided: dict[int, Floats] | None = None) -> None:
         self.facts, self.memory, self.learner = state.facts, state.memory, Learner(state)
         self.guard = self.facts.guard(self.memory.guard)
         self.block_rows = BLOCK_ROWS if state.device.type == "cpu" else BLOCK_ROWS_CUDA
-        self.refused: list[HeldBack] = []
+        self.unaided = unaided
 
     def offer(self, result: LabResult) -> str:
         """Take a lab result now if it is known, else when it becomes so. Returns what became of it."""
@@ -101,17 +91,22 @@ class Replay:
         """
         memory = self.memory
         rows = self.guard(times, raw)
-        first = memory.history.append(rows)
+        places = memory.history.append(rows) + np.arange(len(times))
+        chosen = np.arange(len(times)) if wanted is None else np.flatnonzero(wanted)
         due = bisect_right(memory.waiting_labs, int(times[-1]), key=attrgetter("known"))
         results, memory.waiting_labs[:due] = memory.waiting_labs[:due], []
         issued: list[Issued] = []
         start = 0
         for result in results:
-            end = int(times.searchsorted(result.known))
-            issued += self._issue(memory.history, first, rows, start, end, wanted)
+            row = times.searchsorted(result.known)
+            end = int(chosen.searchsorted(row))
+            issued += self._issue(memory.history, places, rows, chosen[start:end])
+            if self.unaided is not None and result.sampled == times[row]:
+                for part in self._issue(memory.history, places, rows, np.array([row])):
+                    self.unaided.setdefault(result.sampled, part.numbers[:, 0])
             self._take(result)
             start = end
-        issued += self._issue(memory.history, first, rows, start, len(times), wanted)
+        issued += self._issue(memory.history, places, rows, chosen[start:])
         memory.now = int(times[-1])
         return issued
 
@@ -122,20 +117,30 @@ class Replay:
         history = History.empty(
             live.origin, live.period, live.lags, int(live.lags[-1] + 1) * live.period, len(habits.tags)
         )
+        # The saved rows have their past, which a short export lacks.
+        saved_from = int(live.times[0]) + (history.keep if live.times[0] > live.origin else 0)
         for times, raw, wanted in pieces:
-            rows = guard(times, raw)
-            for part in self._issue(history, history.append(rows), rows, 0, len(times), wanted, in_sample=True):
+            rows, saved = guard(times, raw), wanted & (times >= saved_from)
+            parts = [
+                self._issue(
+                    history,
+                    history.append(rows) + np.arange(len(times)),
+                    rows,
+                    np.flatnonzero(wanted & ~saved),
+                    in_sample=True,
+                )
+            ]
+            parts.append(
+                self._issue(
+                    live, live.times.searchsorted(times, "right") - 1, rows, np.flatnonzero(saved), in_sample=True
+                )
+            )
+            for part in chain(*parts):
                 yield part._replace(verdicts=[TRAINING] * len(part.verdicts))
 
     def held_back(self) -> list[HeldBack]:
-        """The results refused since this replay began, and the wild ones that are stored or were."""
-        labs = self.memory.labs
-        wild = [
-            HeldBack(*row, WILD_REASON)
-            for table in (*self.learner.dropped, labs[labs.doubt >= HELD_BACK])
-            for row in zip(table.sampled.tolist(), table.reading.tolist(), table.expected.tolist(), strict=True)
-        ]
-        return self.refused + wild
+        """The results that are not learnt."""
+        return self.memory.refused + self.memory.labs.wild()
 
     def _take(self, result: LabResult) -> str:
         facts, memory = self.facts, self.memory
@@ -156,39 +161,30 @@ class Replay:
             reason = "too late: the sensor rows for its sample time are no longer kept"
         if verdict is Verdict.CORRECTION:
             self.learner.forget(result.sampled)
-            self.refused = [held for held in self.refused if held.sampled != result.sampled]
+            memory.refused = [held for held in memory.refused if held.sampled != result.sampled]
         if reason:
             return self._refuse(result, reason)
         self.learner.learn(lab)
         return f"held back: {WILD_REASON}" if memory.labs.doubt[-1] >= HELD_BACK else "learnt"
 
     def _refuse(self, result: LabResult, reason: str) -> str:
-        self.refused.append(HeldBack(result.sampled, result.value, np.nan, reason))
+        self.memory.refused.append(HeldBack(result.sampled, result.value, None, reason))
         return f"held back: {reason}"
 
     def _issue(
-        self,
-        history: History,
-        first: int,
-        rows: Screened,
-        start: int,
-        end: int,
-        wanted: Flags | None,
-        *,
-        in_sample: bool = False,
+        self, history: History, places: Rows, rows: Screened, chosen: Rows, *, in_sample: bool = False
     ) -> Iterator[Issued]:
-        """Estimates for rows `start` to `end`, which begin at position `first` of the history."""
+        """Estimates for the chosen rows; `places` says where each row is in the history."""
         facts, learner = self.facts, self.learner
-        positions = np.arange(start, end) if wanted is None else start + np.flatnonzero(wanted[start:end])
-        for offset in range(0, len(positions), self.block_rows):
-            block = positions[offset : offset + self.block_rows]
+        for offset in range(0, len(chosen), self.block_rows):
+            block = chosen[offset : offset + self.block_rows]
             part = (
                 rows
                 if len(block) == len(rows.times)
                 else Screened(*(getattr(rows, f.name)[block] for f in fields(rows)))
             )
             lost, harm, verdicts, codes = assess(learner, part)
-            mean, variance = learner.estimate(history.windows(first + block), part.times, lost, in_sample=in_sample)
+            mean, variance = learner.estimate(history.windows(places[block]), part.times, lost, in_sample=in_sample)
             reach = np.sqrt(np.maximum(variance, 0) + harm) * learner.factor
             numbers = np.array([mean, mean - reach, mean + reach]) * facts.std + facts.mean
             yield Issued(

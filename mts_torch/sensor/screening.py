@@ -4,13 +4,16 @@ Doubts are rounded to a coarse grid, so that rounding errors in a factor cannot 
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from mts_torch.sensor.feed import Flags, Floats
+from mts_torch.sensor.feed import Flags, Floats, Times
 
 DOUBTFUL = 4.0  # standard deviations beyond which a result loses weight
 WILD = 8.0  # and beyond which it is held back
 LEAST_WILD = 0.5  # of the target's deviation; a smaller error of a very precise model is likely the model's own
 SHIFT_SURPRISE, SHIFT_RESULTS = 3.0, 3
+SHIFT_SPREAD = 3.0  # the most by which the errors of a shift differ, as a ratio
+TIED_SHARE, EXCURSION_SHARE, LARGEST_FLOOR = 0.3, 0.25, 4.0
 HELD_BACK = 1e4  # the least doubt of a result that is held back
 FARTHEST = 1e4  # in standard deviations of the target; a larger doubt would swamp the variance beside it
 NORMAL_90 = 1.645
@@ -31,21 +34,51 @@ def doubts(errors: Floats, std: Floats) -> Floats:
     )
 
 
-def doubts_from_others(errors: Floats, variance: Floats) -> Floats:
-    """Doubts from leave-one-out errors, on a scale that wild results cannot stretch."""
-    std = np.sqrt(np.maximum(variance, 1e-12))
-    stretch = np.quantile(np.abs(errors) / std, 0.9) / NORMAL_90
-    return doubts(errors, std * max(stretch, 0.5))
+def least_std(values: Floats, expected: Floats) -> Floats:
+    """A floor under the model's deviation, so that a real excursion is not taken for a wrong result.
 
-
-def gross_errors(values: Floats) -> Flags:
-    """Results in time order that lie far from their neighbours, before there is any model to ask."""
-    neighbours = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(values, 2, "reflect"), 5), axis=1)
+    Errors grow with the excursion that the model expects. Where many results tie, as at a detection limit, their
+    tiny errors say nothing about the others, whose usual distance from the tie then sets the floor.
+    """
+    levels, counts = np.unique(values, return_counts=True)
+    untied = np.abs(values - levels[counts.argmax()])
+    floor = np.median(untied[untied > 0]) if len(levels) > 1 and counts.max() > TIED_SHARE * len(values) else 0.0
     low, high = np.quantile(values, [0.1, 0.9])
-    return (np.abs(values - neighbours) > 3 * (high - low)) & (high > low)
+    return np.maximum(EXCURSION_SHARE * np.maximum(expected - high, low - expected), min(floor, LARGEST_FLOOR))
 
 
-def is_shift(surprises: Floats) -> bool:
-    """Whether the latest results all lie far out on one side, and so show a real change."""
-    latest = surprises[-SHIFT_RESULTS:]
-    return len(latest) == SHIFT_RESULTS and bool((latest > SHIFT_SURPRISE).all() or (latest < -SHIFT_SURPRISE).all())
+def doubts_from_others(values: Floats, errors: Floats, variance: Floats) -> Floats:
+    """Doubts from leave-one-out errors, on a scale that wild results cannot stretch."""
+    std = np.sqrt(np.maximum(variance, 1e-12)) * max(stretch(errors, variance), 0.5)
+    return doubts(errors, np.maximum(std, least_std(values, values - errors)))
+
+
+def stretch(errors: Floats, variance: Floats) -> float:
+    """How much larger the usual error is than the model thinks."""
+    return float(np.quantile(np.abs(errors) / np.sqrt(np.maximum(variance, 1e-12)), 0.9)) / NORMAL_90
+
+
+def gross_errors(sampled: Times, values: Floats) -> Flags:
+    """Results in time order that lie far from the neighbouring samples, before there is any model to ask."""
+    _, first, sample = np.unique(sampled, return_index=True, return_inverse=True)  # replicates cannot vouch
+    neighbours = np.median(sliding_window_view(np.pad(values[first], 2, "reflect"), 5), axis=1)[sample]
+    width = max(np.ptp(np.quantile(some, [0.1, 0.9])) for some in (values, _untied(values)))
+    return np.abs(values - neighbours) > 3 * width
+
+
+def _untied(values: Floats) -> Floats:
+    levels, counts = np.unique(values, return_counts=True)
+    return levels if counts.max() > TIED_SHARE * len(values) else values
+
+
+def shift_start(sampled: Times, surprises: Floats, errors: Floats) -> int | None:
+    """Where the latest results begin to show a real change: three samples far out on one side, by a like amount."""
+    samples: set[int] = set()
+    for row in range(len(sampled) - 1, -1, -1):
+        if surprises[row] * np.sign(surprises[-1]) <= SHIFT_SURPRISE:
+            return None
+        samples.add(int(sampled[row]))
+        if len(samples) == SHIFT_RESULTS:
+            sizes = np.abs(errors[row:])
+            return row if sizes.max() <= SHIFT_SPREAD * sizes.min() else None
+    return None

@@ -12,7 +12,7 @@ from mts_torch.records.record import Record
 from mts_torch.sensor import options
 from mts_torch.sensor.condition import parse_condition
 from mts_torch.sensor.playback import Progress, check_record, play, quiet
-from mts_torch.sensor.replay import HeldBack, Replay
+from mts_torch.sensor.replay import Replay
 from mts_torch.sensor.state import SensorState
 
 if TYPE_CHECKING:
@@ -38,9 +38,6 @@ class SoftSensor(FittedModule):
         limits: The target's physical (low, high); either may be None.
         seed: Of the fuzzy member's first rules.
         device: "cpu" (the default), "cuda", "cuda:N" or "auto".
-
-    Attributes:
-        refused: The training results that the last `fit` could not use, with the reasons. Not saved.
     """
 
     def __init__(
@@ -62,8 +59,8 @@ class SoftSensor(FittedModule):
         super().__init__(device)
         if model not in options.MODELS:
             raise InputError(f"There is no model {model!r}. Use one of {', '.join(options.MODELS)}.")
-        if not isinstance(seed, int):
-            raise InputError(f"The seed is {seed!r}. Give a whole number.")
+        if not isinstance(seed, int) or not 0 <= seed < 2**63:
+            raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to 2**63 - 1.")
         self.target, self.model, self.seed = str(target), model, seed
         self.lab_delay = None if lab_delay is None else options.duration_text(lab_delay)
         self.inputs = options.names("inputs", inputs)
@@ -79,7 +76,6 @@ class SoftSensor(FittedModule):
             parse_condition(self.running)
         self.exclude_periods, self.limits = options.periods(exclude_periods), options.physical_limits(limits)
         self.state = SensorState(self.device)
-        self.refused: list[HeldBack] = []
 
     def fit(
         self, record: Record, until: Time | None = None, *, reference: Self | None = None, progress: Progress = quiet
@@ -105,7 +101,7 @@ class SoftSensor(FittedModule):
         end = None if until is None else to_nanoseconds(until, record.zone)
         found = survey(self.config(), record, end, borrowed, self.device, progress)
         fit_members(found, self.model, sister, self.seed, progress)
-        self.state, self.refused = found.state, found.refused
+        self.state = found.state
         return self
 
     def predict(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """All that a fitted sensor knows: its members, the facts fixed by the fit, and what changes as it runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from torch import Tensor, nn
@@ -15,10 +15,11 @@ from mts_torch.sensor.guard import Guard, GuardMemory
 from mts_torch.sensor.habits import Habits
 from mts_torch.sensor.history import History
 from mts_torch.sensor.lab_table import LabTable
-from mts_torch.sensor.ledger import Ledger
+from mts_torch.sensor.ledger import HeldBack, Ledger
 from mts_torch.sensor.members import LabRows, Member, WindowMember
 from mts_torch.sensor.packing import pack, unpack
 
+SAVED_REFUSALS = 1000
 MEMBER_KINDS = {member.kind: member for member in (Member, WindowMember, FuzzyMember, EnsembleMember)}
 
 
@@ -77,6 +78,7 @@ class Memory:
 
     Attributes:
         now: Everything known up to this time has been taken in.
+        refused: Results that were not learnt and are not in `labs`; the latest are saved.
         low, high: Each tag's range in training and at lab results since, in standard deviations.
         proven: The tags that the results show to matter, or the user chose. Only their ranges grow.
         effects: The variance that each tag causes in the estimate, as a share of the target's.
@@ -90,6 +92,7 @@ class Memory:
     history: History
     labs: LabTable
     ledger: Ledger
+    refused: list[HeldBack]
     low: Floats
     high: Floats
     proven: Flags
@@ -136,8 +139,9 @@ class SensorState(FittedModule):
         if not self.lineup:
             return None
         self.memory.history.trim()
+        memory = replace(self.memory, refused=self.memory.refused[-SAVED_REFUSALS:])
         members = [[member.kind, member.config()] for member in self.members]
-        return {"members": pack(members), "facts": pack(self.facts), "memory": pack(self.memory)}
+        return {"members": pack(members), "facts": pack(self.facts), "memory": pack(memory)}
 
     def set_extra_state(self, state: dict[str, Any] | None) -> None:
         members = state["members"] if state else []

@@ -12,6 +12,7 @@ from mts_torch.sensor.learner import Learner
 DEAD_TOLERANCE = 0.1  # the variance that dead tags may add, as a share of the sensor's recent squared error
 RANGE_TOLERANCE = 1.0  # the same for a tag outside its known range
 LOST_SHARE = 0.5  # of the effect of all tags; beyond it the estimate is bad
+RESTART_HARM = 0.25  # of the effect of all tags, while the windows still hold the stop
 NAMED_TAGS = 3
 
 OUTSIDE, FROZEN, MISSING, COLLAPSED = range(1, 5)
@@ -62,6 +63,7 @@ def assess(learner: Learner, rows: Screened) -> Assessment:
     )
     verdicts = [_verdict(learner, situation) for situation in situations[first]]
     lost[lost < 1e-4] = 0
+    harm = harm + (rows.phase == RESTARTING) * RESTART_HARM * memory.effects.sum()
     return Assessment(lost if lost.any() else None, np.minimum(harm, 1) * (1 - lost), verdicts, codes)
 
 
@@ -84,7 +86,7 @@ def _verdict(learner: Learner, situation: NDArray[np.int8]) -> tuple[str, str]:
     causes = {"no valid reading": MISSING, "frozen": FROZEN, "outside the known range": OUTSIDE}
     reasons = [f"{cause}: {named(state)}" for cause, state in causes.items() if state in states]
     others = {
-        "restarting after a shutdown": phase == RESTARTING,
+        "restarting after a shutdown or a gap": phase == RESTARTING,
         "no lab result for too long": overdue,
         "the latest lab results are held back": learner.doubting,
     }

@@ -13,8 +13,9 @@ from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.records.clock import Time, to_nanoseconds
 from mts_torch.records.record import Record
 from mts_torch.sensor.feed import Floats, LabResult, chunks, union
+from mts_torch.sensor.ledger import held_back_table
 from mts_torch.sensor.playback import Progress, play, quiet
-from mts_torch.sensor.replay import Replay, held_back_table
+from mts_torch.sensor.replay import Replay
 from mts_torch.sensor.soft_sensor import SoftSensor
 
 
@@ -147,5 +148,5 @@ class Stream(FittedModule):
 def _number(tag: str, value: Any) -> float:
     try:
         return math.nan if value is None or value is pd.NA else float(value)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"The value of {tag!r} is {value!r}. Give a number, or None if there is none.") from error

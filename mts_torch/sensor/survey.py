@@ -16,11 +16,11 @@ from mts_torch.sensor.guard import RUNNING, GuardMemory
 from mts_torch.sensor.habits import learn_habits
 from mts_torch.sensor.history import History, choose_lags
 from mts_torch.sensor.lab_table import CAPACITY, LabTable
-from mts_torch.sensor.ledger import Ledger, standing_results
+from mts_torch.sensor.ledger import HeldBack, Ledger, standing_results
 from mts_torch.sensor.lineup import MOST_TAGS
 from mts_torch.sensor.options import assign_roles
 from mts_torch.sensor.playback import Progress
-from mts_torch.sensor.replay import HeldBack, lab_at
+from mts_torch.sensor.replay import lab_at
 from mts_torch.sensor.state import Facts, Memory, SensorState
 from mts_torch.sensor.tag_ranking import rank_tags
 
@@ -31,11 +31,10 @@ SETTLING_ROWS = 16
 
 
 class Survey(NamedTuple):
-    """A state without members, windows on a sample of the fast grid, and the results that were not usable."""
+    """A state without members, and windows on a sample of the fast grid."""
 
     state: SensorState
     grid: Floats
-    refused: list[HeldBack]
 
 
 def survey(
@@ -66,7 +65,7 @@ def survey(
     gaps = np.diff(sampled)
     long_gap = int(np.quantile(gaps, 0.95, method="lower"))
     interval = int(np.minimum(gaps, np.quantile(gaps, 0.9)).mean())  # a median would miss the pauses between bursts
-    habits = learn_habits(inputs, times, roles.condition, roles.excluded)
+    habits = learn_habits(inputs, times, sampled, roles.condition, roles.excluded)
     usable = np.isfinite(habits.scale)
     for tag in roles.candidates if options["inputs"] is not None else []:
         if not usable[habits.tags.index(tag)] and not record.channel(tag).state_of:
@@ -102,6 +101,7 @@ def survey(
             "same names in both units, or fit the reference with --inputs that both have."
         )
     needed = {habits.tags.index(tag) for tag in (*keep, *(comparison.tag for comparison in roles.condition))}
+    needed |= set(np.flatnonzero(habits.witness).tolist())
     pool = len(facts.candidates) if options["inputs"] is None else 0
     if pool > MOST_TAGS:
         first = _observe(facts, inputs, times, results, (origin, period, lags, 0), device, progress, grid_rows=0)
@@ -115,7 +115,7 @@ def survey(
     memory.now = now
     for result in known:
         memory.ledger.enter(result)
-    if len(results) > len(memory.labs) + len(found.refused):
+    if len(results) > len(memory.labs) + len(memory.refused):
         memory.ledger.forget_before(int(memory.labs.sampled.min()))
     if until is None:
         memory.waiting_labs = everything[len(known) :]
@@ -194,7 +194,7 @@ def _observe(
         grid.append(history.windows(first + np.flatnonzero(np.isin(piece, wanted) & alive)))
         progress("Reading the training rows", int(events.searchsorted(piece[-1], "right")) / len(events))
 
-    refused = [HeldBack(r.sampled, r.value, np.nan, why) for r, why in zip(results, reasons, strict=True) if why]
+    refused = [HeldBack(r.sampled, r.value, None, why) for r, why in zip(results, reasons, strict=True) if why]
     labs = sum(tables[1:], tables[0])[[not reason for reason in reasons]]
     if len(labs) < FEWEST_RESULTS:
         raise InputError(
@@ -212,6 +212,7 @@ def _observe(
         history=history,
         labs=labs,
         ledger=Ledger(np.iinfo(np.int64).min),
+        refused=refused,
         low=low,
         high=high,
         proven=np.ones(len(inputs), bool),
@@ -223,12 +224,12 @@ def _observe(
         waiting_labs=[],
         waiting_inputs={},
     )
-    return Survey(state, np.concatenate(grid).clip(low - reach, high + reach), refused)
+    return Survey(state, np.concatenate(grid).clip(low - reach, high + reach))
 
 
 def _standardised(facts: Facts, labs: LabTable) -> tuple[Facts, LabTable]:
     """The latest results in order of arrival, on a scale that gross errors do not stretch. `labs` is in time order."""
-    gross = screening.gross_errors(labs.reading)
+    gross = screening.gross_errors(labs.sampled, labs.reading)
     latest = np.argsort(labs.known, kind="stable")[-CAPACITY:]
     labs, gross = labs[latest], gross[latest]
     mean, std = float(labs.reading[~gross].mean()), float(labs.reading[~gross].std())

@@ -10,6 +10,7 @@ from mts_torch.sensor.members import LabRows
 
 SIGNAL_TO_NOISE = (0.1, 1.0, 10.0, 100.0)
 LEAST_LOG_ODDS = 1.0
+PARTNERS = 4  # supported tags whose products with the others are tried
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Ranking:
 
     Attributes:
         supported: So many each add more to the earlier ones than the best of the pool would by chance.
-        related: So many pass that bar at least on their own. They repeat the others, and average out their noise.
+        related: So many pass that bar at least nonlinearly, or on their own; those repeat the others, and average
+            out their noise.
     """
 
     columns: list[int]
@@ -43,13 +45,14 @@ def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) ->
     base = base + 10 * torch.minimum(labs.shifted.unsqueeze(1), labs.shifted)
     factor = torch.linalg.cholesky(base + torch.diag(1 + 10 * (labs.doubt + labs.blind)))
     table = torch.cat([labs.windows[:, :, candidates].mT.flatten(1), labs.value.unsqueeze(1)], dim=1)
-    table = torch.linalg.solve_triangular(factor, table, upper=False)
+    whitening = torch.linalg.solve_triangular(factor, torch.diag(torch.ones_like(labs.time)), upper=False)
+    table = whitening @ table
     shapes = _lag_shapes(windows, like=table)
     identity = torch.eye(windows, dtype=table.dtype, device=table.device)
 
     order: list[int] = []
     supported, bar = 0, math.log(pool) + LEAST_LOG_ODDS
-    believed, alone = True, list[float]()
+    believed, alone, signals, left = True, list[float](), list[Tensor](), table[:, -1]
     while len(order) < min(count, len(candidates)):
         x, y = table[:, :-1].view(rows, -1, windows).transpose(0, 1), table[:, -1]
         spread = (x.mT @ x).unsqueeze(1) * shapes.unsqueeze(-1) * shapes.unsqueeze(-2)
@@ -66,11 +69,32 @@ def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) ->
             believed = believed and odds[tag] >= bar
             supported += believed
         basis, strengths, _ = torch.linalg.svd(x[tag] * shapes[best_shapes[tag]], full_matrices=False)
-        table = table - (basis * (1 - (1 + strengths.square()).rsqrt())) @ (basis.mT @ table)
+        shrunk = basis * (1 - (1 + strengths.square()).rsqrt())
+        table = table - shrunk @ (basis.mT @ table)
+        if believed:
+            whitening, left = whitening - shrunk @ (basis.mT @ whitening), table[:, -1]
+            signals.append(labs.windows[:, :, candidates[tag]] @ shapes[best_shapes[tag]].square())
+    curved = _curved_odds(labs.windows[:, :, candidates], signals[:PARTNERS], whitening, left)
     telling = sorted((tag for tag, gain in enumerate(alone) if gain >= bar), key=lambda tag: -alone[tag])
-    related = list(dict.fromkeys(order[:supported] + telling))[:count]
+    bending = sorted((tag for tag, gain in enumerate(curved) if gain >= bar), key=lambda tag: -curved[tag])
+    related = list(dict.fromkeys(order[:supported] + bending + telling))[:count]
     columns = list(dict.fromkeys(related + order))[:count]
     return Ranking([candidates[tag] for tag in columns], supported, len(related))
+
+
+def _curved_odds(windows: Tensor, signals: list[Tensor], whitening: Tensor, left: Tensor) -> list[float]:
+    """Each tag's log odds of explaining what is `left` by its square, or its product with a supported tag."""
+    shares = _lag_shapes(windows.shape[1], like=windows).square().chunk(len(SIGNAL_TO_NOISE))[0]
+    means = (windows.mT @ shares.mT).flatten(1)
+    means, gains = means - means.mean(0), []
+    for partner in (means, *((signal - signal.mean()).unsqueeze(1) for signal in signals)):
+        products = means * partner
+        columns = whitening @ (products / products.std(0).clamp_min(1e-12))
+        spread = 1 + columns.square().sum(0)
+        unexplained = (1 - (left @ columns).square() / (spread * left.square().sum())).clamp_min(1e-12)
+        gains.append((-len(left) / 2 * unexplained.log() - spread.log() / 2).view(windows.shape[2], -1))
+    every = torch.cat(gains, dim=1)
+    return (every.logsumexp(1) - math.log(every.shape[1])).tolist()
 
 
 def _lag_shapes(windows: int, like: Tensor) -> Tensor:

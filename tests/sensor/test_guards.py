@@ -48,7 +48,7 @@ def test_a_shutdown_is_bad_sensor_free_and_harmless(plant, estimates, running):
     assert down["estimate"].between(plant.truth.quantile(0.05), plant.truth.quantile(0.95)).all()
     assert [(row.start, row.end) for row in result.masked.itertuples()] == [(period.start, period.stop)]
     assert set(lab.index[lab[plant.target] == 0]) <= set(result.held_back.index)
-    assert result.estimates["reason"][period.stop :].iloc[1].endswith("restarting after a shutdown")
+    assert result.estimates["reason"][period.stop :].iloc[1].endswith("restarting after a shutdown or a gap")
     later = period.stop + 4 * HOUR
     assert rmse(result.estimates[later:], truth) < 1.25 * rmse(estimates[later:], truth)
 
