@@ -51,6 +51,8 @@ def _roles(times: list[TimeColumn], grid: Grid, options: Options) -> tuple[list[
     """The columns that may say when values were sampled, and the one that says when they were reported."""
     chosen, reported = (_called(times, name) for name in (options.time_column, options.reported_column))
     rest = [time for time in times if time is not reported]
+    moving = [time for time in rest if time is chosen or not _stands_still(time)]
+    rest = moving or rest
     if not rest:
         raise InputError(f"{grid.name} has no times besides the reported ones. Leave out --reported-column.")
     reports = [time for time in rest if time is not chosen and named(words.REPORTED, time.name)]
@@ -95,6 +97,12 @@ def _side_by_side(
 
 def _called(times: list[TimeColumn], name: str | None) -> TimeColumn | None:
     return next((time for time in times for part in time.parts if name and fold(part.name) == fold(name)), None)
+
+
+def _stands_still(time: TimeColumn) -> bool:
+    """Whether every row has the same time, as that of the export or of its query's start."""
+    wall = time.stamps.wall
+    return all((part[part != NONE] == part.max()).all() for part in (wall[:64], wall)) and (wall != NONE).sum() > 3
 
 
 def _typical_time(time: TimeColumn) -> float:

@@ -28,7 +28,8 @@ _MONTHS = [
 ]
 MONTHS = {word: month for month, words in enumerate(_MONTHS, 1) for word in words.split()}
 FILLER = re.compile(
-    r"[tdh年月日\u0433]|de|at|of|st|nd|rd|th|uhr|(mon|tue|wed|thu|fri|sat|sun)([a-z]*day|s|rs)?|mo|di|mi|do|fr|sa|so"
+    r"[tdh年月日\u0433]|de|at|of|st|nd|rd|th|uhr|hrs?|"
+    r"(mon|tue|wed|thu|fri|sat|sun)([a-z]*day|s|rs)?|mo|di|mi|do|fr|sa|so"
 )
 # Hours east of UTC. CST and IST each name several zones, so they say nothing.
 ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2}
@@ -46,6 +47,7 @@ _CLOCKS = [
         r"(?<=^\d{8})[ t_-]?(\d\d)(\d\d)(\d\d)?(?:\.(\d+))?",
     )
 ]
+_RANGE = re.compile(r"(\d\d?):(\d\d) ?(?:-|\u2013|to) ?(\d\d?):(\d\d)")
 _DOTTED_CLOCK = re.compile(r"(\d\d?)\.(\d\d)\.(\d\d)")
 
 
@@ -72,7 +74,7 @@ class Stamp(NamedTuple):
 
 def parse_stamp(text: str) -> Stamp:
     """Parse one cell. Text that is neither a date nor a time of day gives an empty Stamp."""
-    text = re.sub(r"\[[\w/+-]+\]$", "", fold(text))
+    text = re.sub(r"^(dtl?|ldt)#|\[[\w/+-]+\]$|(?<=[+-]\d{4}) \(\D+\)$", "", fold(text))  # a PLC's type; a zone's name
     half_day, time, offset = 0, NONE, NONE
     if match := _HALF_DAY.search(text):
         half_day = 1 if match[1] == "a" or match[2] else 2
@@ -91,15 +93,20 @@ def parse_stamp(text: str) -> Stamp:
 
 
 def parse_time_of_day(text: str) -> Stamp:
-    """Parse a cell that stands beside a date, where 20.00.00 is a time."""
+    """Parse a cell that stands beside a date, where 20.00.00 is a time, and 06:00-14:00 counts as its end."""
     text = re.sub(r"^(1899-12-3[01]|1900-01-01)[ T]", "", text)  # the day that spreadsheets give a bare time
+    if match := _RANGE.fullmatch(text):
+        start, end = _time_of_day(match[1], match[2], None), _time_of_day(match[3], match[4], None)
+        return Stamp() if NONE in (start, end) else Stamp(time=end + DAY * (end <= start))
     match = _DOTTED_CLOCK.fullmatch(text)
-    return Stamp(time=_time_of_day(*match.groups())) if match else parse_stamp(text)
+    if match:
+        return Stamp(time=_time_of_day(*match.groups()))
+    return parse_stamp(re.sub(r"(?i)^(\d\d?) ?(?=[ap]\.?m\.?$)", r"\1:00 ", text))
 
 
 def is_stamp(text: str) -> bool:
     """Whether text is a date, a time of day, or both."""
-    if not 4 <= len(text) <= 64 or not re.search(r"\d\D+\d", text):
+    if not 4 <= len(text) <= 80 or not re.search(r"\d\D+\d", text):
         return False
     return parse_stamp(text).has_date or parse_time_of_day(text).time != NONE
 
@@ -134,7 +141,7 @@ def _parse_date(text: str, timed: bool) -> Stamp | None:
     if month is not None and len(numbers) == 2:
         day, year = numbers[::-1] if len(numbers[0]) == 4 else numbers
         days = (_day(year, month, day),) * 3
-    elif month is None and len(numbers) == 3 and not re.search(r"\d ?[,;:|\t] ?\d", text):
+    elif month is None and len(numbers) == 3 and not re.search(r"\d ?[,;:|\t] ?\d|\dd[+-]", text):
         a, b, c = numbers
         days = (
             (_day(a, int(b), c),) * 3 if len(a) == 4 else (_day(c, int(b), a), _day(c, int(a), b), _day(a, int(b), c))

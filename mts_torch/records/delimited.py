@@ -8,13 +8,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from charset_normalizer import CharsetMatch, from_bytes
+from charset_normalizer import from_bytes
 
 from mts_torch.errors import InputError
 from mts_torch.records import limits
@@ -24,8 +24,8 @@ from mts_torch.records.header import HEAD_ROWS, Header, Kind, Row, decimal_mark,
 from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.sources import Source
 
-# With more, short headers are misread: Shift JIS and full GBK both take "°C" for one of their own characters.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "gb2312", "cp1251"]
+# With more, short headers are misread: Shift JIS, full GBK and Windows-1251 take "°C" or "m³" for their own letters.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "gb2312"]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", "  ": "runs of spaces", " ": "spaces"}
 USUAL_HEAD_ROWS = 128  # enough, if the later ones have times
 HEAD_BYTES = 2**18
@@ -75,19 +75,18 @@ def _encoding(head: bytes, name: str, options: Options, notes: Notes) -> str:
         return codecs.lookup(options.encoding).name
     # A UTF-16 line ends one byte after its line feed.
     whole = head[: len(head) // 2 * 2] if len(head) > HEAD_BYTES and head.endswith(b"\n") else head
-    matches = from_bytes(whole, cp_isolation=ENCODINGS, steps=1, threshold=1, preemptive_behaviour=False)
-    match = min(matches, key=_implausibility, default=None)
+    # A table is mostly digits, so neither its messiness nor its language says anything.
+    match = from_bytes(
+        whole, cp_isolation=ENCODINGS, steps=1, threshold=1, language_threshold=1.1, preemptive_behaviour=False
+    ).best()
     if match is None:
-        raise NoTableError(f"{name} is not text in a usual encoding. Give --encoding, or export it as CSV.")
+        raise NoTableError(
+            f"{name} is not text in a usual encoding. Give --encoding, such as cp1251, or export it as CSV."
+        )
     encoding = codecs.lookup(match.encoding).name
     if encoding != "utf-8":
-        notes.add(f"Text is {encoding} (if names look wrong, give --encoding)", name, routine=True)
+        notes.add(f"Text is {encoding} (if names look wrong, give --encoding, such as cp1251)", name, routine=True)
     return encoding
-
-
-def _implausibility(match: CharsetMatch) -> tuple[float, int]:
-    """A header is too short for the library's guess at its language, so near ties go to the likelier encoding."""
-    return 0 if match.encoding == "utf_8" else round(match.chaos, 1), ENCODINGS.index(match.encoding)
 
 
 def _finish_line(stream: IO, name: str) -> bytes:
@@ -148,11 +147,12 @@ def _align_names(header: Header, body: list[Row], separator: str) -> None:
     """Give a name to the column that some programs leave without one, so that the others stand over their own."""
     if header.width != len(body[0]) - 1 or not body[0][-1]:
         return
-    date_then_time = separator == " " and header.kinds[:2] == [Kind.TIME] * 2
+    dates = [j for j, pair in enumerate(pairwise(header.kinds)) if separator == " " and pair == (Kind.TIME, Kind.TIME)]
     counted = len(body) > 1 and all(row[:1] == [str(n)] for n, row in enumerate(body[:3], 1))  # R's row names
-    if date_then_time or counted:
-        header.names = ["", *header.names[:-1]]
-        header.units = ["", *header.units[:-1]]
+    if dates or counted:
+        for labels in (header.names, header.units):
+            labels.insert(dates[0] if dates else 0, "")
+            labels.pop()
         header.width += 1
 
 
@@ -195,15 +195,16 @@ class _Parser:
     kinds: list[Kind]
     width: int
     notes: Notes
-    met_text: bool = False  # only saves time, so threads may race for it
+    wordy: tuple[frozenset[int], ...] = ()  # the last blocks' columns with text; only saves time, so threads may race
 
     def __call__(self, block: bytearray) -> list[Piece]:
-        for typed in (True, False) if self.mark and not self.met_text else (False,):
+        numeric = {j for j, kind in enumerate(self.kinds) if self.mark and kind in (Kind.NUMBER, Kind.EMPTY)}
+        numeric = numeric.difference(*self.wordy)
+        for typed in (numeric, set()) if numeric else (numeric,):
             if table := self._by_arrow(block, typed):
-                self.met_text = not typed
-                return [
-                    self._piece(cells.chunk(0), kind) for cells, kind in zip(table.columns, self.kinds, strict=True)
-                ]
+                pieces = [self._piece(c.chunk(0), kind) for c, kind in zip(table.columns, self.kinds, strict=True)]
+                self.wordy = (*self.wordy[-7:], frozenset(j for j, piece in enumerate(pieces) if piece[1] is not None))
+                return pieces
         columns = list(zip(*self._by_row(block), strict=True)) or [()] * len(self.kinds)
         return [
             self._piece(pa.array(cells, pa.string()), kind) for cells, kind in zip(columns, self.kinds, strict=True)
@@ -214,9 +215,8 @@ class _Parser:
             return cells.to_numpy(zero_copy_only=False), None
         return (None, tidy(cells)) if kind is Kind.TIME else split_numbers(cells, self.mark)
 
-    def _by_arrow(self, block: bytearray, typed: bool) -> pa.Table | None:
-        numeric = (Kind.NUMBER, Kind.EMPTY) if typed else ()
-        types = {str(j): pa.float64() if kind in numeric else pa.string() for j, kind in enumerate(self.kinds)}
+    def _by_arrow(self, block: bytearray, numeric: set[int]) -> pa.Table | None:
+        types = {str(j): pa.float64() if j in numeric else pa.string() for j in range(len(self.kinds))}
         if self.separator[0] == " ":
             block = bytearray(_delimit(block.decode(errors="replace"), self.separator), "utf-8")
         quoted = b'"' in block

@@ -57,6 +57,8 @@ def find_header(rows: list[Row], name: str, notes: Notes) -> Header:
     """Find the header among a table's first rows, whose cells are stripped."""
     start = _first_data_row(rows)
     if start is None:
+        if len(rows) > 2 and all(len(row) == 1 and re.search(r"\d[,;\t]\d", row[0]) for row in rows[1:3]):
+            raise NoTableError(f"{name} has each whole row in one cell. Split it with Text to Columns, and save it.")
         cause = "a header but no rows of data" if any(map(any, rows)) else "no data: it is empty"
         raise NoTableError(f"{name} has {cause}. Export it again, and check the period and the tags.")
     named_width = max(

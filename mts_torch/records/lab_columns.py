@@ -1,6 +1,5 @@
 """Lab columns among the inputs. An interpolated one knows each result before its sample was taken."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,40 +8,46 @@ import numpy as np
 from mts_torch.records.corners import Floats, Rows
 from mts_torch.records.options import Notes
 from mts_torch.records.record import Channel, Record
-from mts_torch.records.results import interpolated_results, looks_held
+from mts_torch.records.results import ENOUGH, SLOWER_THAN_SENSORS, interpolated_results, keep_to_a_clock, pace
 
 FIRST_RESULTS = 10  # tell two schedules apart
+SLOWER = 8  # times the sensors' period, from which a column on an exact clock is a lab's and not an analyser's
 
 
 def recover_lab_columns(channels: dict[str, Channel], declared: Sequence[str], notes: Notes) -> None:
     """Leave only the real results in interpolated lab columns, and in those that the user declared to be a lab's.
 
-    Other held columns stay whole: nothing tells them from set points, and holding does not look ahead.
+    Other held columns stay whole: nothing tells them from set points, and holding does not look ahead. So do
+    sensors that were interpolated to a finer grid: a lab is slower than something else in its record.
     """
     record = Record(channels)
     for name in map(record.find, declared):
         results = record.results(name)
         if len(results.values) < len(channels[name].sampled().values):
             _keep_only(channels, name, np.searchsorted(channels[name].times, results.times), results.values, notes)
-    tables = defaultdict(list)
-    for channel in channels.values():
-        if not (channel.verbatim or channel.state_of or channel.recovered):
-            tables[channel.table].append(channel)
-    for table, members in tables.items():
-        lined = {}
-        for channel in members:
-            if found := interpolated_results(channel.times, channel.values, surely_lab=False):
-                lined[channel.name] = found
-            elif looks_held(channel.times, channel.values):
-                notes.add("Held between changes; as a target, each change is one result", channel.name, routine=True)
-        schedules = {rows[1:FIRST_RESULTS].tobytes() for rows, _ in lined.values()}
-        if len(schedules) >= 3 and 2 * len(schedules) > len(members):
-            notes.add(
-                "Most tags run in straight lines, as a compressed archive's do; left so (unless --lab TAG)", table
-            )
-            continue
-        for name, (rows, values) in lined.items():
-            _keep_only(channels, name, rows, values, notes)
+    inputs = [c for c in channels.values() if not (c.verbatim or c.state_of or c.recovered)]
+    lined = {c: found for c in inputs if (found := interpolated_results(c.times, c.values, surely_lab=False))}
+    resampled = _resampled_pace(inputs) if lined else 0.0
+    for channel, (rows, values) in lined.items():
+        waits = np.diff(channel.times[rows[:ENOUGH]])
+        is_slow = np.median(waits) >= min(SLOWER_THAN_SENSORS, SLOWER * resampled)
+        if is_slow or not (keep_to_a_clock(channel.times[rows]) or _is_archive(channel, inputs, lined)):
+            _keep_only(channels, channel.name, rows, values, notes)
+        else:
+            notes.add("Interpolated, as the quickest tags are, so taken for sensors (unless --lab TAG)", channel.name)
+
+
+def _resampled_pace(inputs: list[Channel]) -> float:
+    """The time between the readings of the quickest tags, if even they are interpolated; else 0."""
+    paces = [pace(channel.times, channel.values) for channel in inputs]
+    quickest_lined = min((wait for wait, is_lined in paces if is_lined), default=np.inf)
+    return quickest_lined if quickest_lined < 1.5 * min(wait for wait, _ in paces) else 0.0
+
+
+def _is_archive(channel: Channel, inputs: list[Channel], lined: dict[Channel, tuple[Rows, Floats]]) -> bool:
+    """Whether most tags of a channel's table run in lines, each with its own corners, as a compressed archive's do."""
+    schedules = {rows[1:FIRST_RESULTS].tobytes() for other, (rows, _) in lined.items() if other.table == channel.table}
+    return len(schedules) >= 3 and 2 * len(schedules) > sum(other.table == channel.table for other in inputs)
 
 
 def _keep_only(channels: dict[str, Channel], name: str, rows: Rows, results: Floats, notes: Notes) -> None:

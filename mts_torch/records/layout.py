@@ -15,9 +15,9 @@ from mts_torch.records.long import find_long, split_long
 from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.quality import apply_wide_flags
 from mts_torch.records.record import Channel
-from mts_torch.records.repeats import spread_coarse_times
+from mts_torch.records.repeats import past_midnight, spread_coarse_times
 from mts_torch.records.spelling import normalise, shown_mark
-from mts_torch.records.stamps import Stamps
+from mts_torch.records.stamps import Stamps, numeric_stamps
 from mts_torch.records.values import ValueReader
 from mts_torch.records.vocabulary import fold, named
 from mts_torch.records.zones import stored_times
@@ -43,6 +43,7 @@ class Block:
 def read_blocks(clock: Clock, zone: str | None, options: Options, notes: Notes) -> Iterator[Block]:
     """One block for a wide table, and one for each tag of a long one."""
     grid, keep = clock.grid, set(map(fold, options.keep))
+    clock.sampled.stamps.wall = past_midnight(clock.sampled.stamps.wall, grid.name, notes)
     columns, sampled = clock.columns, clock.sampled.stamps
     reported = clock.reported.stamps if clock.reported else None
     if (rows := _timed_rows(clock, notes)) is not None:
@@ -133,6 +134,7 @@ def _measurements(columns: list[Column], table: str, notes: Notes) -> list[Colum
         if (
             named(words.REMARK, column.name)
             or column.moments is not None
+            or _holds_epochs(column)
             or (len(columns) > 1 and _numbers_rows(column))
         ):
             notes.add(
@@ -141,6 +143,12 @@ def _measurements(columns: list[Column], table: str, notes: Notes) -> list[Colum
         else:
             kept.append(column)
     return kept
+
+
+def _holds_epochs(column: Column) -> bool:
+    """Whether a column gives the rows' times once more, as numbers."""
+    first = column.numbers[:64]
+    return bool(named(words.TIME, column.name) and (first > 1e9).all() and numeric_stamps(first))
 
 
 def _numbers_rows(column: Column) -> bool:

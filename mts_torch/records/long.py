@@ -45,12 +45,14 @@ def find_long(columns: list[Column], times: Integers, grid: Grid, options: Optio
     strong = sorted((column for column in called(words.TAG) if _holds_labels(column) or values), key=Column.has_numbers)
     places = [column for column in called(words.PLACE) if _holds_labels(column) and len(column.labels()[1]) > 1]
     tags = chosen or strong[:1] or sorted(weak, key=lambda column: -len(column.labels()[1]))
-    if not tags and not places:
-        texts = [column for column in columns if column.text is not None and not column.has_numbers()]
-        tags = [column for column in texts if not is_flag(column) and _separates(column, times)][:1]
-    if not tags and not places:
-        return None
     keys = list(dict.fromkeys(tags + places))
+    spare = [column for column in columns if column not in keys and column not in values and _may_label(column)]
+    if not keys:
+        keys = tags = [c for c in spare if _separates(c, times) or _takes_turns(c, columns, times)][:1]
+    elif tags:
+        keys += _streams([column for column in spare if not named(words.UNIT, column.name)], keys, times)[:1]
+    if not keys:
+        return None
     if not values:
         if grid.optional and len(keys[0].labels()[1]) == len(times):
             raise NoTableError(f"{grid.name} is a list of tags, without their values.")
@@ -78,9 +80,45 @@ def _holds_labels(column: Column) -> bool:
     return len(numbers) > 0 and are_whole(numbers) and 2 * len(np.unique(numbers)) <= len(numbers)
 
 
+def _may_label(column: Column) -> bool:
+    """Whether a column may say whose values a row holds. A shift or a replicate's number does not."""
+    if named(words.TURN, column.name) or (
+        named(words.REMARK, column.name) and not named(words.DESCRIPTION_ROW, column.name)
+    ):
+        return False
+    if column.has_numbers():
+        return named(words.NUMBERED, column.name) and _holds_labels(column)
+    return column.text is not None and not is_flag(column)
+
+
+def _streams(columns: list[Column], keys: list[Column], times: Integers) -> list[Column]:
+    """The columns that tell apart one tag's values of one time, and whose labels come again as a sample's do not."""
+    if not columns:
+        return []
+    moments = tagged = pd.factorize(times)[0]
+    for column in keys:
+        tagged = pd.factorize(tagged * (len(times) + 1) + column.labels()[0] + 1)[0]
+    return [
+        column
+        for column in columns
+        if _separates(column, tagged)
+        and len(np.unique(moments * (len(times) + 1) + column.labels()[0])) >= 2 * len(column.labels()[1])
+    ]
+
+
+def _takes_turns(column: Column, columns: list[Column], times: Integers) -> bool:
+    """Whether labels alternate beside a bare value, as tags with their own times do and a plant's states do not."""
+    others = [other for other in columns if other is not column and not _is_aside(other)]
+    if len(others) != 1 or (others[0].name and not named(words.BARE_VALUE, others[0].name)):
+        return False
+    codes, labels = column.labels()
+    codes = codes[np.argsort(times, kind="stable")]
+    return bool(4 * len(labels) <= len(times) and (codes >= 0).all() and np.mean(codes[1:] != codes[:-1]) > 0.3)
+
+
 def _separates(column: Column, times: Integers) -> bool:
     """Whether times repeat often, but seldom under one label."""
-    if named(words.REMARK, column.name) or (np.diff(times) > 0).all():
+    if (np.diff(times) > 0).all():
         return False
     codes, labels = column.labels()
     repeats = pd.Index(times).duplicated().sum()

@@ -24,7 +24,7 @@ from mts_torch.records.layout import Block, read_blocks
 from mts_torch.records.merge import merge
 from mts_torch.records.options import NoTableError, Notes, Options, quote
 from mts_torch.records.record import Channel, Record
-from mts_torch.records.sections import sections, upright
+from mts_torch.records.sections import sections, stacked, upright
 from mts_torch.records.sentinels import blank_sentinels
 from mts_torch.records.sources import Source, find_sources
 from mts_torch.records.undated import Timer
@@ -104,7 +104,7 @@ class _Reader:
                 if not len(grid):
                     raise NoTableError(f"{grid.name} has no rows of data. Export it again, and check the period.")
                 for section in sections(upright(grid, self.notes), self.notes):
-                    clocks += find_clocks(section, timer, self.options, self.notes)
+                    clocks += find_clocks(stacked(section, self.notes), timer, self.options, self.notes)
             except NoTableError as error:
                 skipped.append(error)
         if not clocks:

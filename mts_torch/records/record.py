@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from mts_torch.errors import InputError
 from mts_torch.records.clock import to_index
-from mts_torch.records.results import ENOUGH, filled_rows, held_results, interpolated_results, looks_held, run_starts
+from mts_torch.records.results import (
+    ENOUGH,
+    SLOWER_THAN_SENSORS,
+    filled_rows,
+    held_results,
+    interpolated_results,
+    looks_held,
+    run_starts,
+)
 from mts_torch.records.vocabulary import fold, split_unit
 
 
@@ -135,24 +143,22 @@ class Record:
             if found := interpolated_results(whole.times, whole.values, surely_lab=True):
                 channel = replace(whole.take(found[0]), values=found[1])
             else:
-                if self._keeps_pace(channel):
+                keeps_pace = _period(channel) < 1.5 * min(map(_period, self.channels.values()))
+                if keeps_pace:  # a slower channel lists real samples, and no gap in it was filled
                     channel = channel.take(~filled_rows(channel.times, channel.values))
-                starts_with_table = len(channel.times) > 0 and channel.times[0] == whole.times[0]
-                if (rows := held_results(channel.times, channel.values, starts_with_table)) is None:
+                rows = held_results(
+                    channel.times,
+                    channel.values,
+                    starts_with_table=len(channel.times) > 0 and channel.times[0] == whole.times[0],
+                    is_slow=not keeps_pace or _period(channel) >= SLOWER_THAN_SENSORS,
+                )
+                if rows is None:
                     return channel
                 channel = channel.take(rows)
         if not self.held_delay:
             return channel
         known = channel.times if channel.known is None else channel.known
         return replace(channel, times=channel.times - self.held_delay, known=known)
-
-    def _keeps_pace(self, channel: Channel) -> bool:
-        """Whether a channel starts as fast as any table. A slower one lists real samples, and no gap was filled."""
-
-        def period(times: NDArray[np.int64]) -> float:
-            return float(np.median(np.diff(times[:ENOUGH]))) if len(times) > 1 else np.inf
-
-        return period(channel.times) < 1.5 * min(period(other.times) for other in self.channels.values())
 
     def held_with(self, target: str, until: int | None = None) -> list[str]:
         """The held channels that change only when the target has a result: they come from the same samples."""
@@ -167,6 +173,10 @@ class Record:
                 if len(changes) > 3 and together[changes].mean() > 0.9 and together.mean() < 0.7:
                     names.append(name)
         return names
+
+
+def _period(channel: Channel) -> float:
+    return float(np.median(np.diff(channel.times[:ENOUGH]))) if len(channel.times) > 1 else np.inf
 
 
 def _bare(name: str) -> str:

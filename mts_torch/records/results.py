@@ -15,6 +15,7 @@ from mts_torch.records.corners import Floats, Rows, find_corners, heights, round
 Times = NDArray[np.int64]
 ENOUGH = 60  # results to judge by
 FEWEST = 6
+SOME, NEARLY_ALL = 0.4, 0.9  # shares of the results that repeat
 SLOWER_THAN_SENSORS = 4 * 3600 * 10**9
 SHARP = 8  # rounding steps; the corners of lines fitted to a smooth curve stand 2 to 4 steps high
 
@@ -39,8 +40,12 @@ class Lines:
     def sloped(self) -> NDArray[np.bool_]:
         return np.abs(np.diff(self.y[self.corners])) > self.step / 2
 
-    def are_interpolated(self) -> bool:
-        """Whether the lines are too straight for noise and their corners too sharp for a smooth signal."""
+    def are_interpolated(self, surely_lab: bool) -> bool:
+        """Whether the lines are too straight for noise and their corners too sharp for a smooth signal.
+
+        Args:
+            surely_lab: Most inputs are sensors, so it takes more to call one interpolated than a lab's column.
+        """
         sizes = np.diff(self.corners)
         if len(sizes) < FEWEST or (sizes - 1)[self.sloped].sum() < 0.25 * sizes[self.sloped | (sizes == 1)].sum():
             return False
@@ -51,13 +56,14 @@ class Lines:
         if np.mean(rises & falls) > 0.1:  # noise turns back; lines do not
             return False
         # Coarsely rounded lines are staircases. Unlike the pieces of a curve, they zigzag and do not bow.
+        zigzag = np.mean(bends[1:] * bends[:-1] < 0)
         return self.are_sharp() or bool(
             len(sizes) >= 20
             and np.median(sizes) >= 4
             and np.ptp(self.y) >= SHARP * self.step
             and np.median(np.abs(np.diff(self.y[self.corners]))) >= 1.5 * self.step
-            and np.mean(bends[1:] * bends[:-1] < 0) >= 0.55
-            and straight_share(self.x, self.y, self.corners, self.step) >= 0.5
+            and zigzag >= 0.55
+            and zigzag + straight_share(self.x, self.y, self.corners, self.step) >= (1.3 if surely_lab else 1.5)
         )
 
     def are_sharp(self) -> bool:
@@ -153,7 +159,7 @@ def interpolated_results(times: Times, values: Floats, *, surely_lab: bool) -> t
     steps = np.diff(times[:4096])
     for by_row in (False, True) if len(steps) and steps.min() < steps.max() else (False,):
         first = _first_lines(times, values, by_row)
-        if first and first.are_interpolated() and (surely_lab or first.are_like_a_lab()):
+        if first and first.are_interpolated(surely_lab) and (surely_lab or first.are_like_a_lab()):
             usable = _usable(times, values)
             lines = Lines.through(times[usable], values[usable], by_row)
             rows, results = lines.results()
@@ -162,6 +168,23 @@ def interpolated_results(times: Times, values: Floats, *, surely_lab: bool) -> t
             rows, first_of_each = np.unique(np.append(rows, lines.corners[ends]), return_index=True)
             return usable[rows], np.append(results, lines.y[lines.corners[ends]])[first_of_each]
     return None
+
+
+def pace(times: Times, values: Floats) -> tuple[float, bool]:
+    """The mean time between a channel's first turns or steps, and whether it is interpolated between them."""
+    if _is_noisy(values):
+        return float(np.median(np.diff(times[:256]))), False
+    lines = _first_lines(times, values, by_row=False)
+    if lines is None or not lines.sloped.any():
+        return np.inf, False
+    return np.ptp(lines.times) / np.count_nonzero(lines.sloped), lines.are_interpolated(surely_lab=True)
+
+
+def keep_to_a_clock(times: Times) -> bool:
+    """Whether the first times keep to a clock as a logger's do and a lab's samples seldom do."""
+    steps = np.diff(times[:ENOUGH])
+    usual = float(np.median(steps)) if len(steps) else 0.0
+    return bool(usual and np.mean(np.abs(steps - usual) <= 0.02 * usual) >= 0.6)
 
 
 def filled_rows(times: Times, values: Floats) -> NDArray[np.bool_]:
@@ -186,8 +209,8 @@ def run_starts(values: Floats) -> Rows:
     return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
 
 
-def _runs_are_held(values: Floats) -> bool:
-    """Whether values repeat far more than their coarseness explains."""
+def _runs_are_held(values: Floats, least: float) -> bool:
+    """Whether values repeat far more than their coarseness explains, and a share `least` of them does."""
     starts = run_starts(values)
     if len(starts) < FEWEST:
         return False
@@ -195,7 +218,7 @@ def _runs_are_held(values: Floats) -> bool:
     distinct, codes = np.unique(levels, return_inverse=True)
     ordinary = codes[:-1] != np.bincount(codes).argmax()  # results at a detection limit repeat by themselves
     repeating = np.mean(sizes[ordinary] > 1) if ordinary.any() else 0.0
-    if len(distinct) < 3 or repeating < 0.4:
+    if len(distinct) < 3 or repeating < least:
         return False
     if len(sizes) > 10 and np.gcd.reduce(sizes[1:]) > 2:
         return True
@@ -203,24 +226,29 @@ def _runs_are_held(values: Floats) -> bool:
     return bool(smallest < 0.15 or (repeating > 0.9 and smallest < 0.9))
 
 
-def looks_held(times: Times, values: Floats) -> bool:
+def looks_held(times: Times, values: Floats, least: float = SOME) -> bool:
     """Whether a channel's beginning steps and then holds, as lab results in a historian and set points do."""
     if _is_noisy(values):
         return False
     first = np.empty(0)
     for _, first in _beginnings(times, values):
         if len(starts := run_starts(first)) > ENOUGH:
-            return _runs_are_held(first[: starts[ENOUGH] + 1])
-    return len(first) > 0 and _runs_are_held(first)
+            return _runs_are_held(first[: starts[ENOUGH] + 1], least)
+    return len(first) > 0 and _runs_are_held(first, least)
 
 
-def held_results(times: Times, values: Floats, starts_with_table: bool) -> Rows | None:
+def held_results(times: Times, values: Floats, *, starts_with_table: bool, is_slow: bool) -> Rows | None:
     """The row at which each result first shows, if a series with no missing values is held between results.
 
     Args:
         starts_with_table: The first value may be left over from before the export.
+        is_slow: The rows are far enough apart to be the lab's own list, in which equal results are common.
     """
-    if not len(values) or not (looks_held(times, values) or _runs_are_held(values)):
+    if is_slow:
+        is_held = keep_to_a_clock(times) and looks_held(times, values, NEARLY_ALL)
+    else:
+        is_held = looks_held(times, values) or _runs_are_held(values, SOME)
+    if not is_held:
         return None
     starts = run_starts(values)
     sizes = np.diff(starts[:ENOUGH])

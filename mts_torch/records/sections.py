@@ -1,5 +1,6 @@
 """A grid as tables with one header each, and times that run downwards."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mts_torch.records.dates import parse_stamp
-from mts_torch.records.grid import Grid, Integers
+from mts_torch.records.grid import Column, Grid, Integers, no_numbers
 from mts_torch.records.header import titled_tag
 from mts_torch.records.options import Notes
 from mts_torch.records.vocabulary import TIME, UNIT, named
@@ -29,6 +30,22 @@ def upright(grid: Grid, notes: Notes) -> Grid:
         cells = [sample.cell(row) if np.isnan(sample.numbers[row]) else sample.numbers[row] for sample in samples]
         columns.append(mixed_column(labels[0].cell(row), cells, grid.mark, units.cell(row) if units else ""))
     return replace(grid, columns=columns)
+
+
+def stacked(grid: Grid, notes: Notes) -> Grid:
+    """The table with a row for each value, if it has a row for each day and a column for each time of day."""
+    shifts = [column for column in grid.columns if re.fullmatch(r"\d\d?:\d\d(:00)?( ?[APap][Mm])?", column.name)]
+    if len(shifts) < 2:
+        return grid
+    notes.add("Times of day run across the top", grid.name, routine=True)
+    rows = np.repeat(np.arange(len(grid)), len(shifts))
+    order = np.tile(np.arange(len(shifts)) * len(grid), len(grid)) + rows
+    texts = [pa.nulls(len(grid), pa.string()) if c.text is None else c.text.cast(pa.string()) for c in shifts]
+    text = pa.chunked_array([chunk for cells in texts for chunk in getattr(cells, "chunks", [cells])], pa.string())
+    value = Column("value", np.concatenate([column.numbers for column in shifts]), text).take(order)
+    time = Column("time", no_numbers(len(shifts)), pa.chunked_array([[column.name for column in shifts]]))
+    others = [column.take(rows) for column in grid.columns if column not in shifts]
+    return replace(grid, columns=[*others, time.take(order // len(grid)), value])
 
 
 def sections(grid: Grid, notes: Notes) -> list[Grid]:

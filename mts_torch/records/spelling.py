@@ -21,6 +21,7 @@ _SIGNS = str.maketrans("\u2212\u2013\u2019\u066b", "--'.")
 def normalise(text: str) -> str:
     """Text with plain digits, signs and spaces, and without what spreadsheets put before a number kept as text."""
     text = fold(text).translate(_SIGNS).lstrip("'=").strip('"')
+    text = re.sub(r"(?<=\d)d(?=[+-]\d+$)", "e", text) if "d" in text else text  # Fortran's exponent
     return f"-{text[:-1]}" if text.endswith("-") and text[:1].isdigit() else text
 
 

@@ -104,6 +104,10 @@ def numeric_stamps(numbers: Floats) -> tuple[Stamps, str] | None:
         return Stamps(_from_serials(numbers)), "Excel serial numbers"
     if 1.2e17 < typical < 1.5e17:
         return Stamps(_scaled(numbers - 116444736e9, 100, 10**6)).as_utc(), "Windows file times, in UTC"
+    if 6.3e17 < typical < 6.5e17:
+        return Stamps(_scaled(numbers - 621355968e9, 100, 10**6)), ".NET ticks"
+    if 3.1e9 < typical < 4.2e9:  # counted from 1970, they would lie after 2068
+        return Stamps(_scaled(numbers - 2082844800, SECOND, 1000)).as_utc(), "seconds since 1904 (LabVIEW), in UTC"
     for unit, size in EPOCH_UNITS.items():
         if 3e17 < typical * size < 4.2e18:  # 1979 to 2103
             wall = _scaled(np.where(numbers > 0, numbers, np.nan), size, 1000)

@@ -63,5 +63,6 @@ def _kind(record: Record, name: str, figures: dict[str, Any], fastest: float) ->
     slow = channel.known is not None or (figures["period_s"] or np.inf) >= SLOW * fastest
     held = not channel.verbatim and looks_held(channel.times, channel.values)
     if slow or held:
-        return {"kind": "held lab or set point" if held else "lab", "results": len(record.results(name).values)}
+        results = len(record.results(name).values)
+        return {"kind": "held lab or set point" if held and results < count else "lab", "results": results}
     return {"kind": "sensor"}

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -45,13 +46,12 @@ def dated_columns(grid: Grid, options: Options, notes: Notes) -> list[TimeColumn
             continue
         time = TimeColumn([column], read_stamps(column, describe(column, grid), notes))
         beside = grid.columns[j + 1 : j + 2] + grid.columns[max(0, j - 1) : j]
-        apart = [other for other in grid.columns if key(other.name) in ("time", "hour") and len(dates) == 1]
-        for other in beside + apart:
-            if other not in taken and len(time.parts) == 1 and not has_time_of_day(time.stamps):
-                time = _with_time_of_day(time, other, grid, notes)
-        for other in grid.columns[j + 1 : j + 3]:
-            if named(words.MILLISECONDS, other.name):
-                time = TimeColumn([*time.parts, other], time.stamps.plus(to_lengths(other.numbers, 10**6, 0)))
+        apart = [
+            other
+            for other in grid.columns
+            if len(dates) == 1 or (named(words.SAMPLED, column.name) and named(words.SAMPLED, other.name))
+        ]
+        time = _completed(time, [c for c in beside + _named_as_times(apart) if c not in taken], grid, notes)
         if time.stamps.offsets is None and any(
             re.search(r"(utc|gmt)(?![a-z]| ?[+-] ?\d)", fold(p.name)) for p in time.parts
         ):
@@ -59,6 +59,41 @@ def dated_columns(grid: Grid, options: Options, notes: Notes) -> list[TimeColumn
             time.stamps = time.stamps.as_utc()
         found.append(time)
     return found or _calendar(grid, notes)
+
+
+def _named_as_times(columns: list[Column]) -> list[Column]:
+    return [c for c in columns if named(words.TIME_OF_DAY, c.name) or named(words.CALENDAR[3], c.name)]
+
+
+def _completed(time: TimeColumn, candidates: list[Column], grid: Grid, notes: Notes) -> TimeColumn:
+    """A date with the first of `candidates` that holds times of day, and with the finer parts that follow it."""
+    dated = len(time.parts)
+    for column in candidates:
+        if len(time.parts) == dated and not has_time_of_day(time.stamps):
+            time = _with_time_of_day(time, column, grid, notes)
+    for column in grid.columns[max(map(grid.columns.index, time.parts)) + 1 :][:3]:
+        if (lengths := _finer_part(column, time)) is not None:
+            time = TimeColumn([*time.parts, column], time.stamps.plus(lengths))
+    return time
+
+
+def _finer_part(column: Column, time: TimeColumn) -> Integers | None:
+    """What a column of minutes, seconds, milliseconds or AM and PM adds to the times before it."""
+    if named(words.MILLISECONDS, column.name):
+        return to_lengths(column.numbers, 10**6, 0)
+    for (coarser, own), size in zip(pairwise(words.CALENDAR[3:]), (MINUTE, SECOND), strict=True):
+        if named(coarser, time.parts[-1].name) and named(own, column.name):
+            fits = are_whole(column.numbers) and not (column.numbers > 59).any()
+            return to_lengths(column.numbers, size) if fits else None
+    halves = {fold(cell) for cell in _probes(column)}
+    if not halves or halves - {"am", "pm"}:
+        return None
+    hours = time.stamps.wall[time.stamps.wall != NONE] % DAY // HOUR
+    if ((hours < 1) | (hours > 12)).any():  # the names of shifts, beside a 24-hour clock
+        return None
+    codes, labels = column.words
+    is_pm = np.array([*(fold(label) == "pm" for label in labels), False])[codes]
+    return (is_pm.astype(int) - (time.stamps.wall % DAY >= 12 * HOUR)) * 12 * HOUR * (codes >= 0)
 
 
 def _with_time_of_day(date: TimeColumn, column: Column, grid: Grid, notes: Notes) -> TimeColumn:
@@ -91,7 +126,9 @@ def _calendar(grid: Grid, notes: Notes) -> list[TimeColumn]:
     for part, size in zip(parts[3:], (HOUR, MINUTE, SECOND), strict=False):
         stamps = stamps.plus(to_lengths(part.numbers, size))
     notes.add(f"Joined {', '.join(part.name for part in parts)} into times", grid.name, routine=True)
-    return [TimeColumn(parts, stamps)]
+    return [
+        _completed(TimeColumn(parts, stamps), [c for c in _named_as_times(grid.columns) if c not in parts], grid, notes)
+    ]
 
 
 def describe(column: Column, grid: Grid) -> str:
@@ -141,7 +178,7 @@ def _numeric_times_of_day(column: Column) -> Integers | None:
     """Times of day as fractions of a day, hours, or digits such as 830 and 83000."""
     name, numbers = key(column.name), column.numbers
     is_hour = named(words.CALENDAR[3], name) or name == "hora"
-    if not (is_hour or re.fullmatch("(sampl.*)?time|(uhr)?zeit|heure", name)) or not column.has_numbers():
+    if not (is_hour or named(words.TIME_OF_DAY, name)) or not column.has_numbers():
         return None
     top, whole = np.nanmax(numbers), are_whole(numbers)
     if np.nanmin(numbers) < 0 or top > 240_000 or (top > 24 and not whole):
@@ -149,8 +186,9 @@ def _numeric_times_of_day(column: Column) -> Integers | None:
     if top <= 1 and not is_hour:
         return to_lengths(np.round(numbers * 86400), SECOND)
     if top <= 24:
-        return (
-            to_lengths(numbers, HOUR) if whole or is_hour else to_lengths(numbers // 1 * 60 + numbers % 1 * 100, MINUTE)
-        )
+        minutes = np.rint(numbers[~np.isnan(numbers)] % 1 * 100)
+        if is_hour or (minutes > 59).any() or np.isin(minutes, (0, 25, 50)).all():  # 8.5 is half past; 8.30 is too
+            return to_lengths(np.round(numbers * 3600), SECOND)
+        return to_lengths(numbers // 1 * 60 + numbers % 1 * 100, MINUTE)
     digits = numbers * (100 if top <= 2400 else 1)
     return to_lengths(digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100, SECOND)

@@ -31,6 +31,10 @@ TIME = _any(
     ".*time.* .*date.* .*stamp .*epoch.* .*zeit.* .*datum fecha.* hora.* heure data tempo tijd t ts dt utc unix.*"
     " .*时间 .*日期 時刻 日時 .*時間 日付 время.* дата.* sampled.* collected.*"
 )
+TIME_OF_DAY = _any(
+    "(sampl.*|collect.*|local)?time(ofday|sampled|collected|taken)? (uhr)?zeit heure hora tijd 时间 время",
+    after="(hhmm(ss)?|utc|local)?",
+)
 # Columns of numbers that these name are measurements, even at the size of an Excel serial.
 NOT_A_MOMENT = _any("t ts dt data .*(run|up|down|cycle|residence|retention|operating|dwell|life)(ning)?time.*")
 SAMPLED = _any("sampl collect taken drawn probe entnahme prélèv muestr 采样 取样", ".*", ".*")
@@ -58,15 +62,18 @@ WEAK_TAG = _any(
     " merkmal 项目"
 )
 PLACE = _any("sampl(e|ing)(point|location) location stream site station device(id)? machine(id)? asset messstelle")
+NUMBERED = _any(".*id (unit|line|train|cell|tank|reactor|turbine|engine|pump|well)(no|nr|number)?")
+TURN = _any("shift(name|no|id)? crew team schicht turno 班次? rep(licate|eat)?(no|id)? dup(licate)? run(no|id)? trial")
 VALUE = _any(
     "(var|v|tag|float|int|real|double|string|bool|numeric|num|raw|iptrend|ipinput|result|reported|measured)?val(ue)?y?"
     " results? (formatted)?entry reading pv avg average (mess)?wert valor valeur valore ergebnis 数?值 结果 значение"
 )
+BARE_VALUE = re.compile(f"{VALUE.pattern}|measurement|data")
 UNIT = _any("(eng(ineering)?|result)?units? uom eu unitofmeasure einheit unité unidad 单位")
 QUALIFIER = _any("qualifier operator prefix sign")
 QUALITY_WORDS = (
     "(opc|data|iptrendq|ipinput)?(quality|qual|status)(code|detail|flag)? validity (is)?valid (is)?good flag q"
-    " questionable dataintegrity qualität 质量戳?"
+    " questionable dataintegrity confidence qualität 质量戳?"
 )
 QUALITY = _any(QUALITY_WORDS, "(?:result|sample)?")
 NAME_ROW = _any("tags?(names?)? names? pipoint variable 位号")

@@ -51,7 +51,7 @@ def test_single_spaces_with_a_space_inside_the_time(read):
         ("T °C m³/h", "cp1252"),
         ("Température µS", "cp1252"),
         ("温度℃", "gbk"),
-        ("Температура", "cp1251"),
+        ("塔顶温度", "gbk"),
     ],
 )
 @pytest.mark.parametrize("copies", [1, 12_000])
@@ -63,6 +63,8 @@ def test_encodings(write, name, encoding, copies):
 def test_an_encoding_can_be_named(write):
     path = write(TEXT.replace("a,", "圧力センサー,"), encoding="cp932")
     assert "圧力センサー" in mts.read(path, encoding="cp932")
+    russian = write(TEXT.replace("a,", "Расход,"), "ru.csv", "cp1251")
+    assert "Расход" in mts.read(russian, encoding="cp1251")
     with pytest.raises(mts.InputError, match="not an encoding"):
         mts.read(path, encoding="klingon")
 
@@ -200,6 +202,7 @@ def test_blocks_give_the_same_as_one_piece(read, monkeypatch):
         (b"\xd0\xcf\x11\xe0 broken", "damaged"),
         (b"a,b\n1,2\n3,4\n", "--period"),
         (b"time\n2024-03-09\n", "no values"),
+        (b'"time,a"\n"2024-03-09 20:00,1.5"\n"2024-03-09 21:00,2.5"\n', "whole row in one cell"),
         (b"time,a,b\n2024-03-09,1,5,2,5\n", "3 columns, but 5 cells"),
         (b"time,a\n2024-03-09,1\ntime,b,c\n2024-03-09,2,3\n", "2 columns, but 3 cells"),
         (b'time,a,note\n2024-03-09,1,"open\n2024-03-10,2,\n2024-03-11,3,\n', "never closed"),

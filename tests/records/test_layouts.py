@@ -311,3 +311,54 @@ def test_no_header_and_elapsed_time(read):
     assert values(read("step,a,b\n0,1,2\n5,3,4\n", period="1h"))["a"] == [1, 3]
     assert times(read("Time (min),a\n0,1\n2.5,2\n"), "a", "%M:%S") == ["00:00", "02:30"]
     assert times(read("time,a\n23:30:00,1\n00:30:00,2\n"), "a", "%d %H") == ["01 23", "02 00"]
+
+
+def long_rows(form, seconds=0):
+    """Eight rows each of two tags; the second's are `seconds` later."""
+    return "".join(
+        form.format(time=f"2024-03-13 0{hour}:00:{seconds * j:02}", tag="ab"[j], number=7 + j, value=hour + j / 2)
+        + "\n"
+        for hour in range(8)
+        for j in range(2)
+    )
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "seconds", "names"),
+    [
+        ("Zeit,Bezeichnung,Wert", "{time},{tag},{value}", 7, ["a", "b"]),
+        ("", "{time},{tag},{value}", 7, ["a", "b"]),
+        ("time,Description,Value", "{time},{tag},{value}", 0, ["a", "b"]),
+        ("ts,id,val", "{time},{number},{value}", 0, ["7", "8"]),
+        ("time,Sample,Parameter,Result", "{time},{tag},COD,{value}", 0, ["COD a", "COD b"]),
+        ("_start,_stop,_time,_value,_field", "2024-03-01,2024-04-01,{time},{value},{tag}", 0, ["a", "b"]),
+        ("NAME TS VALUE STATUS", "{tag}    {time} {value} Good", 0, ["a", "b"]),
+    ],
+)
+def test_two_tags_in_one_column_are_not_mixed(read, header, form, seconds, names):
+    record = read(f"{header}\n{long_rows(form, seconds)}")
+    assert values(record) == {name: [hour + j / 2 for hour in range(8)] for j, name in enumerate(names)}
+    assert times(record, names[0])[1] == "2024-03-13 01:00"
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("time,Shift,COD", "{time},{tag},{value}"),
+        ("time,Replicate,COD", "{time},{number},{value}"),
+        ("time,Sample,Parameter,Result", "{time},S{value},COD,{value}"),
+    ],
+)
+def test_shifts_replicates_and_sample_names_are_not_tags(read, header, form):
+    assert read(f"{header}\n{long_rows(form)}")["COD"].tolist() == [j / 2 for j in range(16)]
+
+
+def test_times_of_day_across_the_top(read):
+    record = read("Date,Test,06:00,18:00\n2024-03-13,pH,7.1,<7\n2024-03-13,COD,30,\n2024-03-14,pH,7.3,7.4\n")
+    assert values(record) == {"pH": [7.1, 7, 7.3, 7.4], "COD": [30]}
+    assert times(record, "pH", "%d %H") == ["13 06", "13 18", "14 06", "14 18"]
+
+
+def test_epochs_beside_the_times_are_no_channel(read):
+    record = read("timestamp,datetime,a\n1710367200,2024-03-13 22:00,1\n1710367800,2024-03-13 22:10,2\n")
+    assert values(record) == {"a": [1, 2]}

@@ -150,3 +150,72 @@ def test_held_columns_from_the_targets_samples():
     real = lab()
     frame = pd.DataFrame({"y": held(real), "same sample": held(real * 2), "other": held(lab(seed=5))})
     assert mts.read(frame).held_with("y") == ["same sample"]
+
+
+def sensors(columns=3, every=20):
+    return pd.DataFrame(np.random.default_rng(3).normal(size=(len(GRID[::every]), columns)), GRID[::every]).add_prefix(
+        "x"
+    )
+
+
+def test_smooth_coarse_sensors_stay_whole():
+    random, frame = np.random.default_rng(4), {}
+    for j in range(120):
+        signal = random.normal(size=len(GRID))
+        for _ in range(2 + j % 2):
+            signal = lagged(signal, 20 + j // 2).to_numpy()
+        frame[f"x{j}"] = (signal / signal[500:].std() * random.uniform(0.3, 3)).round(1)
+    frame = pd.DataFrame(frame, GRID)[500:]
+    record = mts.read(frame)
+    assert [name for name in frame if len(record[name]) < len(frame)] == []
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+@pytest.mark.parametrize("fill", [held, interpolated])
+def test_upsampled_sensors_stay_whole_and_the_lab_beside_them_does_not(fill, columns):
+    frame, real = fill(sensors(columns)), lab()
+    record = mts.read(frame.assign(y=interpolated(real)))
+    for name in frame:
+        assert record[name].tolist() == frame[name].tolist()
+    assert record["y"].index.tolist() == real.index.tolist()
+
+
+def test_interpolated_labs_on_a_clock_are_reduced_beside_quicker_sensors():
+    real = sensors(every=60).add_prefix("lab ")
+    record = mts.read(sensors(1, every=1), interpolated(real))
+    for name in real:
+        assert record[name].tolist() == pytest.approx(real[name].tolist())
+
+
+def test_a_table_of_interpolated_labs_is_no_compressed_archive():
+    real = {f"y{seed}": lab(seed) for seed in range(3)}
+    record = mts.read(sensors(1, every=1), pd.DataFrame({name: interpolated(y) for name, y in real.items()}))
+    for name, y in real.items():
+        assert record[name].index.tolist() == y.index.tolist()
+
+
+@pytest.mark.parametrize("on_a_clock", [False, True])
+def test_a_labs_own_list_keeps_equal_results(on_a_clock):
+    times = GRID[::120][:90] if on_a_clock else lab().index[:90]
+    levels = np.random.default_rng(5).choice([0.05, 0.5, 0.6, 0.9, 1.2, 1.6], 90)
+    real = pd.Series(np.repeat(levels, np.tile([1, 2, 3], 30))[:90], times, name="y")
+    assert mts.read(sensors(), real).results("y").values.tolist() == real.tolist()
+
+
+def test_a_held_column_in_a_slower_file_of_its_own():
+    real = lab(every=480)
+    found = mts.read(sensors(every=1), held(real)[::30]).results("y")
+    assert found.values.tolist() == real.tolist()
+
+
+def test_lines_across_a_dense_targets_gaps_are_not_results():
+    dense = pd.Series(np.random.default_rng(6).normal(size=500), GRID[::20][:500], name="y").round(6)
+    gap = dense.index[301:310]
+    filled = dense.mask(dense.index.isin(gap)).interpolate().round(6)
+    assert results(filled).to_dict() == dense.drop(gap).to_dict()
+    # Beside quicker sensors the same rows are a list of samples.
+    assert mts.read(sensors(every=1), filled).results("y").values.tolist() == filled.tolist()
+
+
+def test_stepping_inputs_get_no_note():
+    assert mts.read(held(lab())).notes == []

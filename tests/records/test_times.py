@@ -172,3 +172,51 @@ def test_zone_refusals(read, write):
 def test_rows_whose_seconds_were_cut_off_are_spread_again(read):
     moments = pd.date_range("2024-03-13 20:00:30", periods=40, freq="10s")
     assert read(export(moments.strftime("%d/%m/%Y %H:%M")))["x"].index.tolist() == moments.tolist()
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("Date,Hour,Minute", "2024-03-13,8,30", "2024-03-13,20,15"),
+        ("Year,Month,Day,Time", "2024,3,13,08:30", "2024,3,13,20:15"),
+        ("Date,Time,AM/PM", "2024-03-13,8:30,AM", "2024-03-13,8:15,PM"),
+        ("Time,Shift", "2024-03-13 08:30,PM", "2024-03-13 20:15,AM"),
+        ("Sample Date,Product,Sample Time", "2024-03-13,HD,08:30", "2024-03-13,HD,20:15"),
+        ("Date,Time (hhmm)", "2024-03-13,0830", "2024-03-13,2015"),
+        ("Date,Time", "2024-03-13,8.5", "2024-03-13,20.25"),
+        ("Date,Time", "2024-03-13,8.30", "2024-03-13,20.15"),
+        ("Date,Time", "2024-03-13,08:30 hrs", "2024-03-13,20:15 hrs"),
+        ("Date,Time", "2024-03-13,00:30-08:30", "2024-03-13,08:30 - 20:15"),
+        ("Time", "DT#2024-03-13-08:30:00", "DT#2024-03-13-20:15:00"),
+        ("Time", "Wed Mar 13 2024 08:30:00 GMT+0100 (CET)", "Wed Mar 13 2024 20:15:00 GMT+0100 (CET)"),
+        ("Time", "638459154000000000", "638459577000000000"),
+        ("Time", "3793163400", "3793205700"),
+    ],
+)
+def test_times_of_day_wherever_they_stand(read, header, first, second):
+    record = read(f"{header},a\n{first},1.5\n{second},2.5\n")
+    assert times(record, "a") == ["2024-03-13 08:30", "2024-03-13 20:15"]
+
+
+def test_bare_hours_and_ranges_over_midnight(read):
+    record = read("Date,Time,a\n2024-03-13,6 AM,1\n2024-03-13,2 PM,2\n2024-03-13,22:00-06:00,3\n")
+    assert times(record, "a") == ["2024-03-13 06:00", "2024-03-13 14:00", "2024-03-14 06:00"]
+
+
+@pytest.mark.parametrize("hours", [("08:00", "16:00", "00:00"), ("10:00", "18:00", "02:00")])
+def test_a_production_day_runs_past_midnight(read, hours):
+    rows = [f"2024-03-{day} {hour}" for day in (13, 14, 15) for hour in hours]
+    record = read("time,a\n" + "".join(f"{row},{j * j}\n" for j, row in enumerate(rows)))
+    assert record["a"].index.tolist() == pd.date_range(rows[0], periods=9, freq="8h").tolist()
+    assert record["a"].tolist() == [j * j for j in range(9)]
+
+
+def test_one_late_entry_keeps_its_date(read):
+    record = read("time,a\n2024-03-13 22:00,1\n2024-03-13 06:00,2\n2024-03-14 08:00,3\n")
+    assert times(record, "a")[0] == "2024-03-13 06:00"
+
+
+def test_a_twelve_hour_clock_needs_its_halves(read):
+    rows = pd.date_range("2024-03-13", periods=72, freq="h").strftime("%Y-%m-%d %I:%M,1\n")
+    with pytest.raises(mts.InputError, match="without AM or PM"):
+        read("time,a\n" + "".join(rows))

@@ -141,3 +141,20 @@ def test_finding_names(read):
         record.find("top temprature")
     with pytest.raises(mts.InputError, match="could be 'T' or 't'"):
         record.find("t ")
+
+
+def test_fortran_exponents(read):
+    record = read("time,a\n" + "".join(f"2024-03-13 22:{j:02},1.{j:02}D+02\n" for j in range(30)))
+    assert record["a"].tolist() == pytest.approx([100 + j for j in range(30)])
+
+
+def test_a_historians_confidence_is_a_quality(read):
+    record = read("tag,time,value,confidence\na,2024-03-13,1,100\na,2024-03-14,0,0\na,2024-03-15,3,100\n")
+    assert values(record) == {"a": [1, 3]}
+
+
+def test_status_words_that_come_and_go_between_blocks(read, monkeypatch):
+    monkeypatch.setattr("mts_torch.records.delimited.BLOCK_BYTES", 200)
+    cells = [["Bad" if row % period == 99 else f"{row}.5" for period in (150, 400)] for row in range(1000)]
+    record = read("time,a,b\n" + "".join(f"{1710367200 + row},{a},{b}\n" for row, (a, b) in enumerate(cells)))
+    assert values(record) == {n: [float(row[j]) for row in cells if row[j] != "Bad"] for j, n in enumerate("ab")}
