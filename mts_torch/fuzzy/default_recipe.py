@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from mts_torch.fuzzy.blend import best_share, blend, draw_points
 from mts_torch.fuzzy.fill import Filler
 from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout, Rows, input_slopes, jacobian, outputs
 from mts_torch.fuzzy.network import FuzzyNetwork
@@ -17,10 +18,7 @@ CONSEQUENTS = "linear"
 FEWEST_TO_HOLD_OUT = 16  # slow rows; with fewer, nothing could show that a transfer helps
 HELD_OUT_EVERY = 4
 PULLS = (1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # beta / alpha, per slow row
-# Standard errors by which held-out rows must favour a transfer over none, and a looser pull over a tighter one.
-TRANSFER_PROOF = 0.5
-LOOSENING_PROOF = 1.5
-LEARNING_GAIN = 0.6  # what the held-out rows, once added, can leave of the target's squared error
+LOOSENING_PROOF = 1.5  # standard errors by which held-out rows must favour a looser pull over a tighter one
 TRANSFER_STEPS = 6
 SECOND_FILL_STEPS = 12
 # Gauss-Newton steps, in standard deviations of the fill. Unbounded, they leap wherever the network is flat.
@@ -81,17 +79,21 @@ def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
     held = slow[task.y[slow].isnan().sum(1).argsort(stable=True)][HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY][:JUDGED_ROWS]
     seen, unseen = task.measured(slow[~torch.isin(slow, held)]), task.measured(held)
     reference = yield from learn("reference", task, *_fast_grid(task, held))
-    pull, errors = yield from _choose_pull(reference, seen[: 2 * JUDGED_ROWS], unseen)
-
+    pull, residuals = yield from _choose_pull(reference, seen[: 2 * JUDGED_ROWS], unseen)
     target = yield from learn("target", task, seen)
-    if not _clearly_positive(
-        LEARNING_GAIN * _errors(target.layout, target.vector.unsqueeze(0), unseen)[0] - errors, TRANSFER_PROOF
-    ):
-        return (yield from learn("target", task, task.measured(slow)))
-    reference = yield from refine("reference", reference, *_fast_grid(task), steps=SECOND_FILL_STEPS)
-    stage = _transfer(reference.layout, reference.vector, task.measured(slow), pull, float(errors.mean()))
+    share = best_share(residuals, _residuals(target.layout, target.vector.unsqueeze(0), unseen)[0])
+
+    if share < 1:
+        target = yield from learn("target", task, task.measured(slow))
+    if share == 0:
+        return target
+    grid, variance = _fast_grid(task)
+    reference = yield from refine("reference", reference, grid, variance, steps=SECOND_FILL_STEPS)
+    points = draw_points(task, grid.x, variance)
+    del grid, variance  # a long table's copies would set the peak of memory
+    stage = _transfer(reference.layout, reference.vector, task.measured(slow), pull, float(residuals.square().mean()))
     yield stage
-    return stage.best()
+    return stage.best() if share == 1 else (yield from blend(task, stage.best(), target, share, points))
 
 
 def _transfer_from_given_fill(task: Task) -> Plan[Fitted]:
@@ -99,7 +101,8 @@ def _transfer_from_given_fill(task: Task) -> Plan[Fitted]:
     reference = yield from learn("reference", task, *_fast_grid(task))
     rows, _ = _sampled_outputs(task)
     adapted, support = yield from _adapt(reference.layout, reference.vector, rows)
-    plausible = _errors(reference.layout, reference.vector.unsqueeze(0), rows).mean() < SUSPECT_FILL * adapted.score
+    error = _residuals(reference.layout, reference.vector.unsqueeze(0), rows).square().mean()
+    plausible = error < SUSPECT_FILL * adapted.score
     if plausible or rows.count < FEWEST_TO_DOUBT or (yield from _earns_its_place(task, rows, adapted, support)):
         return adapted
     return (yield from learn("target", task, rows))
@@ -152,19 +155,16 @@ def _weighted(rows: Rows, x_variance: Tensor) -> tuple[Rows, Tensor]:
 
 
 def _choose_pull(reference: Fitted, seen: Rows, unseen: Rows) -> Plan[tuple[float, Tensor]]:
-    """Rehearse the transfer at each strength of pull at once; returns the best beta / alpha and its held-out errors."""
+    """Rehearse the transfer at each strength of pull at once; returns the best beta / alpha and its residuals."""
     pulls = seen.count * seen.y.new_tensor(PULLS)
     stage = _transfer(reference.layout, reference.vector, seen, pulls, 1 / reference.alpha, name="rehearsal")
     yield stage
-    errors = _errors(reference.layout, stage.parameters[0], unseen)
+    residuals = _residuals(reference.layout, stage.parameters[0], unseen)
+    errors = residuals.square()
     excess = errors - errors[errors.mean(1).argmin()]
     # The strongest pull that the held-out rows cannot tell from the best.
-    chosen = int(_clearly_positive(excess, LOOSENING_PROOF).int().argmin())
-    return float(pulls[chosen]), errors[chosen]
-
-
-def _clearly_positive(differences: Tensor, standard_errors: float) -> Tensor:
-    return differences.mean(-1) > standard_errors * differences.std(-1) / differences.shape[-1] ** 0.5
+    chosen = int((excess.mean(1) > LOOSENING_PROOF * excess.std(1) / excess.shape[1] ** 0.5).int().argmin())
+    return float(pulls[chosen]), residuals[chosen]
 
 
 def _adapt(layout: Layout, reference: Tensor, rows: Rows) -> Plan[tuple[Fitted, float]]:
@@ -177,7 +177,7 @@ def _adapt(layout: Layout, reference: Tensor, rows: Rows) -> Plan[tuple[Fitted, 
     stage = _transfer(layout, anchor, rows, float(evidence.penalty), float(evidence.noise))
     yield stage
     fitted = stage.best()
-    error = _errors(layout, fitted.vector.unsqueeze(0), rows).sum()
+    error = _residuals(layout, fitted.vector.unsqueeze(0), rows).square().sum()
     return fitted._replace(score=float(cross_validated(error, evidence.freedom + spent, rows.count))), support
 
 
@@ -190,6 +190,6 @@ def _transfer(
     return LeastSquaresStage(name, layout, rows, starts, steps=TRANSFER_STEPS, anchor=anchor, **settings)
 
 
-def _errors(layout: Layout, vectors: Tensor, rows: Rows) -> Tensor:
-    """Weighted squared errors, (networks, residuals)."""
-    return (rows.weight * (outputs(layout, vectors, rows.x) - rows.y).square())[:, rows.weight > 0]
+def _residuals(layout: Layout, vectors: Tensor, rows: Rows) -> Tensor:
+    """Weighted, as (networks, residuals)."""
+    return (rows.weight.sqrt() * (outputs(layout, vectors, rows.x) - rows.y))[:, rows.weight > 0]

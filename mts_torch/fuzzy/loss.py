@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.errors import InputError
-from mts_torch.fuzzy.checks import check_count
 from mts_torch.fuzzy.least_squares import jacobian
 from mts_torch.fuzzy.network import FuzzyNetwork
+from mts_torch.numerics.checks import check_count, check_positive, optional
 
 SPECTRUM_ROWS = 512
 
@@ -49,10 +49,9 @@ class TransferLoss(nn.Module):
         super().__init__()
         if not isinstance(reference, FuzzyNetwork):
             raise InputError(f"The reference must be a FuzzyNetwork, not a {type(reference).__name__}.")
-        if not (0 < alpha < math.inf and 0 < beta < math.inf):
-            raise InputError(f"alpha and beta are precisions. Give positive numbers, not {alpha} and {beta}.")
+        alpha, beta = check_positive("alpha", alpha), check_positive("beta", beta)
         self.layout = reference.layout
-        self.samples = None if samples is None else check_count("samples", samples)
+        self.samples = optional(check_count, "samples", samples)
         anchor = reference.vector().detach()
         self.register_buffer("anchor", anchor)
         self.register_buffer("spectrum", _spectrum(reference, x).to(anchor))
@@ -77,7 +76,8 @@ class TransferLoss(nn.Module):
         if y.squeeze().shape != prediction.squeeze().shape:
             raise InputError(f"y has shape {tuple(y.shape)}. Shape it like the prediction, {tuple(prediction.shape)}.")
         y = y.reshape_as(prediction)
-        measured = ~y.isnan()
+        # A NaN prediction is a row with a gap. NaN parameters still show, through the pull.
+        measured = ~(y.isnan() | prediction.isnan())
         error = torch.where(measured, prediction - y, 0).square().sum()
         here = measured.sum().to(error.dtype)
         count = here if self.samples is None else torch.full_like(here, self.samples)

@@ -8,13 +8,23 @@ from torch import Tensor
 
 from mts_torch.errors import InputError
 from mts_torch.fuzzy import default_recipe, paper_recipe
-from mts_torch.fuzzy.checks import check_choice, check_count, check_fill, check_tables
 from mts_torch.fuzzy.fill import Filler
 from mts_torch.fuzzy.least_squares import Layout, by_chunks
 from mts_torch.fuzzy.network import CONSEQUENTS, FuzzyNetwork
 from mts_torch.fuzzy.rules import RuleBase, describe
 from mts_torch.fuzzy.stages import Fitted, Stage, Task
 from mts_torch.fuzzy.starts import change_units
+from mts_torch.numerics.checks import (
+    as_table,
+    as_targets,
+    by_name,
+    check_choice,
+    check_count,
+    check_sampled,
+    check_seed,
+    column_names,
+    optional,
+)
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
@@ -43,6 +53,7 @@ class MultiRateFuzzy(FittedModule):
         network: The fitted `FuzzyNetwork`, from standardised inputs to standardised outputs.
         alpha: The precision of the final network's errors, in standardised units.
         beta: The precision of its pull towards the reference; zero where none was used.
+        names: The columns of x if it was a DataFrame; later ones are then read by name.
         history: The last fit's steps in standardised units, each a dict of stage, rmse, alpha and beta. Not saved.
 
     Example:
@@ -68,10 +79,12 @@ class MultiRateFuzzy(FittedModule):
         device: Device = None,
     ) -> None:
         super().__init__(device)
-        self.rule_count = None if rules is None else check_count("rules", rules)  # `rules` is the method
+        self.rule_count = optional(check_count, "rules", rules)  # `rules` is the method
         self.consequents = None if consequents is None else check_choice("consequents", consequents, CONSEQUENTS)
-        self.restarts = None if restarts is None else check_count("restarts", restarts)
-        self.transfer, self.recipe, self.seed = bool(transfer), check_choice("recipe", recipe, RECIPES), int(seed)
+        self.restarts = optional(check_count, "restarts", restarts)
+        self.transfer, self.seed = bool(transfer), check_seed(seed)
+        self.recipe = check_choice("recipe", recipe, RECIPES)
+        self.names: list[str] | None = None
         self.x_scaler, self.y_scaler = Scaler(self.device), Scaler(self.device)
         self.filler = Filler(causal=True, device=self.device)
         self.register_fitted("ranges", "bounds", "shares")
@@ -79,6 +92,7 @@ class MultiRateFuzzy(FittedModule):
         self.alpha = self.beta = 0.0
         self.history: list[dict[str, Any]] = []
 
+    @torch.inference_mode(False)
     def fit(self, x: Any, y: Any, *, fill: tuple[Any, Any] | None = None, reference: Self | None = None) -> Self:
         """Learn y from x.
 
@@ -86,34 +100,31 @@ class MultiRateFuzzy(FittedModule):
             x: (rows, inputs), NaN where not sampled.
             y: (rows,) or (rows, outputs), NaN where not sampled.
             fill: Your own estimate of y on every row and its variance, each shaped like y, in place of ours.
-            reference: A model of a sister unit, with the same inputs in the same order and units. It is used only
-                if this unit's samples speak for it; the new model then has its rules and consequents.
+            reference: A model of a sister unit, with the same inputs (by name, or else order) and units. It is used
+                only if this unit's samples speak for it; the new model then has its rules and consequents.
                 Otherwise the fit is the one without it.
         """
-        x, y = self.as_tensor(x), self.as_tensor(y)
-
         from mts_torch.fuzzy.lightning_module import FuzzyTraining, WholeTable
         from mts_torch.training.trainer import run_quietly
 
-        table = WholeTable(x, y, fill=fill, reference=reference)
+        theirs = getattr(reference, "names", None)
+        if theirs and len(theirs) == len(column_names(x) or ()):  # another count is refused later
+            x = by_name(x, theirs)
+        table = WholeTable(self.as_tensor(x), self.as_tensor(y), fill=fill, reference=reference)
         run_quietly(FuzzyTraining(self), table, device=self.device, epochs=-1)
+        self.names = column_names(x)
         return self
 
     def stages(
         self, x: Any, y: Any, *, fill: tuple[Any, Any] | None = None, reference: Self | None = None
     ) -> Iterator[Stage]:
         """The stages of `fit`, each to be trained before the next is taken. The model changes only after the last."""
-        x, y = self.as_tensor(x).detach(), self.as_tensor(y).detach()
-        check_tables(x, y)
-        flat, columns = y.ndim == 1, y.reshape(len(y), -1)
+        x, y, columns = self._tables(x, y)
         x_scaler, y_scaler = Scaler(self.device).fit(x), Scaler(self.device).fit(columns)
         ranges = torch.stack([x.nan_to_num(torch.inf).amin(0), x.nan_to_num(-torch.inf).amax(0)])
         sister = None if reference is None else self._sister(reference, x_scaler, y_scaler)
         if fill is not None:
-            if not isinstance(fill, tuple | list) or len(fill) != 2:
-                raise InputError("Give the fill as a pair, (values, variance), each shaped like y.")
-            values, variance = (self.as_tensor(part).detach() for part in fill)
-            check_fill(values, variance, y)
+            values, variance = self._given_fill(fill, y)
             spread = Scaler(self.device).fit(values.reshape_as(columns)).std
             y_scaler.std = torch.where(y_scaler.std > 0, y_scaler.std, spread)  # one sample has no spread of its own
             fill = y_scaler(values.reshape_as(columns)), variance.reshape_as(columns) / _unit(y_scaler).square()
@@ -138,8 +149,8 @@ class MultiRateFuzzy(FittedModule):
             both = torch.cat([ranges, reference.ranges.to(ranges)])
             ranges = torch.stack([both.amin(0), both.amax(0)])
         self.x_scaler, self.y_scaler, self.ranges = x_scaler, y_scaler, ranges
-        self.filler, self.history = filler, history
-        self._adopt(fitted, flat, rows)
+        self.filler, self.history, self.names = filler, history, None
+        self._adopt(fitted, y.ndim < 2, rows)
 
     def forward(self, x: Any) -> Tensor:
         """The same as `predict`."""
@@ -158,7 +169,7 @@ class MultiRateFuzzy(FittedModule):
 
     def standardise(self, x: Any) -> Tensor:
         """What the network sees: x scaled, filled from the past, and bounded a little beyond the training range."""
-        inputs, x = self._fitted().inputs, self.as_tensor(x)
+        inputs, x = self._fitted().inputs, self.as_tensor(by_name(x, self.names))
         if x.ndim != 2 or x.shape[1] != inputs:
             raise InputError(f"x has shape {tuple(x.shape)}, but the model was fitted on (rows, {inputs}).")
         z = self.x_scaler(x).clamp(self.bounds[0], self.bounds[1])
@@ -166,9 +177,8 @@ class MultiRateFuzzy(FittedModule):
 
     def fill(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         """x and y with their gaps filled from both sides and from the model; measured values stay as they are."""
-        network, x, y = self._fitted(), self.as_tensor(x).detach(), self.as_tensor(y).detach()
-        check_tables(x, y)
-        columns = y.reshape(len(y), -1)
+        network = self._fitted()
+        x, y, columns = self._tables(by_name(x, self.names), y)
         self._check_shape("The model", network.layout, x.shape[1], columns.shape[1])
         values = RECIPES[self.recipe].fill(self.x_scaler(x), self.y_scaler(columns), network, 1 / self.alpha, self.seed)
         filled_x = self.x_scaler.inverse(values[:, : x.shape[1]])
@@ -180,17 +190,38 @@ class MultiRateFuzzy(FittedModule):
         network, x, y = self._fitted(), self.x_scaler, self.y_scaler
         vector = change_units(network.layout, network.vector().double(), (x.mean, _unit(x)), (y.mean, y.std))
         data = {"shares": self.shares, "mean": x.mean, "std": x.std, "ranges": self.ranges}
+        inputs = self.names if inputs is None else inputs
         return describe(network.layout, vector.detach(), **data, inputs=inputs, outputs=outputs)
 
     def config(self) -> dict[str, Any]:
         return {**super().config(), "rules": self.rule_count}
 
     def get_extra_state(self) -> Any:
-        return {"network": self.network and self.network.config(), "alpha": self.alpha, "beta": self.beta}
+        shape = self.network and self.network.config()
+        return {"network": shape, "alpha": self.alpha, "beta": self.beta, "names": self.names}
 
     def set_extra_state(self, state: Any) -> None:
-        self.alpha, self.beta, shape = state["alpha"], state["beta"], state["network"]
+        self.alpha, self.beta, self.names, shape = state["alpha"], state["beta"], state["names"], state["network"]
         self.network = shape and FuzzyNetwork(**shape, device=self.device).double().requires_grad_(False)
+
+    def _tables(self, x: Any, y: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """x, y in the shape given, and y as (rows, outputs)."""
+        x, y = as_table(self, x), self.as_tensor(y).detach()
+        columns = as_targets(self, y, len(x))
+        check_sampled(x, "x")
+        check_sampled(columns, "y")
+        return x, y, columns
+
+    def _given_fill(self, fill: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+        if not isinstance(fill, tuple | list) or len(fill) != 2:
+            raise InputError("Give the fill as a pair, (values, variance), each shaped like y.")
+        values, variance = (self.as_tensor(part).detach() for part in fill)
+        if values.shape != y.shape or variance.shape != y.shape:
+            shapes = f"{tuple(values.shape)} and {tuple(variance.shape)}"
+            raise InputError(f"The fill's parts have shapes {shapes}. Shape both like y, {tuple(y.shape)}.")
+        if not (values.isfinite() & variance.isfinite() & (variance >= 0)).all():
+            raise InputError("The fill has gaps, or a negative variance. Give finite numbers for every row.")
+        return values, variance
 
     def _adopt(self, fitted: Fitted, flat: bool, rows: Tensor) -> None:
         self.network = network = FuzzyNetwork.from_vector(fitted.layout, fitted.vector, flat=flat).requires_grad_(False)

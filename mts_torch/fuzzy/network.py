@@ -6,13 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.errors import InputError
-from mts_torch.fuzzy.checks import check_choice, check_count
 from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout, by_chunks
 from mts_torch.fuzzy.starts import place_rules
+from mts_torch.numerics.checks import as_targets, check_choice, check_count, check_seed, optional
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
 CONSEQUENTS = ("constant", "linear")
+RECIPES = {"default": CONSEQUENTS, "paper": ("constant",)}  # the consequents that each allows
 FARTHEST = 1e12  # in widths; the square, summed over inputs, still fits in float32
 
 
@@ -36,6 +37,7 @@ class FuzzyNetwork(FittedModule):
         rules: The number of rules.
         outputs: Columns of y; None gives one value a row, (rows,).
         consequents: "constant", as in Liu, Han & Yang (2023), or "linear".
+        recipe: "paper" allows only the published network, which is also what the defaults give.
         seed: Seeds the first centres and `initialise`.
         device: Where the parameters live.
 
@@ -52,13 +54,15 @@ class FuzzyNetwork(FittedModule):
         *,
         outputs: int | None = None,
         consequents: str = "constant",
+        recipe: str = "default",
         seed: int = 0,
         device: Device = None,
     ) -> None:
         super().__init__(device)
         self.inputs, self.rules = check_count("inputs", inputs), check_count("rules", rules)
-        self.outputs = None if outputs is None else check_count("outputs", outputs)
-        self.consequents, self.seed = check_choice("consequents", consequents, CONSEQUENTS), int(seed)
+        self.outputs = optional(check_count, "outputs", outputs)
+        self.recipe = check_choice("recipe", recipe, RECIPES)
+        self.consequents, self.seed = check_choice("consequents", consequents, RECIPES[self.recipe]), check_seed(seed)
         self.layout = Layout(self.inputs, self.rules, self.outputs or 1, consequents == "linear")
         generator = torch.Generator().manual_seed(self.seed)
         centres = torch.randn(rules, inputs, generator=generator, device="cpu").to(self.device)
@@ -78,9 +82,14 @@ class FuzzyNetwork(FittedModule):
         return network
 
     def forward(self, x: Any) -> Tensor:
-        """The output for x of (..., inputs): (...,), or (..., outputs) where `outputs` was given."""
-        basis = self.basis(x)
-        y = basis @ self.weights.flatten(0, 1).to(basis.dtype)
+        """The output for x of (..., inputs): (...,), or (..., outputs) where `outputs` was given.
+
+        A row with a gap gives NaN, and leaves the gradients finite.
+        """
+        x = self._rows(x)
+        gaps = x.isnan()
+        basis = self.basis(x.masked_fill(gaps, 0))
+        y = (basis @ self.weights.flatten(0, 1).to(basis.dtype)).masked_fill(gaps.any(-1, keepdim=True), torch.nan)
         return y.squeeze(-1) if self.outputs is None else y
 
     def in_chunks(self, x: Tensor) -> Tensor:
@@ -102,6 +111,8 @@ class FuzzyNetwork(FittedModule):
     @torch.no_grad()
     def initialise(self, x: Any, y: Any = None) -> Self:
         """Place the rules on the complete rows of x by k-means, and start every consequent at the mean of y."""
+        x = self._rows(x).reshape(-1, self.inputs)
+        y = None if y is None else as_targets(self, y, len(x), self.layout.outputs)
         x = self.complete_rows(x)
         scaler = Scaler(self.device).fit(x)
         centres, log_widths = place_rules(scaler(x), self.rules, 1, torch.Generator().manual_seed(self.seed))
@@ -109,7 +120,7 @@ class FuzzyNetwork(FittedModule):
         self.log_widths.copy_(log_widths[0] + torch.where(scaler.std > 0, scaler.std, 1).log())
         if y is not None:
             self.weights.zero_()
-            self.weights[:, 0] = self.as_tensor(y).reshape(-1, self.layout.outputs).nanmean(0).nan_to_num()
+            self.weights[:, 0] = y.nanmean(0).nan_to_num()
         return self
 
     def vector(self) -> Tensor:

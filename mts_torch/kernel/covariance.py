@@ -10,12 +10,15 @@ from mts_torch.numerics.distances import squared_distances
 
 CHUNK_ENTRIES = 2**16  # kernel values made at a time, few enough to stay in the cache
 LARGEST_EXPONENT = 60.0
+ROUGH_TERM = 1
 SLOW_RATE = 0.5  # per standard deviation of time: a drift lasts about 60% of the training span
 WIDE = 10.0  # so that the reserve moves the bias and the slopes, but no detail
 
 
 class Kernel(NamedTuple):
     """k = a0 exp(-r0^2/2) + a1 (1 + r1) exp(-r1): a smooth (RBF) and a rough (Matern 3/2) term, which may be absent.
+
+    A third term, if any, is another RBF.
 
     With drift, a point's last column is its time, and the kernel is k + (d0 k + d1) exp(-d2 |t - t'|), plus the
     reserve times a wide RBF that fades slowly with time.
@@ -73,15 +76,18 @@ class _Radial(torch.autograd.Function):
         # -r^2/2 as one product, which saves three passes over the matrix.
         left = torch.cat([a, a.square().sum(-1, keepdim=True), torch.full_like(a[..., :1], -0.5)], -1)
         right = torch.cat([b, torch.full_like(b[..., :1], -0.5), b.square().sum(-1, keepdim=True)], -1)
-        # Beyond the limit the terms are nothing, and exp and the factorisation slow down on subnormal numbers.
-        bell = (left[0] @ right[0].mT).clamp_(-LARGEST_EXPONENT, 0).exp_()
-        gram, saved = bell * amplitudes[0], [bell, bell]
-        if len(amplitudes) > 1:
-            distance = (-2 * left[1] @ right[1].mT).clamp_(0, LARGEST_EXPONENT**2).sqrt_()
-            decay = distance.neg().exp_()
-            matern = torch.addcmul(decay, distance, decay, out=distance)
-            gram.addcmul_(matern, amplitudes[1])
-            saved += [matern, decay]
+        saved = []
+        for term, (rows, columns) in enumerate(zip(left, right.mT, strict=True)):
+            # Beyond the limit the terms are nothing, and exp and the factorisation slow down on subnormal numbers.
+            if term == ROUGH_TERM:
+                distance = (-2 * rows @ columns).clamp_(0, LARGEST_EXPONENT**2).sqrt_()
+                decay = distance.neg().exp_()
+                saved += [torch.addcmul(decay, distance, decay, out=distance), decay]
+            else:
+                saved += [(rows @ columns).clamp_(-LARGEST_EXPONENT, 0).exp_()] * 2
+        gram = saved[0] * amplitudes[0]
+        for term in range(1, len(amplitudes)):
+            gram.addcmul_(saved[2 * term], amplitudes[term])
         ctx.save_for_backward(a, b, amplitudes, *saved)
         return gram
 

@@ -10,12 +10,22 @@ from torch import Tensor
 from mts_torch.kernel.bias_filter import BiasFilter
 from mts_torch.kernel.experts import Experts, PLSExperts
 from mts_torch.kernel.gates import Gate, Sample, SampleTests, ShiftGate
-from mts_torch.kernel.inputs import as_labelled, as_training
+from mts_torch.kernel.inputs import as_labelled, as_times, as_training, later_times
 from mts_torch.kernel.lssvm import LSSVM
 from mts_torch.kernel.preparation import select_inputs, smooth
-from mts_torch.numerics.checks import as_rows, check_count, check_positive, check_recipe
+from mts_torch.numerics.checks import (
+    as_rows,
+    by_name,
+    check_choice,
+    check_count,
+    check_positive,
+    check_seed,
+    column_names,
+    optional,
+)
 from mts_torch.numerics.module import Device, FittedModule
 
+FACTS = ("flat", "timed", "names", "outcomes")  # saved beside the tensors
 MOST_CLUSTERS = 8
 ROOM = 1.5  # automatic clusters hold this many times the training rows, since they are never equal
 
@@ -49,7 +59,7 @@ RECIPES = {
 
 
 class LSSVMEnsemble(FittedModule):
-    """Predicts the next row, then learns its label. The order of the rows is their time.
+    """Predicts the next row, then learns its label. Without `times`, the order of the rows is their time.
 
     The default is one LSSVM with a drift kernel and a bias filter. It tunes again as labels accumulate, and holds
     back a wild label until the next two confirm it. With more training rows than `capacity` it has an expert for each
@@ -75,7 +85,7 @@ class LSSVMEnsemble(FittedModule):
 
     columns: Tensor
     last_row: Tensor  # of x in training, which fixes the columns that later rows must have
-    clock: Tensor  # the next row's time, (1, 1)
+    clock: Tensor  # the next row's time, or with `times` the latest, (1, 1)
     experts: Experts
     gate: Gate
     bias: BiasFilter
@@ -94,60 +104,71 @@ class LSSVMEnsemble(FittedModule):
         device: Device = None,
     ) -> None:
         super().__init__(device)
-        check_recipe(recipe, RECIPES)
-        check_count(clusters=clusters, inputs=inputs, capacity=capacity or 0, buffer=buffer or None)
-        check_positive(tolerance=tolerance)
-        self.clusters, self.inputs, self.capacity, self.smooth = clusters, inputs, capacity, smooth
-        self.tolerance, self.buffer, self.recipe, self.seed = tolerance, buffer, recipe, seed
+        self.clusters = optional(check_count, "clusters", clusters)
+        self.inputs = optional(check_count, "inputs", inputs)
+        self.capacity, self.buffer = check_count("capacity", capacity), check_count("buffer", buffer, least=0)
+        self.smooth, self.tolerance = smooth, check_positive("tolerance", tolerance)
+        self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
+        self.names: list[str] | None = None
         self.register_fitted("last_row", "clock")
         self.register_fitted("columns", dtype=torch.long)
-        self.flat = True
+        self.flat, self.timed = True, False
         self.outcomes: list[str] = []
         self.experts, self.gate, self.bias = self._parts(outputs=0)
 
-    def fit(self, x: Any, y: Any) -> Self:
-        """Fit to x, (rows, columns), and y, (rows,) or (rows, outputs), oldest first. NaN is not sampled."""
-        recipe = RECIPES[self.recipe]
+    @torch.inference_mode(False)
+    def fit(self, x: Any, y: Any, *, times: Any = None) -> Self:
+        """Fit to x, (rows, columns), and y, (rows,) or (rows, outputs). NaN is not sampled.
+
+        Rows are oldest first, unless `times` gives a number or a datetime for each.
+        """
+        recipe, names, timed = RECIPES[self.recipe], column_names(x), times is not None
         x, y, flat, usable = as_training(self, x, y)
-        x, y = x[usable], y[usable]
+        times = as_times(self, times if timed else usable.cumsum(0) - 1, len(x))
+        order = times[:, 0].argsort(stable=True)
+        x, y, times = (table[order[usable[order]]] for table in (x, y, times))
         if recipe.smooths if self.smooth is None else self.smooth:
             x, y = smooth(x), smooth(y)
         columns = select_inputs(x, y, self.inputs or recipe.inputs or x.shape[1])
         enough = 1 if len(x) <= self.capacity else min(math.ceil(ROOM * len(x) / self.capacity), MOST_CLUSTERS)
-        times = torch.arange(len(x) + 1, dtype=x.dtype, device=self.device).unsqueeze(1)
         experts, gate, bias = self._parts(y.shape[1])
-        experts.fit(x[:, columns], y, times[:-1], self.clusters or recipe.clusters or enough)
+        experts.fit(x[:, columns], y, times, self.clusters or recipe.clusters or enough)
         self.experts, self.gate, self.bias = experts, gate, bias
-        self.columns, self.last_row, self.clock = columns, x[-1].clone(), times[-1:].clone()
-        self.flat, self.outcomes = flat, []
+        self.columns, self.last_row, self.clock = columns, x[-1].clone(), times[-1:] + (not timed)
+        self.flat, self.timed, self.names, self.outcomes = flat, timed, names, []
         return self
 
-    def forward(self, x: Any) -> Tensor:
-        """Estimates for x, (..., columns), as (...) or (..., outputs), each as if its row came next."""
-        x = as_rows(self, x, self.last_row)
-        estimates = self.experts(x.reshape(-1, x.shape[-1])[:, self.columns], self.clock) + self.bias.offset
+    def forward(self, x: Any, *, times: Any = None) -> Tensor:
+        """Estimates for x, (..., columns), as (...) or (..., outputs), at `times` or else as if each row came next."""
+        x = as_rows(self, x, self.last_row, self.names)
+        rows = x.reshape(-1, x.shape[-1])[:, self.columns]
+        times = self.clock if times is None else later_times(self, times, len(rows), self.timed)
+        estimates = self.experts(rows, times) + self.bias.offset
         return estimates.reshape(x.shape[:-1] if self.flat else (*x.shape[:-1], len(self.bias.offset)))
 
     predict = forward
 
+    @torch.inference_mode(False)
     @torch.no_grad()
-    def update(self, x: Any, y: Any) -> Self:
+    def update(self, x: Any, y: Any, *, times: Any = None) -> Self:
         """Take in labelled rows, oldest first, or one row. Several at once give the same as one at a time."""
-        x, y = as_labelled(self, x, y, self.last_row, len(self.bias.offset))
+        x, y = as_labelled(self, by_name(x, self.names), y, self.last_row, len(self.bias.offset))
+        times = later_times(self, times, len(x), self.timed)
         self.outcomes = []
-        for row, target in zip(x[:, self.columns].unsqueeze(1), y.unsqueeze(1), strict=True):
+        for row, target, time in zip(x[:, None, self.columns], y[:, None], times[:, None], strict=True):
             if row.isnan().any() or target.isnan().all():
                 self.outcomes.append("skipped")
             else:
-                self.outcomes.append(self.gate.offer(Sample(row, target, self.clock), self.experts, self.bias))
-                self.clock = self.clock + 1
+                sample = Sample(row, target, time if self.timed else self.clock)
+                self.outcomes.append(self.gate.offer(sample, self.experts, self.bias))
+                self.clock = self.clock.maximum(time) if self.timed else self.clock + 1
         return self
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"flat": self.flat, "outcomes": self.outcomes}
+        return {name: getattr(self, name) for name in FACTS}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.flat, self.outcomes = state["flat"], state["outcomes"]
+        self.flat, self.timed, self.names, self.outcomes = (state[name] for name in FACTS)
 
     def _parts(self, outputs: int) -> tuple[Experts, Gate, BiasFilter]:
         recipe, device = RECIPES[self.recipe], self.device

@@ -94,11 +94,17 @@ class ExactSolver(Solver):
         return ((kernel.diagonal() - solved.square().sum(1) + doubt).clamp_min(0) + kernel.noise).mT
 
     def leave_one_out(self, kernel: Kernel, points: Tensor, targets: Tensor) -> Tensor:
-        """alpha_i over the diagonal of H^-1 with the offsets projected out."""
-        directions = solve_triangular(self.normal, self._basis(), upper=False)
-        projected = solve_triangular(self.factor.mT, directions.mT, upper=True)
-        diagonal = torch.cholesky_inverse(self.factor).diagonal(dim1=1, dim2=2) - projected.square().sum(-1)
-        return torch.where(targets.isnan(), torch.nan, self.weights[self.slots] / diagonal.mT[self.slots])
+        residuals = self.left_out(torch.arange(len(targets), device=self.device))
+        return torch.where(targets.isnan(), torch.nan, residuals)
+
+    def left_out(self, rows: Tensor) -> Tensor:
+        """Those held rows' leave-one-out residuals: alpha_i over the diagonal of H^-1, less the offsets' part."""
+        slots = self.slots[rows]
+        units = self.factor.new_zeros(len(self.factor), len(slots), self.factor.shape[-1])
+        units.scatter_(2, slots.view(1, -1, 1).expand(len(units), -1, 1), 1.0)
+        solved = solve_triangular(self.factor, units.mT, upper=False)
+        projected = solve_triangular(self.normal, self._basis() @ solved, upper=False)
+        return self.weights[slots] / (solved.square().sum(1) - projected.square().sum(1)).mT
 
     def _basis(self) -> Tensor:
         return self.whitened[:, -self.normal.shape[-1] :]

@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 
 from mts_torch.errors import InputError
-from mts_torch.numerics.checks import as_rows, as_table, check_no_infinity, complete_rows
+from mts_torch.numerics.checks import as_rows, as_table, as_targets, check_no_infinity, complete_rows
 from mts_torch.numerics.module import FittedModule
 
 
 def as_training(model: FittedModule, x: Any, y: Any) -> tuple[Tensor, Tensor, bool, Tensor]:
     """x, y as (rows, outputs), whether y came as (rows,), and which rows have all inputs and some target."""
-    x, y = as_table(model, x), model.as_tensor(y)
-    flat = y.ndim < 2
-    y = _as_targets(model, y, len(x), 1 if flat else max(y.shape[1], 1))
+    x = as_table(model, x)
+    y, flat = as_targets(model, y, len(x)), np.ndim(y) < 2
     known = ~y.isnan() & complete_rows(x).unsqueeze(1)
     counts = known.sum(0)
     if counts.min() < 2:
@@ -31,25 +30,15 @@ def as_labelled(model: FittedModule, x: Any, y: Any, fitted: Tensor, outputs: in
     """New rows for a fitted model, or one row, as (rows, columns) and (rows, outputs). See `as_rows` for `fitted`."""
     x = as_rows(model, x, fitted).detach().reshape(-1, fitted.shape[-1])
     check_no_infinity(x, "x")
-    return x, _as_targets(model, y, len(x), outputs)
-
-
-def _as_targets(model: FittedModule, y: Any, rows: int, outputs: int) -> Tensor:
-    """y as (rows, outputs). A dimension of length 1 may be left out."""
-    if y is None:
-        raise InputError("x came without y. Give the targets too.")
-    y = model.as_tensor(y).detach()
-    if y.shape != (rows, outputs) and not (y.ndim < 2 and y.numel() == rows * outputs and 1 in (rows, outputs)):
-        shape = f"({rows},)" if outputs == 1 else f"({rows}, {outputs})"
-        raise InputError(f"y has shape {tuple(y.shape)}. Give {shape}: a row for each row of x.")
-    y = y.reshape(rows, outputs)
-    check_no_infinity(y, "y")
-    return y
+    return x, as_targets(model, y, len(x), outputs)
 
 
 def as_times(model: FittedModule, times: Any, rows: int) -> Tensor:
-    """Times as (rows, 1); one time serves for all rows. Datetimes of any resolution become nanoseconds."""
-    if not isinstance(times, Tensor) and np.asarray(times).dtype.kind in "MO":
+    """Times as (rows, 1); one time serves for all rows. Datetimes and durations become nanoseconds."""
+    kind = "f" if isinstance(times, Tensor) else np.asarray(times).dtype.kind
+    if kind == "m":
+        times = np.asarray(times) / np.timedelta64(1, "ns")
+    elif kind in "MO":
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # that zoned times become UTC
                 times = (np.asarray(times, "datetime64[ns]") - np.datetime64(0, "ns")) / np.timedelta64(1, "ns")
@@ -59,6 +48,16 @@ def as_times(model: FittedModule, times: Any, rows: int) -> Tensor:
     if len(times) not in (1, rows) or not times.isfinite().all():
         raise InputError(f"times has {int(times.isfinite().sum())} valid values. Give one for each of {rows} rows.")
     return times.expand(rows, 1)
+
+
+def later_times(model: FittedModule, times: Any, rows: int, timed: bool) -> Tensor:
+    """The times of new rows, which a model takes if and only if `fit` had some: (rows, 1), or else (rows, 0)."""
+    name = type(model).__name__
+    if timed and times is None:
+        raise InputError(f"This {name} was fitted with times. Give times= for the new rows too.")
+    if not timed and times is not None:
+        raise InputError(f"This {name} was fitted without times. Leave them out, or fit it again with times=.")
+    return as_times(model, times, rows) if timed else torch.empty(rows, 0, dtype=torch.float64, device=model.device)
 
 
 def as_numbers(model: FittedModule, numbers: Any) -> Tensor:

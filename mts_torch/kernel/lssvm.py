@@ -10,7 +10,7 @@ from mts_torch.errors import InputError
 from mts_torch.kernel.covariance import Kernel, chunks
 from mts_torch.kernel.exact import ExactSolver
 from mts_torch.kernel.inducing import InducingSolver
-from mts_torch.kernel.inputs import as_labelled, as_numbers, as_times, as_training, without
+from mts_torch.kernel.inputs import as_labelled, as_numbers, as_times, as_training, later_times, without
 from mts_torch.kernel.objective import (
     LEAST_NOISE,
     Tuner,
@@ -20,11 +20,22 @@ from mts_torch.kernel.objective import (
     step_under_lightning,
 )
 from mts_torch.kernel.solver import Solver
-from mts_torch.numerics.checks import as_rows, check_count, check_positive, check_recipe
+from mts_torch.kernel.tails import allow_for_tails
+from mts_torch.numerics.checks import (
+    as_rows,
+    by_name,
+    check_choice,
+    check_count,
+    check_positive,
+    check_seed,
+    column_names,
+    optional,
+)
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
 RECIPES = ("default", "paper")
+FACTS = ("rows_given", "flat", "converged", "names")  # saved beside the tensors
 EXACT_ROWS = 6000  # the factor then takes 300 MB
 INDUCING_WORK = 4e10  # rows times squared inducing points
 FARTHEST = 1e3  # standard deviations; distances between rows beyond this would drown in rounding
@@ -48,6 +59,7 @@ class LSSVM(FittedModule):
 
     Attributes:
         x, y, times, numbers: The rows held, oldest first; y is (rows, outputs), and times is (rows, 1) or (rows, 0).
+        names: The columns of x if it was a DataFrame; later ones are then read by name.
         converged: Whether tuning settled within its steps.
 
     Example:
@@ -80,13 +92,13 @@ class LSSVM(FittedModule):
         device: Device = None,
     ) -> None:
         super().__init__(device)
-        check_recipe(recipe, RECIPES)
-        check_count(capacity=capacity, inducing=inducing)
-        check_positive(width=width, gamma=gamma)
+        self.capacity = optional(check_count, "capacity", capacity)
+        self.inducing = optional(check_count, "inducing", inducing)
+        self.width, self.gamma = optional(check_positive, "width", width), optional(check_positive, "gamma", gamma)
         if gamma and gamma > 1 / LEAST_NOISE:
             raise InputError(f"gamma is {gamma:g}, more than float64 can solve for. Give at most {1 / LEAST_NOISE:g}.")
-        self.capacity, self.inducing, self.width, self.gamma = capacity, inducing, width, gamma
-        self.recipe, self.seed = recipe, seed
+        self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
+        self.names: list[str] | None = None
         self.register_fitted("x", "y", "times", *Kernel._fields)
         self.register_fitted("numbers", dtype=torch.long)
         self.point_scaler, self.target_scaler = Scaler(device), Scaler(device)
@@ -98,6 +110,7 @@ class LSSVM(FittedModule):
         """The fitted kernel, on standardised columns."""
         return Kernel(self.scales, self.amplitudes, self.noise, self.drift, self.reserve)
 
+    @torch.inference_mode(False)
     def fit(self, x: Any, y: Any, *, times: Any = None) -> Self:
         """Tune the kernel and solve. Rows with a missing input, or with no target, are left out.
 
@@ -106,6 +119,7 @@ class LSSVM(FittedModule):
             y: (rows,) or (rows, outputs); NaN where not sampled.
             times: (rows,), numbers in any unit or datetimes, in any order.
         """
+        names = column_names(x)
         x, y, flat, usable = as_training(self, x, y)
         if times is not None and self.inducing:
             raise InputError("Inducing points cannot follow drift. Leave out times, or give capacity instead.")
@@ -115,9 +129,10 @@ class LSSVM(FittedModule):
             numbers = numbers[times[numbers, 0].argsort(stable=True)]
         numbers = numbers[-self._limit(times) :]
         self._tune(x[numbers], y[numbers], times[numbers], y[usable].nanmean(0), step_under_lightning)
-        self.numbers, self.rows_given, self.flat = numbers, len(x), flat
+        self.numbers, self.rows_given, self.flat, self.names = numbers, len(x), flat, names
         return self
 
+    @torch.inference_mode(False)
     def retune(self) -> Self:
         """Scale, tune and solve afresh on the rows held, as `fit` would, but without importing Lightning."""
         as_rows(self, self.x, self.x)
@@ -129,14 +144,14 @@ class LSSVM(FittedModule):
 
         A row with a missing input gives NaN. `times` defaults to the latest that is held.
         """
-        x = as_rows(self, x, self.x)
+        x = as_rows(self, x, self.x, self.names)
         return self._shaped(self.target_scaler.inverse(self.solver(self.kernel, self._query(x, times))), x)
 
     predict = forward
 
     def predict_std(self, x: Any, *, times: Any = None) -> Tensor:
         """The standard deviation of a new target about `predict`, if the kernel were the process's own."""
-        x = as_rows(self, x, self.x)
+        x = as_rows(self, x, self.x, self.names)
         points = self._query(x, times)
         variance = points.new_empty(len(points), self.y.shape[1])
         for span in chunks(len(points), len(self.solver.centres), 256):
@@ -152,6 +167,7 @@ class LSSVM(FittedModule):
         residuals = self.solver.leave_one_out(self.kernel, self._points(self.x, self.times), self.target_scaler(self.y))
         return self._shaped(residuals * self.target_scaler.std, self.x)
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     def update(
         self, x: Any = None, y: Any = None, *, times: Any = None, delete: Any = None, replace: Any = None
@@ -168,10 +184,8 @@ class LSSVM(FittedModule):
         """
         if x is None and y is None:
             x, y, times = self.x[:0], self.y[:0], self.times[:0] if self.times.shape[1:] == (1,) else None
-        x, y = as_labelled(self, x, y, self.x, self.y.shape[-1])
-        if times is None and self.times.shape[1]:
-            raise InputError("This LSSVM was fitted with times. Give times= for the new rows too.")
-        times = self._times(times, len(x))
+        x, y = as_labelled(self, by_name(x, self.names), y, self.x, self.y.shape[-1])
+        times = later_times(self, times, len(x), timed=bool(self.times.shape[1]))
         leaving = as_numbers(self, replace)
         if replace is None:
             numbers = torch.arange(self.rows_given, self.rows_given + len(x), device=self.device)
@@ -188,11 +202,10 @@ class LSSVM(FittedModule):
         return self
 
     def get_extra_state(self) -> dict[str, Any]:
-        exact = isinstance(self.solver, ExactSolver)
-        return {"rows_given": self.rows_given, "flat": self.flat, "converged": self.converged, "exact": exact}
+        return {**{name: getattr(self, name) for name in FACTS}, "exact": isinstance(self.solver, ExactSolver)}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.rows_given, self.flat, self.converged = state["rows_given"], state["flat"], state["converged"]
+        self.rows_given, self.flat, self.converged, self.names = (state[name] for name in FACTS)
         self.solver = ExactSolver(self.device) if state["exact"] else InducingSolver(self.device)
 
     def _tune(self, x: Tensor, y: Tensor, times: Tensor, usual: Tensor, tuner: Tuner) -> None:
@@ -208,7 +221,10 @@ class LSSVM(FittedModule):
             kernel, converged = plain_kernel(points, targets, x.shape[1], self.width, self.gamma, self.seed), True
         else:
             kernel, converged = learn_kernel(points, targets, x.shape[1], tuner, self.seed)
-        self.solver = self._solved(kernel, points, targets)
+        solver = self._solved(kernel, points, targets)
+        if len(kernel.amplitudes) > 1 and not times.shape[1] and isinstance(solver, ExactSolver):
+            kernel, solver = allow_for_tails(kernel, solver, points, targets, self.seed)
+        self.solver = solver
         self.scales, self.amplitudes, self.noise, self.drift, self.reserve = kernel
         self.point_scaler, self.target_scaler, self.converged = point_scaler, target_scaler, converged
         self.x, self.y, self.times = x, y, times
@@ -240,13 +256,6 @@ class LSSVM(FittedModule):
     def _limit(self, times: Tensor) -> int:
         return self.capacity or (EXACT_ROWS if times.shape[1] else 2**62)
 
-    def _times(self, times: Any, rows: int) -> Tensor:
-        if times is None:
-            return self.times.amax(0).expand(rows, -1) if self.times.shape[1] else self.x.new_empty(rows, 0)
-        if not self.times.shape[1]:
-            raise InputError("This LSSVM was fitted without times. Leave them out, or fit it again with times=.")
-        return as_times(self, times, rows)
-
     def _points(self, x: Tensor, times: Tensor) -> Tensor:
         points = self.point_scaler(torch.cat([x, times], 1))
         points[:, : x.shape[1]].clamp_(-FARTHEST, FARTHEST)
@@ -254,7 +263,10 @@ class LSSVM(FittedModule):
 
     def _query(self, x: Tensor, times: Any) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
-        return self._points(rows, self._times(times, len(rows)))
+        timed = bool(self.times.shape[1])
+        if timed and times is None:
+            return self._points(rows, self.times.amax(0).expand(len(rows), -1))
+        return self._points(rows, later_times(self, times, len(rows), timed))
 
     def _shaped(self, values: Tensor, x: Tensor) -> Tensor:
         return values.reshape(x.shape[:-1] if self.flat else (*x.shape[:-1], self.y.shape[1]))

@@ -1,8 +1,8 @@
 """Checks of the options and tables that users pass to a method."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,24 +10,53 @@ from torch import Tensor
 from mts_torch.errors import InputError
 from mts_torch.numerics.module import FittedModule
 
-
-def check_recipe(recipe: str, known: Collection[str]) -> None:
-    if recipe not in known:
-        raise InputError(f"There is no recipe {recipe!r}. Use one of: {', '.join(known)}.")
+Value = TypeVar("Value")
 
 
-def check_count(**options: Any) -> None:
-    """Each option must be None or a whole number from 1."""
-    for name, value in options.items():
-        if value is not None and not (isinstance(value, Integral) and int(value) > 0):
-            raise InputError(f"{name} is {value!r}. Give a whole number of at least 1.")
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return value
 
 
-def check_positive(**options: Any) -> None:
-    """Each option must be None or a finite number above 0."""
-    for name, value in options.items():
-        if value is not None and not (isinstance(value, Real) and 0 < float(value) < torch.inf):
-            raise InputError(f"{name} is {value!r}. Give a finite number above 0.")
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    return int(value)
+
+
+def check_positive(name: str, value: Any, above: float = 0) -> float:
+    if not isinstance(value, Real) or not above < float(value) < torch.inf:
+        raise InputError(f"{name} must be a finite number above {above}, not {value!r}.")
+    return float(value)
+
+
+def check_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or not -(2**63) <= int(seed) < 2**64:
+        raise InputError(f"seed must be a whole number that fits in 64 bits, not {seed!r}.")
+    return int(seed)
+
+
+def optional(check: Callable[[str, Any], Value], name: str, value: Any) -> Value | None:
+    return None if value is None else check(name, value)
+
+
+def column_names(table: Any) -> list[str] | None:
+    """The labels of a DataFrame's columns, or of one of its rows, if they are distinct strings."""
+    if not hasattr(table, "axes"):
+        return None
+    labels = list(table.axes[-1])
+    return labels if all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels) else None
+
+
+def by_name(table: Any, names: list[str] | None) -> Any:
+    """The table's columns in the order of `names`. Without names on both sides, columns go by position."""
+    given = column_names(table)
+    if names is None or given is None or given == names:
+        return table
+    if missing := [name for name in names if name not in given]:
+        raise InputError(f"There is no column {missing[0]!r}. Give those that the model was fitted on: {names}.")
+    return table[names]
 
 
 def check_no_infinity(values: Tensor, name: str) -> None:
@@ -46,12 +75,34 @@ def as_table(model: FittedModule, x: Any) -> Tensor:
     return x
 
 
-def as_rows(model: FittedModule, x: Any, fitted: Tensor) -> Tensor:
+def as_targets(model: FittedModule, y: Any, rows: int, outputs: int | None = None) -> Tensor:
+    """y as (rows, outputs), by default as many as it has. A dimension of length 1 may be left out."""
+    if y is None:
+        raise InputError("x came without y. Give the targets too.")
+    y = model.as_tensor(y).detach()
+    outputs = outputs or (1 if y.ndim < 2 else max(y.shape[1], 1))
+    if y.shape != (rows, outputs) and not (y.ndim < 2 and y.numel() == rows * outputs and 1 in (rows, outputs)):
+        shape = f"({rows},)" if outputs == 1 else f"({rows}, {outputs})"
+        raise InputError(f"y has shape {tuple(y.shape)}, but x has {rows} rows. Give {shape}, with NaN for gaps.")
+    y = y.reshape(rows, outputs)
+    check_no_infinity(y, "y")
+    return y
+
+
+def check_sampled(values: Tensor, name: str) -> None:
+    """Every column of values, (rows, columns), must have a sample."""
+    empty = values.isnan().all(0)
+    if empty.any():
+        column = int(empty.nonzero()[0])
+        raise InputError(f"Column {column} of {name} is never sampled: it is all NaN. Drop it, or add its samples.")
+
+
+def as_rows(model: FittedModule, x: Any, fitted: Tensor, names: list[str] | None = None) -> Tensor:
     """Rows for a fitted model, (..., columns). The last dimension of `fitted` is the columns, or 0 before `fit`."""
     columns = fitted.shape[-1]
     if not columns:
         raise InputError(f"This {type(model).__name__} is not fitted. Call fit first.")
-    x = model.as_tensor(x)
+    x = model.as_tensor(by_name(x, names))
     if x.shape[-1:] != (columns,):
         raise InputError(f"x has shape {tuple(x.shape)}. Give (rows, {columns}): the columns that fit was given.")
     return x

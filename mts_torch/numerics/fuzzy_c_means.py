@@ -6,7 +6,16 @@ import torch
 from torch import Tensor
 
 from mts_torch.errors import InputError
-from mts_torch.numerics.checks import as_rows, as_table, check_count, check_positive, check_recipe, complete_rows
+from mts_torch.numerics.checks import (
+    as_rows,
+    as_table,
+    check_choice,
+    check_count,
+    check_positive,
+    check_seed,
+    column_names,
+    complete_rows,
+)
 from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.k_means import k_means
 from mts_torch.numerics.module import Device, FittedModule
@@ -94,20 +103,18 @@ class FuzzyCMeans(FittedModule):
         device: Device = None,
     ) -> None:
         super().__init__(device)
-        check_count(clusters=clusters, max_iter=max_iter)
-        check_recipe(recipe, RECIPES)
-        check_positive(tol=tol or None)
-        if fuzziness is not None and not 1 < fuzziness < torch.inf:
-            raise InputError(f"fuzziness is {fuzziness}. Give a number above 1, such as 2.")
-        self.clusters, self.max_iter, self.tol, self.fuzziness = clusters, max_iter, tol, fuzziness
-        self.recipe, self.seed = recipe, seed
+        self.clusters, self.max_iter = check_count("clusters", clusters), check_count("max_iter", max_iter)
+        self.tol = 0.0 if tol == 0 else check_positive("tol", tol)
+        self.fuzziness = None if fuzziness is None else check_positive("fuzziness", fuzziness, above=1)
+        self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
+        self.names: list[str] | None = None
         self.scaler = Scaler(device)
         self.register_fitted("centres")
         self.exponent, self.converged = 2.0, False
 
     def fit(self, x: Any) -> Self:
         """Find the centres of x, (rows, columns). Rows with a missing value are left out."""
-        x = as_table(self, x)
+        names, x = column_names(x), as_table(self, x)
         x = x[complete_rows(x)]
         scaler = Scaler(self.device).fit(x)
         z = scaler(x)
@@ -124,19 +131,20 @@ class FuzzyCMeans(FittedModule):
             if not merged:
                 break
         self.scaler, self.centres, self.exponent, self.converged = scaler, scaler.inverse(centres), exponent, converged
+        self.names = names
         return self
 
     def forward(self, x: Any) -> Tensor:
         """The memberships of x, (..., columns), as (..., clusters). Differentiable in x."""
-        x = as_rows(self, x, self.scaler.mean)
+        x = as_rows(self, x, self.scaler.mean, self.names)
         shares = memberships(self.scaler(x).reshape(-1, x.shape[-1]), self.scaler(self.centres), self.exponent)
         return shares.reshape(*x.shape[:-1], self.clusters)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"exponent": self.exponent, "converged": self.converged}
+        return {"exponent": self.exponent, "converged": self.converged, "names": self.names}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.exponent, self.converged = state["exponent"], state["converged"]
+        self.exponent, self.converged, self.names = state["exponent"], state["converged"], state["names"]
 
     def _start(self, z: Tensor) -> Tensor:
         generator = torch.Generator("cpu").manual_seed(self.seed)

@@ -52,9 +52,13 @@ class FittedModule(nn.Module):
             self.register_buffer(name, torch.empty(0, dtype=dtype, device=self.device))
 
     def as_tensor(self, values: Any) -> Tensor:
-        """Values as float64 on this module's device. Tensors keep their gradients."""
+        """Values as float64 on this module's device. Tensors keep their gradients; NA and masked values are NaN."""
         if not isinstance(values, Tensor):
             try:
+                if hasattr(values, "iloc"):
+                    values = values.to_numpy(np.float64, na_value=np.nan)
+                elif isinstance(values, np.ma.MaskedArray):
+                    values = np.ma.filled(values.astype(np.float64), np.nan)
                 values = np.require(values, np.float64, ["C", "W"])
             except (TypeError, ValueError) as error:
                 raise InputError(f"Expected a table of numbers: {error}") from error

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import mts_torch as mts
 from mts_torch.fuzzy import paper_recipe
+from mts_torch.fuzzy.blend import best_share
 from mts_torch.simulate.mackey_glass import mackey_glass
 from tests.devices import needs_cuda, strict_devices
 
@@ -101,6 +102,34 @@ def test_transfer_helps_where_neighbouring_rows_do_not_give_the_input_away():
     truth = np.sin(1.5 * X_TEST[:, 0]) * X_TEST[:, 2] + X_TEST[:, 1]
     both = [rmse(mts.MultiRateFuzzy(transfer=on).fit(x, y).predict(X_TEST), truth) for on in (True, False)]
     assert both[0] < 0.8 * both[1]
+
+
+def test_transfer_beats_none_where_either_network_alone_is_a_gamble():
+    def curved(x):
+        return np.sin(1.5 * x[:, 0]) + 0.5 * x[:, 1] * x[:, 2] + np.tanh(x[:, 3])
+
+    ratios = []
+    for seed in range(3):
+        x, x_test = np.split(wander(2200, 4, seed=20 + seed), [1200])
+        y = curved(x) + 0.05 * wander(1200, 1, seed=seed, memory=0)[:, 0]
+        x[:, 1] = thinned(x[:, 1], 10)
+        both, alone = (mts.MultiRateFuzzy(transfer=on).fit(x, y).predict(x_test) for on in (True, False))
+        ratios.append(rmse(both, curved(x_test)) / rmse(alone, curved(x_test)))
+    assert np.mean(ratios) < 0.95
+
+
+def test_shares_stay_equal_until_rows_tell_the_networks_apart():
+    first, second = torch.tensor(wander(4000, 2, memory=0)).T
+    assert best_share(first[:8], 1.5 * second[:8]) == pytest.approx(0.5, abs=0.15)
+    assert best_share(first, 1.5 * second) == pytest.approx(1.5**2 / (1 + 1.5**2), abs=0.03)
+    assert best_share(first[:12], 10 * second[:12]) == 1
+    assert best_share(first + 0.5 * second, first) == 0  # the same noise, and a bias on top
+
+
+def test_a_blend_keeps_a_given_rule_count():
+    with strict_devices():
+        fitted = mts.MultiRateFuzzy(3).fit(X, thinned(Y + 0.3 * wander(600, 1, 4, 0)[:, 0], 10))
+    assert (fitted.history[-1]["stage"], fitted.network.rules) == ("blend", 3)
 
 
 def test_held_out_rows_are_hidden_from_the_fill_and_the_reference():
@@ -284,7 +313,7 @@ def test_cuda_agrees_with_the_cpu(model):
         (X, Y[:-1], {}, r"y has shape \(599,\), but x has 600 rows"),
         (X * [1, np.nan, 1], Y, {}, "Column 1 of x is never sampled"),
         (X, Y * np.nan, {}, "Column 0 of y is never sampled"),
-        (X * [1, 1, np.inf], Y, {}, "Column 2 of x holds an infinite value"),
+        (X * [1, 1, np.inf], Y, {}, "x is infinite in row 0, column 2"),
         ([["a"]], [1], {}, "table of numbers"),
         (X, Y, {"fill": Y}, "as a pair"),
         (X, Y, {"fill": (Y, Y[:5])}, "Shape both like y"),

@@ -133,3 +133,15 @@ def test_shapes_that_do_not_fit_are_named():
         net.load_state_dict(mts.FuzzyNetwork(2, 4).state_dict())
     with pytest.raises(mts.InputError, match="rules must be"):
         mts.FuzzyNetwork(2, 0)
+
+
+def test_a_row_with_a_gap_in_x_is_left_out_of_the_loss():
+    x = torch.randn(6, 2, generator=torch.Generator().manual_seed(0))
+    x[0, 1] = torch.nan
+    net, reference = (mts.FuzzyNetwork(2, 3, consequents="linear", seed=seed) for seed in (0, 1))
+    loss = mts.TransferLoss(reference)
+    whole, rest = (torch.autograd.grad(loss(net, net(rows), rows[:, 0]), net.parameters()) for rows in (x, x[1:]))
+    assert net(x).isnan().tolist() == [True] + 5 * [False]
+    torch.testing.assert_close(whole, rest)
+    with pytest.raises(mts.InputError, match="y has shape"):
+        net.initialise(x, x)

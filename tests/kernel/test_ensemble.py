@@ -168,3 +168,17 @@ def test_bad_rows_change_nothing(fitted):
     assert torch.equal(model.predict(X[:9]), fitted().predict(X[:9]))
     with pytest.raises(mts.InputError, match="not fitted"):
         mts.LSSVMEnsemble().update(X[0], Y[0])
+
+
+@recipes
+def test_times_in_any_unit_and_order_stand_for_the_order_of_the_rows(recipe):
+    minutes = np.arange(70).astype("timedelta64[m]")
+    timed = mts.LSSVMEnsemble(recipe=recipe).fit(X[:60][::-1], Y[:60][::-1], times=minutes[:60][::-1])
+    plain = mts.LSSVMEnsemble(recipe=recipe).fit(X[:60], Y[:60])
+    timed.update(X[60:69], Y[60:69], times=minutes[60:69].astype("timedelta64[s]"))
+    plain.update(X[60:69], Y[60:69])
+    assert_close(timed.predict(X[69:80], times=minutes[69]), plain.predict(X[69:80]), atol=1e-5, rtol=0)
+    with pytest.raises(mts.InputError, match="fitted with times"):
+        timed.update(X[69], Y[69])
+    with pytest.raises(mts.InputError, match="fitted without times"):
+        plain.predict(X[69], times=1)

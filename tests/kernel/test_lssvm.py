@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import mts_torch as mts
-from mts_torch.kernel import lssvm
+from mts_torch.kernel import lssvm, tails
 from tests.devices import needs_cuda, strict_devices
 
 FIXED = {"width": 1.5, "gamma": 200.0}
@@ -82,6 +82,32 @@ def test_a_few_gross_outliers_do_not_mislead_the_tuning():
     spoilt = y[:1000].clone()
     spoilt[::100] += 5
     assert rmse(mts.LSSVM().fit(x[:1000], spoilt).predict(x[1000:]), y[1000:]) < 0.15
+
+
+@pytest.mark.parametrize("kind", ["spikes", "rare regime"])
+def test_heavy_tails_get_a_second_look(kind, monkeypatch):
+    x, truth = sample(3000, columns=5, seed=2, noise=0)
+    noise, chance = sample(1000, seed=3)[0].T[:2]
+    if kind == "spikes":
+        noise = noise * torch.where(chance.abs() > 2.3, 80, 1)
+    else:
+        truth = truth + 15 * (x.sum(1) / 5**0.5 - 2.2).relu() ** 1.5
+    y = truth[:1000] + 0.1 * noise
+    with strict_devices():
+        model = mts.LSSVM().fit(x[:1000], y)
+    monkeypatch.setattr(tails, "HEAVY_KURTOSIS", torch.inf)
+    plain = mts.LSSVM().fit(x[:1000], y)
+    assert rmse(model.predict(x[1000:]), truth[1000:]) < 0.9 * rmse(plain.predict(x[1000:]), truth[1000:])
+    assert torch.autograd.gradcheck(model, x[-2:].requires_grad_(), eps=1e-4, atol=1e-3)
+
+
+def test_one_output_with_heavy_tails_does_not_blur_another():
+    x, y = sample(900, noise=0)
+    both = torch.stack([y, x[:, 2] + 8 * (torch.arange(900) % 70 == 0)], 1)[:400]
+    both[::7, 0] = torch.nan
+    model = mts.LSSVM().fit(x[:400], both)
+    assert len(model.amplitudes) == 2
+    assert model.predict(x).isfinite().all()
 
 
 def test_retuning_matches_fitting_under_lightning(tuned):
@@ -292,9 +318,9 @@ def test_cuda_agrees_with_the_cpu(tuned):
         (lambda m: m.fit([[1.0], [2.0]], [1.0, 2.0], times=[0, np.nan]), "1 valid"),
         (lambda m: mts.LSSVM().predict([[1.0]]), "not fitted"),
         (lambda m: mts.LSSVM().update(delete=0), "not fitted"),
-        (lambda m: mts.LSSVM(recipe="best"), "no recipe"),
-        (lambda m: mts.LSSVM(gamma=-1), "gamma is -1"),
-        (lambda m: mts.LSSVM(capacity=0), "capacity is 0"),
+        (lambda m: mts.LSSVM(recipe="best"), "'default' or 'paper'"),
+        (lambda m: mts.LSSVM(gamma=-1), "gamma must be.*not -1"),
+        (lambda m: mts.LSSVM(capacity=0), "capacity must be.*not 0"),
     ],
 )
 def test_bad_input_is_named_and_changes_nothing(small, act, message):

@@ -75,7 +75,7 @@ def test_it_saves_and_loads(tmp_path):
     ("act", "message"),
     [
         (lambda: mts.FuzzyCMeans(3).fit([[0.0], [1.0]] * 5), "fewer than 3 distinct rows"),
-        (lambda: mts.FuzzyCMeans(0), "clusters is 0"),
+        (lambda: mts.FuzzyCMeans(0), "clusters must be.*not 0"),
         (lambda: mts.FuzzyCMeans(2, fuzziness=1), "above 1"),
         (lambda: mts.FuzzyCMeans(2).fit([1.0, 2.0]), "shape"),
         (lambda: mts.FuzzyCMeans(1).fit([[1.0, torch.nan]]), "column 1"),
