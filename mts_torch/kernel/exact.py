@@ -10,6 +10,8 @@ from torch.nn.functional import pad
 from mts_torch.kernel.covariance import Kernel, chunks
 from mts_torch.kernel.solver import BIAS_PRECISION, WILD_TARGET, Solver, grouped, ungrouped
 
+LEFT_OUT_ROWS = 512  # solved for at a time
+
 
 class ExactSolver(Solver):
     """Holds H = K + I/gamma = L L' for each group of outputs, with spare slots that are identity rows.
@@ -94,7 +96,8 @@ class ExactSolver(Solver):
         return ((kernel.diagonal() - solved.square().sum(1) + doubt).clamp_min(0) + kernel.noise).mT
 
     def leave_one_out(self, kernel: Kernel, points: Tensor, targets: Tensor) -> Tensor:
-        residuals = self.left_out(torch.arange(len(targets), device=self.device))
+        rows = torch.arange(len(targets), device=self.device)
+        residuals = torch.cat([self.left_out(part) for part in rows.split(LEFT_OUT_ROWS)])
         return torch.where(targets.isnan(), torch.nan, residuals)
 
     def left_out(self, rows: Tensor) -> Tensor:
