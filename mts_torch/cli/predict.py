@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
     facts = live.sensor.state.facts
     # The state goes last: a run that is cut short is then simply run again.
     with replacing(*filter(None, [arguments.out, arguments.save_state])) as drafts:
-        record = read_record(arguments, facts.zone)
+        record = read_record(arguments, facts.zone, skip_empty=True)
         if arguments.save_state:
             refuse_stray_end(record, facts)
         with progress_bars() as progress:

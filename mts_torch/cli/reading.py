@@ -33,7 +33,7 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
     add("--held-delay", default="0", metavar="DURATION", help="such columns show each result this long after sampling")
 
 
-def read_files(arguments: Namespace, zone: str | None = None) -> "Record":
+def read_files(arguments: Namespace, zone: str | None = None, *, skip_empty: bool = False) -> "Record":
     """Read the files that a command names. `zone`, a saved model's, stands in for --timezone if it is a named zone."""
     from mts_torch.records.read import read
 
@@ -52,12 +52,13 @@ def read_files(arguments: Namespace, zone: str | None = None) -> "Record":
         keep=arguments.keep,
         lab=arguments.lab,
         held_delay=arguments.held_delay,
+        skip_empty=skip_empty,
     )
 
 
-def read_record(arguments: Namespace, zone: str | None = None) -> "Record":
+def read_record(arguments: Namespace, zone: str | None = None, *, skip_empty: bool = False) -> "Record":
     """`read_files`, with the reader's decisions printed briefly to stderr."""
-    record = read_files(arguments, zone)
+    record = read_files(arguments, zone, skip_empty=skip_empty)
     notes = [note if len(note) <= BRIEF_WIDTH else f"{note[: BRIEF_WIDTH - 3]}..." for note in record.notes]
     if len(notes) > BRIEF_NOTES:
         notes[BRIEF_NOTES:] = [f"{len(notes) - BRIEF_NOTES} more; `mts inspect` lists them all."]

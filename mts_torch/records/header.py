@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from mts_torch.records import vocabulary as words
 from mts_torch.records.dates import is_stamp
-from mts_torch.records.options import NoTableError, Notes, quote
+from mts_torch.records.options import NoRowsError, NoTableError, Notes, quote
 from mts_torch.records.spelling import EITHER_MARK, NUMERAL, is_number, normalise, shown_mark
 from mts_torch.records.vocabulary import as_unit, fold, named
 
@@ -59,8 +59,10 @@ def find_header(rows: list[Row], name: str, notes: Notes) -> Header:
     if start is None:
         if len(rows) > 2 and all(len(row) == 1 and re.search(r"\d[,;\t]\d", row[0]) for row in rows[1:3]):
             raise NoTableError(f"{name} has each whole row in one cell. Split it with Text to Columns, and save it.")
-        cause = "a header but no rows of data" if any(map(any, rows)) else "no data: it is empty"
-        raise NoTableError(f"{name} has {cause}. Export it again, and check the period and the tags.")
+        remedy = "Export it again, and check the period and the tags."
+        if any(map(any, rows)):
+            raise NoRowsError(f"{name} has a header but no rows of data. {remedy}")
+        raise NoTableError(f"{name} has no data: it is empty. {remedy}")
     named_width = max(
         (j + 1 for row in rows[max(0, start - 3) : start] for j, cell in enumerate(row) if cell), default=0
     )

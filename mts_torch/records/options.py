@@ -26,6 +26,7 @@ class Options:
         keep: Tags whose numbers are taken as they stand: no sentinels, quality flags or recovery of lab results.
         lab: Tags that hold lab results, held or interpolated, although they could pass for sensors.
         held_delay: How long after sampling a held or interpolated lab column reaches each result.
+        skip_empty: Skip a source that has a header but no rows, as long as another has some.
     """
 
     timezone: str | None = None
@@ -41,6 +42,7 @@ class Options:
     keep: Sequence[str] = ()
     lab: Sequence[str] = ()
     held_delay: Duration = 0
+    skip_empty: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, "point", "comma"):
@@ -74,6 +76,10 @@ class Notes:
 
 class NoTableError(InputError):
     """A file or sheet without timed values. In a folder, archive or workbook it is skipped, with a note."""
+
+
+class NoRowsError(NoTableError):
+    """A table with a header alone, as a lab export is when no sample fell in its period."""
 
 
 def quote(texts: Sequence[str], most: int = 4) -> str:

@@ -22,7 +22,7 @@ from mts_torch.records.grid import Grid
 from mts_torch.records.lab_columns import recover_lab_columns
 from mts_torch.records.layout import Block, read_blocks
 from mts_torch.records.merge import merge
-from mts_torch.records.options import NoTableError, Notes, Options, quote
+from mts_torch.records.options import NoRowsError, NoTableError, Notes, Options, quote
 from mts_torch.records.record import Channel, Record
 from mts_torch.records.sections import sections, stacked, upright
 from mts_torch.records.sentinels import blank_sentinels
@@ -81,7 +81,12 @@ class _Reader:
         timer = Timer(self.options, self.notes)
         clocks = []
         for number, source in enumerate(sources, 1):
-            clocks += self._clocks(source, f"table {number}", timer)
+            try:
+                clocks += self._clocks(source, f"table {number}", timer)
+            except NoRowsError as error:
+                if not self.options.skip_empty or (number == len(sources) and not clocks):
+                    raise
+                self._skip(error)
         self._check_chosen_columns(clocks)
         self._settle_day_and_month(clocks)
         stamps = [(clock.grid.name, time.stamps) for clock in clocks for time in clock.time_columns()]
@@ -102,7 +107,7 @@ class _Reader:
                 if isinstance(grid, NoTableError):
                     raise grid
                 if not len(grid):
-                    raise NoTableError(f"{grid.name} has no rows of data. Export it again, and check the period.")
+                    raise NoRowsError(f"{grid.name} has no rows of data. Export it again, and check the period.")
                 for section in sections(upright(grid, self.notes), self.notes):
                     clocks += find_clocks(stacked(section, self.notes), timer, self.options, self.notes)
             except NoTableError as error:

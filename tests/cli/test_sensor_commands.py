@@ -69,9 +69,10 @@ def test_options_come_from_a_file_and_the_command_line_wins(plant, tmp_path):
         "exclude_periods: [[2024-01-03, 2024-01-04 12:00:00]]\ngain_signs: {feed_flow: +}\n"
     )
     words = ["--config", str(tmp_path / "unit.yaml"), "--lab-delay", "2h", "--delay", "feed_strength=15min"]
+    words += ["--limits", "-1e3", "none"]
     assert main(["fit", *FILES, *words, "--out", str(tmp_path / "model.mts")]) == 0
     sensor = mts.load(tmp_path / "model.mts")
-    assert (sensor.lab_delay, sensor.model, sensor.limits) == ("2h", "lssvm", [0, None])
+    assert (sensor.lab_delay, sensor.model, sensor.limits) == ("2h", "lssvm", [-1000, None])
     assert (sensor.delays, sensor.gain_signs) == ({"feed_strength": "15min"}, {"feed_flow": 1})
 
 
@@ -144,3 +145,20 @@ finally:
 """
     done = subprocess.run([sys.executable, "-c", script, *command.split(), "--help"], capture_output=True, check=True)
     assert b"usage: mts" in done.stdout
+
+
+def test_a_row_dated_far_ahead_cannot_ruin_the_saved_state(plant, tmp_path, capsys):
+    rows = plant.sensors[SPLIT:][:50]
+    pd.concat([rows, rows[-1:].shift(365, "D")]).to_csv(tmp_path / "export.csv")
+    outputs = ["--out", str(tmp_path / "out.csv"), "--save-state", str(tmp_path / "state.mts")]
+    assert main(["predict", "model.mts", str(tmp_path / "export.csv"), *outputs]) == 2
+    assert "2025-01-12" in capsys.readouterr().err
+    assert not (tmp_path / "state.mts").exists()
+
+
+def test_predict_takes_a_lab_export_without_results_and_says_so(plant, tmp_path, capsys):
+    plant.lab[:0].to_csv(tmp_path / "lab.csv")
+    lab, out = str(tmp_path / "lab.csv"), ["--out", str(tmp_path / "out.csv")]
+    assert main(["predict", "model.mts", lab, "sensors.csv", *out]) == 0
+    assert "no unconverted" in capsys.readouterr().out
+    assert main(["predict", "model.mts", lab, *out]) == 2

@@ -5,6 +5,7 @@ import pytest
 import mts_torch as mts
 from mts_torch.sensor.condition import holds, parse_condition
 from mts_torch.simulate.reactor import wander
+from mts_torch.simulate.refinery import USEFUL_TAG, refinery
 from tests.plants import HOUR, NUMBERS, SPLIT, assert_same, rmse, run
 
 KEY = "reactor_temperature"
@@ -143,3 +144,54 @@ def test_running_conditions(text, expected):
 def test_unreadable_conditions(text):
     with pytest.raises(mts.InputError, match="running condition"):
         parse_condition(text)
+
+
+@pytest.mark.parametrize("factors", [[10, 100, 10], "replicates"])
+def test_wrong_results_that_disagree_or_share_a_sample_are_no_shift(plant, estimates, factors):
+    lab, first = plant.lab.copy(), len(plant.lab[:LATER])
+    if factors == "replicates":
+        lab = pd.concat([lab.drop(lab.index[first]), *(lab.iloc[[first]] * 10 + noise for noise in (0, 0.1, 0.2))])
+    else:
+        lab.iloc[first : first + 3, 0] *= factors
+    result = run(plant._replace(lab=lab.sort_index()))
+    assert len(result.held_back) == 3
+    assert rmse(result.estimates, plant.truth) < 1.15 * rmse(estimates, plant.truth)
+
+
+@pytest.mark.parametrize("results_before_the_split", [35, 8])
+def test_a_shift_in_the_training_span_is_found(plant, estimates, results_before_the_split):
+    lab = plant.lab.copy()
+    lab[lab[:SPLIT].index[-results_before_the_split] :] += 6
+    assert rmse(run(plant._replace(lab=lab)).estimates, plant.truth + 6) < 1.2 * rmse(estimates, plant.truth)
+
+
+def test_results_above_a_detection_limit_are_believed(plant):
+    lab = plant.lab.clip(lower=plant.lab.quantile(0.85).item())
+    assert run(plant._replace(lab=lab)).held_back.empty
+
+
+def test_a_shutdown_that_few_tags_show_is_found_and_stretches_no_range():
+    plant = refinery(seed=21)
+    steady = plant.sensors.filter(regex=r"^(temperature|flow)_([2-9]|1\d)$")
+    generator = np.random.default_rng(0)
+    sensors = plant.sensors.assign(**{tag: 100 + 3 * wander(generator, len(steady), 50) for tag in steady})
+    result = run(plant._replace(sensors=sensors), sensors.index[len(sensors) // 2])
+    habits = result.sensor.state.facts.habits
+    assert len(result.masked) == 2
+    assert habits.low[habits.tags.index(USEFUL_TAG)] > sensors[USEFUL_TAG].median() - 15
+    assert result.estimates["estimate"].between(10, 110).all()
+
+
+def test_spare_pumps_that_are_off_while_the_lab_samples_are_no_shutdown(plant):
+    generator, rows = np.random.default_rng(0), len(plant.sensors)
+    others = {f"other_{i}": 100 + wander(generator, rows, 20) for i in range(12)}
+    pump = {f"pump_{i}": (50 + generator.normal(size=rows)) * (np.arange(rows) % 400 > 100) for i in range(3)}
+    assert run(plant._replace(sensors=plant.sensors.assign(**others, **pump))).masked.empty
+
+
+def test_a_gap_in_the_rows_is_not_scored_and_its_end_is_uncertain(plant):
+    gap = plant.sensors[LATER : LATER + 20 * HOUR].index
+    result = run(plant._replace(sensors=plant.sensors.drop(gap)))
+    assert result.comparison[LATER + 2 * HOUR : gap[-1]].empty
+    assert result.estimates["reason"][gap[-1] :].iloc[0] == "restarting after a shutdown or a gap"
+    assert result.metrics["rmse"] < 1.2 * run(plant).metrics["rmse"]

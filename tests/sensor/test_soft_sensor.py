@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mts_torch as mts
-from mts_torch.simulate.reactor import reactor
+from mts_torch.simulate.reactor import reactor, wander
 from mts_torch.simulate.refinery import USEFUL_TAG, refinery
 from tests.devices import needs_cuda, strict_devices
 from tests.plants import HOUR, NUMBERS, SPLIT, assert_same, rmse, run, small_plant
@@ -254,6 +254,8 @@ assert "lightning" not in sys.modules and "torch._dynamo" not in sys.modules
         ({"exclude_periods": ["2024-01-05"]}, "pairs"),
         ({"running": "feed_flow > 1000"}, "unit was down"),
         ({"device": "cuda:99"}, "no cuda:99"),
+        ({"lab_delay": "100000D"}, "ten years"),
+        ({"inputs": ["feed_flow"], "exclude_tags": ["feed_flow"]}, "both an input and excluded"),
     ],
 )
 def test_bad_options_name_their_cause(plant, options, message):
@@ -266,3 +268,26 @@ def test_an_unfitted_sensor_and_a_constant_target_are_refused(plant, record):
         mts.SoftSensor(plant.target, 0).predict(record)
     with pytest.raises(mts.InputError, match="nothing to learn"):
         run(plant._replace(lab=plant.lab * 0 + 3))
+
+
+def test_with_no_delay_another_analysis_does_not_explain_its_own_sample(plant):
+    twin = plant._replace(lab=plant.lab.assign(twin=2 * plant.lab[plant.target]))
+    errors = [rmse(run(each, lab_delay=0).estimates, plant.truth) for each in (twin, plant)]
+    assert errors[0] < 1.2 * errors[1]
+
+
+@pytest.mark.parametrize("curve", [lambda a, c: c**2, lambda a, c: a * c])
+def test_a_tag_that_acts_only_nonlinearly_is_found_among_many(plant, curve):
+    generator, clock = np.random.default_rng(0), plant.sensors.index
+    sensors = pd.DataFrame({f"tag_{i}": wander(generator, len(clock), 6) for i in range(60)}, clock)
+    truth = sensors["tag_0"] + 0.4 * curve(sensors["tag_0"], sensors["tag_59"])
+    lab = (truth[plant.lab.index] + generator.normal(0, 0.05, len(plant.lab))).to_frame(plant.target)
+    result = run(plant._replace(sensors=sensors, lab=lab))
+    assert {effect.tag for effect in result.inputs[:2]} == {"tag_0", "tag_59"}
+
+
+def test_a_sister_with_offset_sensors_still_helps():
+    sister, unit = reactor(60, seed=100), reactor(7, activity=0.8, seed=1)
+    reference = mts.SoftSensor(sister.target, "2h").fit(mts.read(sister.sensors + 6 * sister.sensors.std(), sister.lab))
+    alone, helped = (run(unit, unit.lab.index[19] + 2 * HOUR, other).estimates for other in (None, reference))
+    assert rmse(helped, unit.truth) < 0.75 * rmse(alone, unit.truth)

@@ -155,3 +155,14 @@ def test_states_are_given_by_name(plant):
     issued = go_live(sensor.stream(), plant._replace(sensors=sensors), SPLIT, SPLIT + 20 * HOUR)
     assert any(tag.startswith("grade=") for tag in sensor.tags)
     assert_same(issued, sensor.predict(record)[SPLIT : SPLIT + 20 * HOUR])
+
+
+def test_refused_results_are_saved(live, tmp_path):
+    live.lab(SPLIT - 999 * HOUR, 7)
+    mts.save(live, tmp_path / "live.mts")
+    assert mts.load(tmp_path / "live.mts").held_back()["value"].tolist() == [7]
+
+
+def test_overlapping_rows_keep_their_past(plant, record, sensor):
+    short = sensor.predict(mts.read(plant.sensors[SPLIT - 2 * HOUR : SPLIT]))
+    assert_same(short, sensor.predict(record)[short.index[0] : SPLIT])
