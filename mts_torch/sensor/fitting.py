@@ -34,7 +34,7 @@ def fit_members(found: Survey, model: str, sister: SensorState | None, seed: int
     grid = state.as_tensor(found.grid)
     kernels = len(errors)
     if model in ("fuzzy", "ensemble") and not (readers and len(grid)):
-        raise InputError(f"The {model} model needs an input that varies, and there is none. Use --model auto.")
+        raise InputError(f"The {model} model needs an input, and the lab results support none. Name one with --inputs.")
     if readers and len(grid) and model != "lssvm" and not any(state.facts.signs):
         teacher, error = condition(state, state.members[best]), float(np.square(errors[best]).mean())
         state.lineup.append(pupil(state, teacher, error, grid, model, seed))

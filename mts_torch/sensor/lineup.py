@@ -42,7 +42,7 @@ def tune_members(state: SensorState, members: list[Member], steps: int, tuner: T
 
 
 def choose_tags(state: SensorState) -> list[Member]:
-    """Give the linear member the tags that the results support, and the nonlinear one a few more.
+    """Give the linear member the tags that the results support, and the nonlinear one all that are worth the risk.
 
     Returns:
         The members that are new, because their tags changed.
@@ -53,9 +53,8 @@ def choose_tags(state: SensorState) -> list[Member]:
         affordable = min(len(memory.labs) // RESULTS_A_TAG, MOST_TAGS)
         ranking = rank_tags(state.rows(), facts.candidates, count=affordable, pool=facts.pool)
         few = ranking.columns[: ranking.supported]
-        # A tag may act only nonlinearly, or only together with others. Where most tags are idle, fewer are risked.
-        spare = affordable if facts.pool <= affordable else math.ceil(len(few) * min(1, affordable / facts.pool)) + 2
-        many = ranking.columns[: max(len(few) + spare, ranking.related)]
+        # Among few tags the rest may help a little. The best of many idle ones only fit the noise.
+        many = ranking.columns if facts.pool <= 2 * affordable else ranking.columns[: ranking.related]
         memory.proven = np.isin(np.arange(len(memory.proven)), ranking.columns[: ranking.related])
     memory.chosen_count = len(memory.labs)
     new: list[Member] = []

@@ -9,7 +9,7 @@ from torch import Tensor
 from mts_torch.sensor.members import LabRows
 
 SIGNAL_TO_NOISE = (0.1, 1.0, 10.0, 100.0)
-LEAST_LOG_ODDS = 1.0
+LEAST_LOG_ODDS = 3.0  # 20 to 1, after allowing for the size of the pool
 PARTNERS = 4  # supported tags whose products with the others are tried
 
 
@@ -77,6 +77,8 @@ def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) ->
     curved = _curved_odds(labs.windows[:, :, candidates], signals[:PARTNERS], whitening, left)
     telling = sorted((tag for tag, gain in enumerate(alone) if gain >= bar), key=lambda tag: -alone[tag])
     bending = sorted((tag for tag, gain in enumerate(curved) if gain >= bar), key=lambda tag: -curved[tag])
+    if max(alone) >= math.log(pool):  # the best tag is worth a member's risk at even odds
+        telling.append(order[0])
     related = list(dict.fromkeys(order[:supported] + bending + telling))[:count]
     columns = list(dict.fromkeys(related + order))[:count]
     return Ranking([candidates[tag] for tag in columns], supported, len(related))
