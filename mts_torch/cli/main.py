@@ -4,6 +4,7 @@ Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`.
 """
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -38,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"mts: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         print(f"mts: {cause}. Check the path, its permissions and the free space.", file=sys.stderr)

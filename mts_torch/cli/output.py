@@ -79,8 +79,9 @@ def describe_backtest(result: "Backtest", folder: Path) -> None:
     metrics = result.metrics
     if metrics["results"]:
         say(f"RMSE on {metrics['results']} later lab results, from {metrics['split']}:")
-        for name, rmse in error_rows(metrics):
-            say(f"  {name:<32}{rmse:.4g}")
+        for name, rmse, without in error_rows(metrics):
+            aside = "" if without is None else f"  ({without:.4g} without the {metrics['held_back']} held back)"
+            say(f"  {name:<32}{rmse:.4g}{aside}")
         say(f"The 90% interval held {metrics['coverage']:.0%} of them.")
     else:
         say("No lab result was sampled after the split, so there is nothing to score.")

@@ -15,12 +15,14 @@ BASELINE_NAMES = {
 }
 
 
-def error_rows(metrics: dict[str, Any]) -> list[tuple[str, float]]:
-    """The sensor's RMSE, then each baseline's."""
-    return [
-        ("Soft sensor", metrics["rmse"]),
-        *((name, metrics["baselines"][key]) for key, name in BASELINE_NAMES.items()),
+def error_rows(metrics: dict[str, Any]) -> list[tuple[str, float, float | None]]:
+    """The sensor's RMSE, then each baseline's: on all results, and without the wild ones if there are any."""
+    rows = [("Soft sensor", metrics["rmse"], metrics["rmse_without_held_back"])]
+    rows += [
+        (name, metrics["baselines"][key], metrics["baselines_without_held_back"][key])
+        for key, name in BASELINE_NAMES.items()
     ]
+    return [(name, rmse, without if metrics["held_back"] else None) for name, rmse, without in rows]
 
 
 def write_estimates(estimates: pd.DataFrame, path: Path) -> None:

@@ -132,6 +132,7 @@ def _scores(comparison: pd.DataFrame) -> dict[str, Any]:
         "baselines": {name: rmse(name, everything) for name in names},
         "held_back": int((~believed).sum()),
         "rmse_without_held_back": rmse("estimate", believed),
+        "baselines_without_held_back": {name: rmse(name, believed) for name in names},
     }
 
 

@@ -48,6 +48,8 @@ def test_the_page_is_offline_complete_and_keeps_names_as_text():
         "THEN",
     ):
         assert expected in text
+    assert result.metrics["rmse_without_held_back"] < 1 < result.metrics["rmse"]
+    assert f"{result.metrics['baselines_without_held_back']['linear']:.4g}" in text
     trend = {trace.get("name"): trace for trace in page.figures[0]["data"]}
     np.testing.assert_allclose(trend["Estimate"]["y"], result.estimates["estimate"], rtol=1e-6)
     assert trend["Held back"]["y"] == [7654]
