@@ -135,6 +135,12 @@ def sensor_times(record: Record, lab_tags: list[str], target: str | None) -> Tim
     return union(channel.times for channel in sensors)
 
 
+def known_after(inputs: Mapping[str, Arrivals], time: int) -> dict[str, Arrivals]:
+    """The values that become known only after `time`, for the inputs that have any."""
+    later = {tag: channel.between(time + 1, None).present() for tag, channel in inputs.items()}
+    return {tag: channel for tag, channel in later.items() if len(channel.times)}
+
+
 def chunks(inputs: Mapping[str, Arrivals], times: Times) -> Iterator[tuple[Times, Floats]]:
     """Rows of all inputs, NaN where one has no new value, in pieces of bounded size. `times` holds all of theirs."""
     size = max(CHUNK_VALUES // max(len(inputs), 25), 16)

@@ -8,7 +8,18 @@ import pandas as pd
 from mts_torch.errors import InputError
 from mts_torch.records.clock import to_index
 from mts_torch.records.record import Record
-from mts_torch.sensor.feed import Arrivals, Flags, Floats, Times, arrivals, chunks, lab_results, sensor_times, union
+from mts_torch.sensor.feed import (
+    Arrivals,
+    Flags,
+    Floats,
+    Times,
+    arrivals,
+    chunks,
+    known_after,
+    lab_results,
+    sensor_times,
+    union,
+)
 from mts_torch.sensor.replay import Issued, Replay
 from mts_torch.sensor.state import Facts
 
@@ -51,8 +62,7 @@ def play(replay: Replay, record: Record, *, earlier_rows: bool = True, progress:
     later = {tag: channel.between(now + 1, end) for tag, channel in inputs.items()}
     for piece in _pieces(later, future, "Replaying", progress):
         issued += replay.advance(*piece)
-    leftovers = {tag: channel.between(end + 1, None).present() for tag, channel in inputs.items()}
-    memory.waiting_inputs = {tag: channel for tag, channel in leftovers.items() if len(channel.times)}
+    memory.waiting_inputs = known_after(inputs, end)
     return _table(issued, record.zone if facts.zone is None or facts.zone[0] in "+-U" else facts.zone)
 
 

@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -121,22 +120,13 @@ class Replay:
         saved_from = int(live.times[0]) + (history.keep if live.times[0] > live.origin else 0)
         for times, raw, wanted in pieces:
             rows, saved = guard(times, raw), wanted & (times >= saved_from)
-            parts = [
-                self._issue(
-                    history,
-                    history.append(rows) + np.arange(len(times)),
-                    rows,
-                    np.flatnonzero(wanted & ~saved),
-                    in_sample=True,
-                )
-            ]
-            parts.append(
-                self._issue(
-                    live, live.times.searchsorted(times, "right") - 1, rows, np.flatnonzero(saved), in_sample=True
-                )
+            sources = (
+                (history, history.append(rows) + np.arange(len(times)), wanted & ~saved),
+                (live, live.times.searchsorted(times, "right") - 1, saved),
             )
-            for part in chain(*parts):
-                yield part._replace(verdicts=[TRAINING] * len(part.verdicts))
+            for source, places, chosen in sources:
+                for part in self._issue(source, places, rows, np.flatnonzero(chosen), in_sample=True):
+                    yield part._replace(verdicts=[TRAINING] * len(part.verdicts))
 
     def held_back(self) -> list[HeldBack]:
         """The results that are not learnt."""

@@ -12,7 +12,7 @@ from mts_torch.errors import InputError
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.records.clock import Time, to_nanoseconds
 from mts_torch.records.record import Record
-from mts_torch.sensor.feed import Floats, LabResult, chunks, union
+from mts_torch.sensor.feed import Floats, LabResult, chunks, known_after, union
 from mts_torch.sensor.ledger import held_back_table
 from mts_torch.sensor.playback import Progress, play, quiet
 from mts_torch.sensor.replay import Replay
@@ -132,8 +132,7 @@ class Stream(FittedModule):
         due = {tag: waiting.get(tag, nothing).between(None, moment) for tag in replay.facts.habits.tags}
         for times, raw in chunks(due, union(channel.times for channel in due.values())):
             replay.advance(times, raw, np.zeros(len(times), bool))
-        later = {tag: channel.between(moment + 1, None) for tag, channel in waiting.items()}
-        replay.memory.waiting_inputs = {tag: channel for tag, channel in later.items() if len(channel.times)}
+        replay.memory.waiting_inputs = known_after(waiting, moment)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         self.__dict__.pop("_replay", None)

@@ -8,10 +8,22 @@ import numpy as np
 import torch
 
 from mts_torch.errors import InputError
+from mts_torch.numerics.scaling import CONSTANT_SHARE
 from mts_torch.records.clock import to_index
 from mts_torch.records.record import Record
 from mts_torch.sensor import screening
-from mts_torch.sensor.feed import Arrivals, Floats, LabResult, Times, arrivals, chunks, lab_results, sensor_times, union
+from mts_torch.sensor.feed import (
+    Arrivals,
+    Floats,
+    LabResult,
+    Times,
+    arrivals,
+    chunks,
+    known_after,
+    lab_results,
+    sensor_times,
+    union,
+)
 from mts_torch.sensor.guard import RUNNING, GuardMemory
 from mts_torch.sensor.habits import learn_habits
 from mts_torch.sensor.history import History, choose_lags
@@ -119,8 +131,7 @@ def survey(
         memory.ledger.forget_before(int(memory.labs.sampled.min()))
     if until is None:
         memory.waiting_labs = everything[len(known) :]
-        leftovers = {tag: whole[tag].between(now + 1, None).present() for tag in inputs}
-        memory.waiting_inputs = {tag: channel for tag, channel in leftovers.items() if len(channel.times)}
+        memory.waiting_inputs = known_after({tag: whole[tag] for tag in inputs}, now)
     return found
 
 
@@ -233,7 +244,7 @@ def _standardised(facts: Facts, labs: LabTable) -> tuple[Facts, LabTable]:
     latest = np.argsort(labs.known, kind="stable")[-CAPACITY:]
     labs, gross = labs[latest], gross[latest]
     mean, std = float(labs.reading[~gross].mean()), float(labs.reading[~gross].std())
-    if std <= 1e-12 * abs(mean):
+    if std <= CONSTANT_SHARE * abs(mean):
         raise InputError(f"Every result of {facts.target!r} is {mean:g}, so there is nothing to learn. Check --target.")
     labs.value = ((labs.reading - mean) / std).clip(-screening.FARTHEST, screening.FARTHEST)
     labs.doubt = np.where(gross, screening.doubts(labs.value, np.zeros(len(labs))), 0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mts_torch.sensor.covariance import LARGEST_EXPONENT
 from mts_torch.sensor.members import LabRows
 
 SIGNAL_TO_NOISE = (0.1, 1.0, 10.0, 100.0)
@@ -41,7 +42,8 @@ def rank_tags(labs: LabRows, candidates: list[int], *, count: int, pool: int) ->
         return Ranking([], 0, 0)
     rows, windows = labs.windows.shape[:2]
     apart = (labs.time.unsqueeze(1) - labs.time).abs()
-    base = 10 + 0.3 * torch.exp((-apart / 2).clamp_min(-40)) + torch.exp((-apart / 50).clamp_min(-40))
+    fast, slow = ((-apart / memory).clamp_min(-LARGEST_EXPONENT).exp() for memory in (2, 50))
+    base = 10 + 0.3 * fast + slow
     base = base + 10 * torch.minimum(labs.shifted.unsqueeze(1), labs.shifted)
     factor = torch.linalg.cholesky(base + torch.diag(1 + 10 * (labs.doubt + labs.blind)))
     table = torch.cat([labs.windows[:, :, candidates].mT.flatten(1), labs.value.unsqueeze(1)], dim=1)
