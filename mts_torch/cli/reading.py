@@ -35,11 +35,12 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
 
 def read_files(arguments: Namespace, zone: str | None = None, *, skip_empty: bool = False) -> "Record":
     """Read the files that a command names. `zone`, a saved model's, stands in for --timezone if it is a named zone."""
+    from mts_torch.records.clock import named_zone
     from mts_torch.records.read import read
 
     return read(
         *arguments.files,
-        timezone=arguments.timezone or (zone if zone and zone[0] not in "+-" and zone != "UTC" else None),
+        timezone=arguments.timezone or named_zone(zone),
         day_first=arguments.day_first,
         period=arguments.period,
         start=arguments.start,

@@ -12,6 +12,11 @@ Time = str | datetime | np.datetime64
 Duration = str | timedelta | np.timedelta64 | int
 
 
+def named_zone(zone: str | None) -> str | None:
+    """The zone if it names a place. UTC and bare offsets only say how one file happened to be written."""
+    return zone if zone and zone[0] not in "+-" and zone != "UTC" else None
+
+
 def to_index(times: NDArray[np.int64], zone: str | None) -> pd.DatetimeIndex:
     """Stored times as an index in `zone`."""
     index = pd.DatetimeIndex(times.view("datetime64[ns]"), name="time")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mts_torch.errors import InputError
-from mts_torch.records.clock import to_index
+from mts_torch.records.clock import named_zone, to_index
 from mts_torch.records.record import Record
 from mts_torch.sensor.feed import (
     Arrivals,
@@ -63,7 +63,7 @@ def play(replay: Replay, record: Record, *, earlier_rows: bool = True, progress:
     for piece in _pieces(later, future, "Replaying", progress):
         issued += replay.advance(*piece)
     memory.waiting_inputs = known_after(inputs, end)
-    return _table(issued, record.zone if facts.zone is None or facts.zone[0] in "+-U" else facts.zone)
+    return _table(issued, named_zone(facts.zone) or record.zone)
 
 
 def refuse_stray_end(record: Record, facts: Facts) -> None:

@@ -291,3 +291,9 @@ def test_a_sister_with_offset_sensors_still_helps():
     reference = mts.SoftSensor(sister.target, "2h").fit(mts.read(sister.sensors + 6 * sister.sensors.std(), sister.lab))
     alone, helped = (run(unit, unit.lab.index[19] + 2 * HOUR, other).estimates for other in (None, reference))
     assert rmse(helped, unit.truth) < 0.75 * rmse(alone, unit.truth)
+
+
+def test_output_is_in_the_models_named_zone(plant):
+    sensors, lab = (frame.tz_localize("US/Eastern") for frame in plant[:2])
+    sensor = mts.SoftSensor(plant.target, "2h", model="lssvm").fit(mts.read(sensors, lab), SPLIT)
+    assert str(sensor.predict(mts.read(sensors.tz_convert("UTC"))).index.tz) == "US/Eastern"
