@@ -1,0 +1,1 @@
+"""Switches, operating modes and the probabilistic hybrid automaton."""

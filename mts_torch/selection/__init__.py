@@ -1,0 +1,1 @@
+"""Steadiness, and small, even training sets from long histories."""
