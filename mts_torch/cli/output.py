@@ -64,10 +64,10 @@ def describe_fit(sensor: "SoftSensor") -> None:
 def write_backtest(result: "Backtest", record: "Record", drafts: list[Path], credit: str = "") -> None:
     """Write the three files of BACKTEST_FILES."""
     from mts_torch.report.backtest_page import render
-    from mts_torch.report.tables import write_estimates
+    from mts_torch.report.csv_file import write_csv
 
     estimates, metrics, page = drafts
-    write_estimates(result.estimates, estimates)
+    write_csv(result.estimates, estimates)
     metrics.write_text(json.dumps(result.metrics, indent=2) + "\n", encoding="utf-8")
     page.write_text(render(result, record.notes, credit), encoding="utf-8")
 

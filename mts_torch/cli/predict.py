@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from mts_torch.report.tables import write_estimates
+    from mts_torch.report.csv_file import write_csv
     from mts_torch.sensor.playback import find, refuse_stray_end
     from mts_torch.storage.model_file import to_bytes
 
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
             refuse_stray_end(record, facts)
         with progress_bars() as progress:
             estimates = live.feed(record, progress=progress)
-        write_estimates(estimates, drafts[0])
+        write_csv(estimates, drafts[0])
         if arguments.save_state:
             drafts[1].write_bytes(to_bytes(live.sensor))
     if find(record, facts.target) is None:

@@ -60,20 +60,23 @@ def read_files(arguments: Namespace, zone: str | None = None, *, skip_empty: boo
 def read_record(arguments: Namespace, zone: str | None = None, *, skip_empty: bool = False) -> "Record":
     """`read_files`, with the reader's decisions printed briefly to stderr."""
     record = read_files(arguments, zone, skip_empty=skip_empty)
-    notes = [note if len(note) <= BRIEF_WIDTH else f"{note[: BRIEF_WIDTH - 3]}..." for note in record.notes]
-    if len(notes) > BRIEF_NOTES:
-        notes[BRIEF_NOTES:] = [f"{len(notes) - BRIEF_NOTES} more; `mts inspect` lists them all."]
+    print_notes(record.notes)
     if (target := getattr(arguments, "target", None)) is not None:
         target = record.find(target)
         values, results = len(record[target]), len(record.results(target).values)
         if results < values:
-            notes.append(
-                f"Of the {values:,} values of {target}, {results:,} are lab results; the others are held or "
-                "interpolated between them (unless --keep TAG)."
-            )
+            others = "the others are held or interpolated between them (unless --keep TAG)"
+            print_notes([f"Of the {values:,} values of {target}, {results:,} are lab results; {others}."])
+    return record
+
+
+def print_notes(notes: list[str]) -> None:
+    """The first few notes, shortened, on stderr."""
+    notes = [note if len(note) <= BRIEF_WIDTH else f"{note[: BRIEF_WIDTH - 3]}..." for note in notes]
+    if len(notes) > BRIEF_NOTES:
+        notes[BRIEF_NOTES:] = [f"{len(notes) - BRIEF_NOTES} more; `mts inspect` lists them all."]
     for note in notes:
         print(printable(f"note: {note}", sys.stderr), file=sys.stderr)
-    return record
 
 
 def printable(text: str, stream: TextIO) -> str:

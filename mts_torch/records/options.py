@@ -82,6 +82,10 @@ class NoRowsError(NoTableError):
     """A table with a header alone, as a lab export is when no sample fell in its period."""
 
 
+class NoTimesError(NoTableError):
+    """A table with no column that is meant to hold times."""
+
+
 def quote(texts: Sequence[str], most: int = 4) -> str:
     """The first few texts, shortened and in quotes, for a message."""
     shown = [repr(text if len(text) <= 40 else text[:37] + "...") for text in texts[:most]]

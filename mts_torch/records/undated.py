@@ -10,7 +10,7 @@ from mts_torch.records import vocabulary as words
 from mts_torch.records.clock import to_duration, to_nanoseconds
 from mts_torch.records.dates import DAY, HOUR, MINUTE, NONE, SECOND, parse_time_of_day
 from mts_torch.records.grid import Column, Grid, Integers
-from mts_torch.records.options import NoTableError, Notes, Options, quote
+from mts_torch.records.options import NoTableError, Notes, NoTimesError, Options, quote
 from mts_torch.records.stamps import LATEST, Stamps, read_times_of_day
 from mts_torch.records.time_columns import (
     TimeColumn,
@@ -22,6 +22,7 @@ from mts_torch.records.vocabulary import fold, key, named
 ELAPSED = re.compile(
     r"(?:elapsed(?:time)?|time|t|zeit)?(?:in)?(ms|s|secs?|seconds|min|mins|minutes|h|hrs|hours|d|days)?"
 )
+COUNTED = "No dates, so times count"
 ELAPSED_UNITS = {"ms": 10**6, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 
 
@@ -39,7 +40,7 @@ class Timer:
         start = to_nanoseconds(self.options.start, self.options.timezone)
         if len(lengths) and int(lengths.max()) > LATEST - start:
             raise InputError(f"The times of {grid.name} would run past the year 2200. Check --period and --start.")
-        self.notes.add(f"No dates, so times count from {self.options.start} (--start) by {source}", grid.name)
+        self.notes.add(f"{COUNTED} from {self.options.start} (--start) by {source}", grid.name)
         stamps = Stamps(np.full(len(grid), start)).plus(lengths)
         return TimeColumn(parts, stamps.as_utc() if self.options.timezone else stamps)
 
@@ -67,8 +68,9 @@ class Timer:
                 return [column], lengths, f"the times of day in {column.name!r}"
         if period:
             return [], self._count(grid, period), "the period"
-        column = next((column for column in grid.columns if named(words.TIME, column.name)), grid.columns[0])
-        raise NoTableError(
+        meant = next((column for column in grid.columns if named(words.TIME, column.name)), None)
+        column = meant or grid.columns[0]
+        raise (NoTimesError if meant is None else NoTableError)(
             f"{grid.name} has no column of times: {column.name or 'column 1'!r} starts with {quote([column.cell(0)])}. "
             "Write times as 2024-03-09 20:00, or give the time between rows with --period."
         )

@@ -1,31 +1,12 @@
 import json
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 
-from mts_torch.report import figures
 from mts_torch.report.backtest_page import render
+from mts_torch.report.figures import thinned
+from tests.pages import MARKUP, Page
 from tests.plants import HOUR, SPLIT, run, small_plant
-
-MARKUP = "</script><b>x</b>"
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.elements, self.text, self.figures = [], [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.elements.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        tag, attributes = self.elements[-1] if self.elements else ("", {})
-        if attributes.get("type") == "application/json" and data.startswith("{"):
-            self.figures.append(json.loads(data))
-        elif tag != "script":
-            self.text.append(data)
 
 
 def test_the_page_is_offline_complete_and_keeps_names_as_text():
@@ -64,6 +45,8 @@ def test_a_backtest_with_nothing_to_score_says_so():
 def test_a_long_trend_is_thinned_but_keeps_its_peaks():
     values = np.zeros(100_003)
     values[[17, 100_002]] = 5, -3
-    shown = figures._thinned(pd.DataFrame({"estimate": values}))["estimate"]
-    assert len(shown) <= figures.TREND_POINTS
+    values[40_000:60_000] = np.nan
+    shown = pd.Series(values[thinned(values, 1000)])
+    assert len(shown) <= 1000
+    assert shown.isna().any()
     assert (shown.max(), shown.min()) == (5, -3)

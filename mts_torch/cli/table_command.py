@@ -1,0 +1,67 @@
+"""What `mts impute`, `denoise`, `select`, `check` and `modes` share: files to one table, and results to a folder."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mts_torch.cli.output import protect, say
+from mts_torch.cli.reading import add_reading_arguments, print_notes, read_files
+from mts_torch.cli.sensor_options import add_device_argument
+from mts_torch.files import replacing
+
+if TYPE_CHECKING:
+    from mts_torch.records.table import Table
+
+RESULT, REPORT = "result.csv", "report.html"
+
+
+def add_table_arguments(parser: ArgumentParser, *more_files: str) -> None:
+    """Add FILE..., --out, --tags, --recipe, --seed, --device and the reading options."""
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help=f"for {', '.join((RESULT, *more_files, REPORT))}")
+    add("--tags", nargs="+", metavar="TAG", help="the tags to work on; by default all but lab columns and states")
+    add("--recipe", choices=["default", "paper"], default="default", help="paper: the method as it was published")
+    add("--seed", type=int, default=0, help="of every random choice")
+    add_device_argument(parser)
+    add_reading_arguments(parser)
+
+
+@contextmanager
+def writing(arguments: Namespace, *more_files: str) -> Iterator[dict[str, Path]]:
+    """Yield a draft path by name for RESULT, REPORT and `more_files`. All take their places in --out, or none."""
+    names = [RESULT, *more_files, REPORT]
+    paths = [arguments.out / name for name in names]
+    protect(arguments.files, [arguments.out, *paths])
+    with replacing(*paths) as drafts:
+        yield dict(zip(names, drafts, strict=True))
+
+
+def read_table(arguments: Namespace, *, every_value: bool = False) -> "Table":
+    """The files as one table; see `tabulate`. Files without times are taken in the order of their rows."""
+    import pandas as pd
+
+    from mts_torch.records.options import NoTimesError
+    from mts_torch.records.table import tabulate
+    from mts_torch.records.undated import COUNTED
+
+    try:
+        table = tabulate(read_files(arguments), arguments.tags, every_value=every_value)
+    except NoTimesError:
+        counting = Namespace(**vars(arguments) | {"period": "1s", "start": "1700-01-01", "timezone": None})
+        record = read_files(counting)
+        if any(channel.times[-1] > pd.Timestamp("1800-01-01").value for channel in record.channels.values()):
+            raise  # other files have dates, and nothing says how the two line up
+        table = tabulate(record, arguments.tags, every_value=every_value)
+        rows = (table.frame.index - pd.Timestamp(counting.start)) // pd.Timedelta(counting.period) + 1
+        notes = [note for note in table.notes if not note.startswith(COUNTED)]
+        notes.append("No times, so the rows are taken as evenly spaced and in order. --period gives them times.")
+        table = replace(table, frame=table.frame.set_axis(rows.rename("row")), notes=notes)
+    print_notes(table.notes)
+    return table
+
+
+def name_report(arguments: Namespace) -> None:
+    say(f"Report: {arguments.out / REPORT}")

@@ -1,0 +1,135 @@
+"""A Record as one table of rows and tags, for the methods that work on whole rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mts_torch.errors import InputError
+from mts_torch.records.clock import to_index
+from mts_torch.records.options import quote
+from mts_torch.records.record import Channel, Record
+
+LEAST_SHARE = 0.25  # of the fullest tag's rows, below which a column is a lab's and not a sensor's
+HELD_PERIODS = 1.5
+MOST_CELLS = 500_000_000
+
+Times = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Every channel on one clock.
+
+    Attributes:
+        frame: Rows x channels in time order, NaN for gaps. Its index is `time`, or `row` (from 1) without times.
+        sensors: The columns to work on: those that were named, else all but lab columns and states.
+        units: Each column's unit, or "".
+        notes: The decisions made in reading and aligning.
+    """
+
+    frame: pd.DataFrame
+    sensors: list[str]
+    units: dict[str, str]
+    notes: list[str]
+
+    def label(self, tag: str) -> str:
+        """The tag with its unit."""
+        return f"{tag} ({self.units[tag]})" if self.units[tag] and self.units[tag] not in tag else tag
+
+
+def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: bool = False) -> Table:
+    """Put a record's channels on one clock.
+
+    Args:
+        record: What `mts.read` returned.
+        tags: The columns to work on.
+        every_value: Give each value a row at its own time, and repeat none. Otherwise the rows are those of the
+            clock with most values, and a channel on another clock shows its latest value while that is fresh.
+    """
+    named = list(dict.fromkeys(map(record.find, tags or ())))
+    channels = list(record.channels.values())
+    clocks = _by_clock(channels)
+    times = _all_times([clock[0].times for clock in clocks]) if every_value else _busiest(clocks, named)
+    if len(times) * len(channels) > MOST_CELLS:
+        raise InputError(
+            f"{len(times):,} times of {len(channels):,} tags are over the limit of {MOST_CELLS:,} cells. "
+            "Export fewer tags, a shorter period, or all tags at the same times."
+        )
+    columns: dict[str, NDArray[np.float64]] = {}
+    for clock in clocks:
+        aligned = _same(clock[0].times, times)
+        rows = _own_rows(clock[0].times, times) if every_value and not aligned else None
+        for channel in clock:
+            if aligned:
+                columns[channel.name] = channel.values
+            else:
+                columns[channel.name] = _latest(channel, times) if rows is None else _placed(channel, rows, len(times))
+    frame = pd.DataFrame({name: columns[name] for name in record}, to_index(times, record.zone), copy=False)
+    sensors = named or _sensors(channels, len(times))
+    notes = list(record.notes)
+    if not named and (aside := [name for name in record if name not in sensors]):
+        notes.append(f"Left as they are, being states or seldom sampled (--tags names others): {quote(aside, 12)}.")
+    return Table(frame, sensors, {channel.name: channel.unit for channel in channels}, notes)
+
+
+def _same(times: Times, others: Times) -> bool:
+    return times is others or np.array_equal(times, others)
+
+
+def _by_clock(channels: list[Channel]) -> list[list[Channel]]:
+    clocks: list[list[Channel]] = []
+    for channel in channels:
+        if clock := next((clock for clock in clocks if _same(clock[0].times, channel.times)), None):
+            clock.append(channel)
+        else:
+            clocks.append([channel])
+    return clocks
+
+
+def _count(channel: Channel) -> int:
+    return int(np.count_nonzero(~np.isnan(channel.values)))
+
+
+def _busiest(clocks: list[list[Channel]], named: list[str]) -> Times:
+    return max(clocks, key=lambda clock: sum(_count(own) for own in clock if not named or own.name in named))[0].times
+
+
+def _all_times(clocks: list[Times]) -> Times:
+    """Every time of every clock, as often as any one clock repeats it."""
+    if len(clocks) == 1:
+        return clocks[0]
+    distinct = np.unique(np.concatenate(clocks))
+    repeats = np.ones(len(distinct), np.int64)
+    for times in clocks:
+        np.maximum(repeats, np.bincount(distinct.searchsorted(times), minlength=len(distinct)), out=repeats)
+    return distinct.repeat(repeats)
+
+
+def _own_rows(own: Times, times: Times) -> NDArray[np.intp]:
+    return times.searchsorted(own) + np.arange(len(own)) - own.searchsorted(own)
+
+
+def _placed(channel: Channel, rows: NDArray[np.intp], length: int) -> NDArray[np.float64]:
+    values = np.full(length, np.nan)
+    values[rows] = channel.values
+    return values
+
+
+def _latest(channel: Channel, times: Times) -> NDArray[np.float64]:
+    channel = channel.sampled()
+    if not len(channel.times):
+        return np.full(len(times), np.nan)
+    period = np.median(np.diff(channel.times)) if len(channel.times) > 1 else 0
+    rows = channel.times.searchsorted(times, "right") - 1
+    fresh = (rows >= 0) & (times - channel.times[rows] <= HELD_PERIODS * period)
+    return np.where(fresh, channel.values[rows], np.nan)
+
+
+def _sensors(channels: list[Channel], rows: int) -> list[str]:
+    numeric = [channel for channel in channels if not channel.state_of] or channels
+    counts = [_count(channel) for channel in numeric]
+    least = LEAST_SHARE * min(max(counts), rows)
+    return [channel.name for channel, count in zip(numeric, counts, strict=True) if count >= least]
