@@ -16,23 +16,33 @@ if TYPE_CHECKING:
     from mts_torch.numerics.fuzzy_c_means import FuzzyCMeans as FuzzyCMeans
     from mts_torch.records.read import read as read
     from mts_torch.records.record import Record as Record
+    from mts_torch.selection.r_statistic import RStatistic as RStatistic
+    from mts_torch.selection.r_statistic import r_statistic as r_statistic
+    from mts_torch.selection.selector import SampleSelector as SampleSelector
     from mts_torch.sensor.backtest import backtest as backtest
     from mts_torch.sensor.soft_sensor import SoftSensor as SoftSensor
     from mts_torch.storage.model_file import load as load
     from mts_torch.storage.model_file import save as save
+    from mts_torch.validation.aann import AANN as AANN
+    from mts_torch.validation.validator import SensorValidator as SensorValidator
 
 _MODULES = {
+    "AANN": "validation.aann",
     "FuzzyCMeans": "numerics.fuzzy_c_means",
     "FuzzyNetwork": "fuzzy.network",
     "InputError": "errors",
     "LSSVM": "kernel.lssvm",
     "LSSVMEnsemble": "kernel.ensemble",
     "MultiRateFuzzy": "fuzzy.multirate",
+    "RStatistic": "selection.r_statistic",
     "Record": "records.record",
+    "SampleSelector": "selection.selector",
+    "SensorValidator": "validation.validator",
     "SoftSensor": "sensor.soft_sensor",
     "TransferLoss": "fuzzy.loss",
     "backtest": "sensor.backtest",
     "load": "storage.model_file",
+    "r_statistic": "selection.r_statistic",
     "read": "records.read",
     "save": "storage.model_file",
 }

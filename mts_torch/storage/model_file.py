@@ -21,11 +21,14 @@ TENSOR = "$tensor"
 
 # Files hold the kind, never an import path, so classes can move.
 KINDS = {
+    "aann": ("validation.aann", "AANN"),
     "fuzzy_c_means": ("numerics.fuzzy_c_means", "FuzzyCMeans"),
     "fuzzy_network": ("fuzzy.network", "FuzzyNetwork"),
     "lssvm": ("kernel.lssvm", "LSSVM"),
     "lssvm_ensemble": ("kernel.ensemble", "LSSVMEnsemble"),
     "multirate_fuzzy": ("fuzzy.multirate", "MultiRateFuzzy"),
+    "r_statistic": ("selection.r_statistic", "RStatistic"),
+    "sensor_validator": ("validation.validator", "SensorValidator"),
     "soft_sensor": ("sensor.soft_sensor", "SoftSensor"),
     "stream": ("sensor.stream", "Stream"),
 }

@@ -1,0 +1,68 @@
+"""Which rows of a record are steady: one R statistic for the whole system, and a gate on it."""
+
+import torch
+from torch import Tensor
+
+from mts_torch.numerics.pca import Components
+from mts_torch.selection.r_statistic import WARM_UP, RStatistic
+
+LIMIT = 2.0  # white noise passes it on 1% of rows
+HOLD = 30
+LEAD = 3  # rows that R takes to notice a move
+STRIDES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+STRIDE_PAIRS = 4096
+PLATEAU = 1.1  # the most that differences may grow when the lag doubles
+BLOCK_ROWS = 2**15
+
+
+def system_factor(z: Tensor, components: Components, stream: RStatistic) -> Tensor:
+    """Rsys = sum_k G_k R_k / sum_k G_k over the scores of the next rows of a stream, where G is the variance share.
+
+    Args:
+        z: (rows, columns), standardised. A row with a gap gives NaN.
+        components: Their axes and shares.
+        stream: Carries the filters from call to call.
+    """
+    weights = components.shares / components.shares.sum()
+    return torch.cat([stream.update(block @ components.axes) @ weights for block in z.split(BLOCK_ROWS)])
+
+
+def choose_stride(z: Tensor, components: Components) -> int:
+    """The shortest lag at which the scores' noise is about white.
+
+    Differences over a lag grow with it while the noise is correlated, and level off after. Their median is used, which
+    the transients hardly move. If they never level off, the lag at which they grow least is taken.
+    """
+    strides = [stride for stride in STRIDES if stride == 1 or 10 * WARM_UP * stride <= len(z)]
+    reach = 2 * strides[-1]
+    if len(z) <= reach:
+        return 1
+    rows = spaced(len(z) - reach, STRIDE_PAIRS, z.device)
+    now = z[rows] @ components.axes
+
+    def change(lag: int) -> Tensor:
+        return (z[rows + lag] @ components.axes - now).abs_().nanmedian(0).values
+
+    growths = []
+    for stride in strides:
+        ratios = (change(2 * stride) / change(stride)).nan_to_num(1, posinf=2).clamp_max(2)
+        growths.append(float(ratios @ components.shares / components.shares.sum()))
+        if growths[-1] <= PLATEAU:
+            return stride
+    return next(stride for stride, growth in zip(strides, growths, strict=True) if growth <= 1.05 * min(growths))
+
+
+def unrest(factor: Tensor, hold: int) -> Tensor:
+    """The highest factor from `hold` rows before each row to a few after it; infinite where the row is undecided.
+
+    R falls back while the plant is still settling, and even dips below 1, so it cannot clear a row by itself.
+    """
+    known = torch.nn.functional.pad(factor.nan_to_num(0), (min(hold, len(factor)), LEAD))
+    highest = torch.nn.functional.max_pool1d(known.view(1, -1), len(known) - len(factor) + 1, 1)[0]
+    return highest.masked_fill(factor.isnan(), torch.inf)
+
+
+def spaced(rows: int, most: int, device: torch.device) -> Tensor:
+    """At most `most` evenly spaced indices below `rows`."""
+    count = min(rows, most)
+    return torch.arange(count, device=device) * rows // max(count, 1)

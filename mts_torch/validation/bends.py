@@ -1,0 +1,73 @@
+"""The curved part of the relations between sensors, as an AANN learns it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.numerics.pca import principal_components
+from mts_torch.selection.selector import VARIANCE_SHARE, SampleSelector
+from mts_torch.validation.aann import AANN
+from mts_torch.validation.isolation import Straighten
+
+STEPS = 200
+MOST_ROWS, ROW_SHARE = 1000, 0.25  # the rest stay unseen, to set the limits
+ROWS_PER_WIDTH = 30  # of the bottleneck; with fewer the network learns the noise
+WIDEST = 12
+
+
+class Bends(FittedModule):
+    """How far a standardised row's reconstruction lies off the plane of the leading principal components.
+
+    Taking that away leaves the row's leading scores and the AANN's residual: a flat cloud, which whitens well. The
+    network sees those scores alone, so the change keeps volumes and cannot hide a fault by passing it through. Where
+    the sensors are linear it is about 0, and so cannot spoil rows beyond those that it has seen.
+    """
+
+    network: AANN | None
+    outlet: Tensor
+
+    def __init__(self, device: Device = None) -> None:
+        super().__init__(device)
+        self.network = None
+        self.register_fitted("outlet")
+
+    @property
+    def straightener(self) -> Straighten | None:
+        return None if self.network is None else self._straighten
+
+    def fit(self, z: Tensor, steps: int | None, recipe: str, seed: int) -> Tensor:
+        """Train on an even selection of complete rows, if there are enough of them, and return those rows' indices."""
+        sensors, published = z.shape[1], recipe == "paper"
+        width = min(len(principal_components(z).reaching(VARIANCE_SHARE).shares), sensors - 2, WIDEST)
+        count = min(int(ROW_SHARE * len(z)), MOST_ROWS)
+        if count < ROWS_PER_WIDTH * width and not published:
+            return z.new_empty(0, dtype=torch.long)
+        # Transients are checked too, so the default learns from them.
+        chosen = SampleSelector(count=count, steady=published, recipe=recipe, seed=seed, device=self.device).select(z)
+        options: dict[str, Any] = {"steps": steps} if published else {"steps": steps or STEPS, "leading_only": True}
+        network = AANN(sensors, width, max(16, 2 * width), **options, recipe=recipe, seed=seed, device=self.device)
+        self.network = network.fit(chosen.rows).requires_grad_(False)
+        identity = torch.eye(sensors, dtype=z.dtype, device=z.device)
+        hidden = identity if published else identity - network.visible(identity, network.scaler(chosen.rows))
+        self.outlet = hidden * network.scaler.std
+        return chosen.indices
+
+    def forward(self, z: Tensor) -> Tensor:
+        if self.network is None:
+            return torch.zeros_like(z)
+        return self.network.reconstruct(self.network.scaler(z)) @ self.outlet + self.network.scaler.mean
+
+    def _straighten(self, z: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows less their bends, and what moves along (rows, count, sensors) directions become."""
+        assert self.network is not None
+        scaler = self.network.scaler
+        output, slopes = self.network.linearise(scaler(z), directions / scaler.std.where(scaler.std > 0, torch.inf))
+        return z - scaler.mean - output @ self.outlet, directions - slopes @ self.outlet
+
+    def get_extra_state(self) -> dict[str, Any] | None:
+        return None if self.network is None else self.network.config()
+
+    def set_extra_state(self, state: dict[str, Any] | None) -> None:
+        self.network = None if state is None else AANN(**state, device=self.device).requires_grad_(False)

@@ -1,0 +1,264 @@
+"""Sensor validation: which sensor is wrong, and what it should read."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from mts_torch.cleaning.mixture import Mixture
+from mts_torch.errors import InputError
+from mts_torch.numerics.checks import (
+    as_rows,
+    as_table,
+    check_choice,
+    check_count,
+    check_no_infinity,
+    check_positive,
+    check_seed,
+    column_names,
+)
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.numerics.scaling import Scaler
+from mts_torch.selection.steadiness import spaced
+from mts_torch.validation.bends import Bends
+from mts_torch.validation.blame import blame
+from mts_torch.validation.isolation import NEWTON_STEPS, Regions, by_count, settle, weigh_faults
+from mts_torch.validation.limits import HeldOut, calibrate
+from mts_torch.validation.regions import (
+    FOLDS,
+    fit_regions,
+    folds,
+    pooled,
+    unwhitened,
+    without_gross_errors,
+    without_wild_values,
+)
+
+LEAST_SENSORS, LEAST_ROWS = 3, 40
+FARTHEST = 1e6  # standard deviations; squares beyond this would drown the other sensors in rounding
+BLOCK_VALUES = 2**18
+RUN_ROWS, RUN_SHARE = 25, 0.2  # flags this dense are a lasting fault, which a refit must not learn
+
+RECIPES: dict[str, Callable[[Tensor, int, torch.Generator], Mixture]] = {"default": fit_regions, "paper": unwhitened}
+
+
+class Verdict(NamedTuple):
+    """What `check` found. All but `strange` are shaped like x.
+
+    Attributes:
+        faulty: Whether each reading is blamed.
+        corrected: x, with each blamed reading replaced by what the sound ones imply. Gaps stay gaps.
+        size: The reading less its correction; 0 unless faulty.
+        deviation: Every reading less what the row's other sound readings imply. NaN for gaps and frozen sensors.
+        log_odds: Of a fault on this sensor alone, less the limit, so that the row is flagged if any is positive.
+        strange: For each row, whether it is unlike the training rows even when corrected: the plant has changed, or
+            too many sensors are wrong. Its blame is then doubtful.
+    """
+
+    faulty: Tensor
+    corrected: Tensor
+    size: Tensor
+    deviation: Tensor
+    log_odds: Tensor
+    strange: Tensor
+
+
+class SensorValidator(FittedModule):
+    """Checks each sensor against the others, one row at a time.
+
+    An AANN, trained on a selected few of the rows, straightens the relations between sensors. What is left is whitened
+    region by region. A few Gauss-Newton steps then find the sensor whose removal best explains an odd row.
+
+    Args:
+        false_alarms: The most that the limit flags of held-out healthy rows, as a share.
+        most_faults: In one row.
+        steps: Of the AANN's training. With 0 there is no AANN, no gradient is taken and Lightning is not imported.
+        regions: The most operating regions. With 1, and no steps, the model is linear.
+        rows: The most training rows used, evenly spaced; this bounds the work of `fit`.
+        recipe: "paper" selects and trains as published, and leaves the AANN's residual unwhitened.
+        seed: Of the first weights and regions.
+        device: Where to compute.
+
+    Attributes:
+        checkable: For each column, whether the others say enough about it. The rest are never blamed.
+        spread: Each column's RMS `deviation` on held-out rows, in its units. A row shows faults of a few times this.
+        names: The columns of x if it was a DataFrame; later ones are then read by name.
+    """
+
+    used: Tensor
+    history: Tensor
+    log_heights: Tensor
+    means: Tensor
+    precisions: Tensor
+    limits: Tensor
+    spread: Tensor
+    checkable: Tensor
+
+    def __init__(
+        self,
+        *,
+        false_alarms: float = 0.03,
+        most_faults: int = 3,
+        steps: int | None = None,
+        regions: int = 5,
+        rows: int = 6000,
+        recipe: str = "default",
+        seed: int = 0,
+        device: Device = None,
+    ) -> None:
+        super().__init__(device)
+        self.false_alarms = check_positive("false_alarms", false_alarms)
+        if false_alarms > 0.25:
+            raise InputError(f"false_alarms is {false_alarms:g}. Give a share of at most 0.25, such as 0.01 for 1%.")
+        self.most_faults, self.regions = check_count("most_faults", most_faults), check_count("regions", regions)
+        self.steps = None if steps is None else check_count("steps", steps, 0)
+        self.rows = check_count("rows", rows, LEAST_ROWS)
+        self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
+        if recipe == "paper" and steps == 0:
+            raise InputError("The paper's recipe needs its AANN. Give steps above 0, or use the default recipe.")
+        self.names: list[str] | None = None
+        self.scaler, self.bends = Scaler(device), Bends(device)
+        self.register_fitted("history", *Regions._fields, "limits", "spread")
+        self.register_fitted("used", dtype=torch.long)
+        self.register_fitted("checkable", dtype=torch.bool)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def fit(self, x: Any) -> Self:
+        """Learn from rows that are mostly healthy, (rows, columns) in time order, with NaN for gaps."""
+        names, x = column_names(x), as_table(self, x)
+        x = without_wild_values(x[_informative(x, self.rows)])
+        scaler = Scaler(self.device).fit(x)
+        used = ((scaler.std > 0) & ((~x.isnan()).sum(0) >= LEAST_ROWS // 2)).nonzero()[:, 0]
+        if len(used) < LEAST_SENSORS:
+            raise InputError(
+                f"Only {len(used)} of the {x.shape[1]} sensors move and are sampled often enough. "
+                f"Give at least {LEAST_SENSORS} related ones: with fewer, nothing says which of them is wrong."
+            )
+        z, completed = without_gross_errors(scaler(x)[:, used])
+        bends, seen = Bends(self.device), used[:0]
+        if self.steps != 0:
+            seen = bends.fit(completed, self.steps, self.recipe, self.seed)
+        self.names, self.scaler, self.used, self.bends = names, scaler, used, bends
+        self._learn(z, completed, seen)
+        return self
+
+    @torch.no_grad()
+    def check(self, x: Any) -> Verdict:
+        """Judge x, (..., columns) with NaN for gaps. Each row's verdict rests on that row alone."""
+        x = as_rows(self, x, self.spread, self.names)
+        table = x.reshape(-1, x.shape[-1])
+        check_no_infinity(table, "x")
+        verdict = self._blank(table)
+        for block in zip(*(part.split(self._block_rows) for part in verdict), strict=True):
+            self._judge(Verdict(*block))
+        return Verdict(*(part.view(x.shape[:-1] + part.shape[1:]) for part in verdict))
+
+    forward = check
+
+    @torch.no_grad()
+    def fill(self, x: Any) -> Tensor:
+        """x, (..., columns), with each gap set to what the row's readings imply: blank a sensor to see its value."""
+        x = as_rows(self, x, self.spread, self.names)
+        table = x.reshape(-1, x.shape[-1]).clone()
+        check_no_infinity(table, "x")
+        for block in table.split(self._block_rows):
+            z = self._standardised(block)
+            for rows, free in by_count(z.isnan()):
+                z[rows], _ = settle(
+                    self._regions, self.bends.straightener, z[rows].nan_to_num(), free, NEWTON_STEPS + 1
+                )
+            implied = self.scaler.inverse(torch.zeros_like(block).index_copy(1, self.used, z))
+            block.copy_(implied.where(block.isnan(), block))
+        return table.view(x.shape)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def update(self, x: Any) -> Verdict:
+        """Check the next rows, (rows, columns) in time order, and then learn from them, so as to follow drift.
+
+        A sensor is left out for as long as its flags are dense, so a lasting fault is not absorbed. The regions and
+        limits are fitted again; the AANN stays.
+        """
+        x = as_rows(self, x, self.spread, self.names)
+        verdict = self.check(as_table(self, x))
+        new = self._standardised(x.masked_fill(_runs(verdict.faulty), torch.nan))
+        new = new[(~new.isnan()).sum(1) >= 2]
+        new = new[spaced(len(new), self.rows // 2, self.device)]
+        z = torch.cat([self.history[spaced(len(self.history), self.rows - len(new), self.device)], new])
+        self._learn(*without_gross_errors(without_wild_values(z)), self.used[:0])
+        return verdict
+
+    def follow(self, x: Any, every: int) -> Verdict:
+        """Check x, (rows, columns) in time order, with a refit after `every` rows. Causal; the model stays as it is."""
+        x = as_table(self, as_rows(self, x, self.spread, self.names))
+        follower, blocks = copy.deepcopy(self), x.split(check_count("every", every))
+        verdicts = [*map(follower.update, blocks[:-1]), follower.check(blocks[-1])]
+        return Verdict(*map(torch.cat, zip(*verdicts, strict=True)))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"names": self.names}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.names = state["names"]
+
+    @property
+    def _regions(self) -> Regions:
+        return Regions(self.log_heights, self.means, self.precisions)
+
+    @property
+    def _block_rows(self) -> int:
+        return max(BLOCK_VALUES // self.means.numel(), 256)
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        return self.scaler(x)[:, self.used].clamp_(-FARTHEST, FARTHEST)
+
+    def _learn(self, z: Tensor, completed: Tensor, seen: Tensor) -> None:
+        """Fit regions without each fold in turn, take the limits from that fold, and pool the fits."""
+        generator, fold = torch.Generator("cpu").manual_seed(self.seed), folds(len(z), self.device)
+        straight = z - self.bends(completed)
+        mixtures = [RECIPES[self.recipe](straight[fold != own], self.regions, generator) for own in range(FOLDS)]
+        held_out = HeldOut([pooled([own]) for own in mixtures], self.bends.straightener, z, fold, seen)
+        found, std = calibrate(held_out, self.false_alarms), self.scaler.std
+        self.log_heights, self.means, self.precisions = pooled(mixtures)
+        self.spread = torch.full_like(std, torch.nan).index_put((self.used,), found.spread * std[self.used])
+        self.checkable = torch.zeros_like(std, dtype=torch.bool).index_put((self.used,), found.checkable)
+        self.limits, self.history = found.limits, z
+
+    def _blank(self, x: Tensor) -> Verdict:
+        """The verdict that nothing is known."""
+        sound, unknown = torch.zeros_like(x, dtype=torch.bool), torch.full_like(x, torch.nan)
+        x = x.clone(memory_format=torch.contiguous_format)
+        return Verdict(sound, x, torch.zeros_like(x), unknown, torch.full_like(x, -torch.inf), sound[:, 0].clone())
+
+    def _judge(self, verdict: Verdict) -> None:
+        """Fill in a block of a blank verdict."""
+        used, (limit, suspect, least_density) = self.used, self.limits
+        x, mean, std = verdict.corrected[:, used], self.scaler.mean[used], self.scaler.std[used]
+        weigh = partial(weigh_faults, self._regions, self.bends.straightener, self.checkable[used])
+        found = blame(weigh, self._standardised(verdict.corrected), limit, suspect, self.most_faults)
+        corrected = torch.where(found.faulty, found.settled * std + mean, x)
+        verdict.faulty[:, used], verdict.corrected[:, used] = found.faulty, corrected
+        verdict.size[:, used] = torch.where(found.faulty, x - corrected, 0)
+        verdict.deviation[:, used] = torch.where(found.faulty, x - corrected, found.after.deviations * std)
+        verdict.log_odds[:, used] = found.before.log_odds - limit
+        readings = (~(found.faulty | x.isnan())).sum(1)
+        verdict.strange[:] = (found.after.log_density < least_density * readings) & (readings > 0)
+
+
+def _informative(x: Tensor, most: int) -> Tensor:
+    """Evenly spaced rows among those that have two readings to relate."""
+    rows = torch.cat([(~block.isnan()).sum(1) >= min(2, x.shape[1]) for block in x.split(2**15)]).nonzero()[:, 0]
+    if len(rows) < LEAST_ROWS:
+        raise InputError(f"Only {len(rows)} rows have readings to compare. Give at least {LEAST_ROWS} healthy ones.")
+    return rows[spaced(len(rows), most, x.device)]
+
+
+def _runs(faulty: Tensor) -> Tensor:
+    """The readings in or beside a stretch of dense flags."""
+    flags, pool = faulty.T.double(), torch.nn.functional
+    dense = pool.avg_pool1d(flags, RUN_ROWS, 1, RUN_ROWS // 2, count_include_pad=False) > RUN_SHARE
+    return pool.max_pool1d(dense.double(), 2 * RUN_ROWS + 1, 1, RUN_ROWS).T > 0
