@@ -1,0 +1,126 @@
+"""How large and how correlated a channel's noise is, told from a record that may also jump, ramp and spike."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool1d, pad
+
+UPPER_QUARTILE = 1.1503  # of |N(0, 1)|
+CLIP = 3.0  # standard deviations at which a value stops adding to a spread
+MOST_CORRELATION = 0.999
+ROUNDING_SHARE = 1e-7  # of a channel's spread, times the root of its length: sums of squares resolve no less
+SPIKE_WINDOW = 7  # its median passes steps and removes runs of up to 3
+SPIKE_SIZE = 3.0  # in spreads of the differences: 4.2 standard deviations of white noise
+LOCAL_BLOCK = 32
+LOCAL_SHARE = 0.8  # the largest of three blocks' spreads is too large by about this much
+HOLDS_NEEDED, LONGEST_HOLD, LEVELS_NEEDED = 20, 30, 10
+
+
+class Channel(NamedTuple):
+    """A series without its gaps: the rows in which it is known, and its values there."""
+
+    rows: Tensor
+    values: Tensor
+
+    def at(self, chosen: Tensor) -> "Channel":
+        return Channel(self.rows[chosen], self.values[chosen])
+
+
+class Noise(NamedTuple):
+    """e[k] = correlation e[k-1] + std N(0, 1). No stretch is believed to be quieter than `floor`."""
+
+    correlation: float
+    std: float
+    floor: float
+
+
+def robust_std(values: Tensor) -> float:
+    """The spread about zero of values, (n,), of which up to a fifth may be wild."""
+    sizes = values.abs()
+    std = sizes.kthvalue(math.ceil(0.75 * len(sizes))).values / UPPER_QUARTILE
+    return float(sizes.clamp_max_(CLIP * std).square_().mean().sqrt())
+
+
+def local_std(values: Tensor, least: float) -> Tensor:
+    """Around each value, the spread about zero on its noisier side; never below `least` or that of all values."""
+    least = max(least, robust_std(values))
+    blocks = len(values) // LOCAL_BLOCK
+    if blocks < 2:
+        return torch.full_like(values, least)
+    # A mean of roots is nearly as robust as a quantile, and needs no sorting.
+    roots = values[: blocks * LOCAL_BLOCK].abs().sqrt_().view(1, blocks, -1).mean(-1)
+    spreads = (max_pool1d(roots, 3, 1, 1) / 0.8222).square() * LOCAL_SHARE
+    return pad(spreads, (0, 1), "replicate")[0].clamp_min(least).repeat_interleave(LOCAL_BLOCK)[: len(values)]
+
+
+def noise_floor(values: Tensor) -> float:
+    """The noise that rounding alone could make: half the smallest step, unless the values hardly ever move."""
+    steps = values.diff().abs_()
+    quantum = steps.where(steps > 0, torch.inf).min()
+    rounding = ROUNDING_SHARE * math.sqrt(len(values)) * values.std()
+    return float(torch.minimum(quantum / 2, (steps.square().mean() / 2).sqrt()).maximum(rounding))
+
+
+def without_holds(channel: Channel) -> Channel:
+    """If each reading is repeated until the next comes, as an analyser's is, only the fresh ones."""
+    steps = channel.values.diff().abs_()
+    changes = steps.nonzero().flatten()
+    if not HOLDS_NEEDED <= len(changes) <= 0.6 * len(steps):
+        return channel
+    hold, steps = int(changes.diff().median()), steps[changes]
+    merely_rounded = steps.median() < 1.5 * steps.min()
+    if not 2 <= hold <= LONGEST_HOLD or merely_rounded or len(channel.values.unique()) < LEVELS_NEEDED:
+        return channel
+    return channel.at(pad(changes + 1, (1, 0)))
+
+
+def without_spikes(channel: Channel, floor: float) -> Channel:
+    """Without the values that stand far from the median of their neighbours (Hampel's filter)."""
+    values, half = channel.values, SPIKE_WINDOW // 2
+    if len(values) < 2 * SPIKE_WINDOW:
+        return channel
+    steps = values.diff(prepend=values[:1])
+    limit = SPIKE_SIZE * local_std(steps, math.sqrt(2) * floor)
+    # Counting neighbours beyond the limit tells on which side of it their median lies, with no sorting.
+    windows = pad(values.unsqueeze(0), (half, half), "reflect")[0].unfold(0, len(values), 1)
+    above, below = ((beyond.sum(0, dtype=torch.int8) > half) for beyond in _beyond(windows, values, limit))
+    return channel.at(~(above | below))
+
+
+def noise_from_differences(values: Tensor, floor: float) -> Noise:
+    """A first estimate, from how much more the values differ two steps apart than one (Chakar et al. 2017)."""
+    steps = values.diff()
+    steps = steps - steps.median()
+    near, far = robust_std(steps), robust_std(steps[1:] + steps[:-1])
+    if near <= floor:
+        return Noise(0.0, floor, floor)
+    correlation = _bounded((far / near) ** 2 - 1 - len(values) ** -0.5)
+    return Noise(correlation, max(near * math.sqrt((1 + correlation) / 2), floor), floor)
+
+
+def noise_from_residuals(residuals: Tensor, segments: Tensor, fitted: int, floor: float) -> Noise:
+    """The noise that is left around a fit.
+
+    Args:
+        residuals: (n,).
+        segments: The segment of each, rising.
+        fitted: How many coefficients the fit took. They hide some of the variance and of the correlation.
+        floor: See `Noise`.
+    """
+    inside = (segments[1:] == segments[:-1]).to(residuals.dtype)
+    earlier, later = residuals[:-1] * inside, residuals[1:] * inside
+    hidden = min(fitted / len(residuals), 0.5)
+    correlation = float(2 * (earlier @ later) / (earlier @ earlier + later @ later + floor**2))
+    correlation = _bounded(correlation + (1 + correlation) * (hidden + 1 / len(residuals)))
+    variance = float((later - correlation * earlier).square().sum() / inside.sum().clamp_min(1)) / (1 - hidden)
+    return Noise(correlation, max(math.sqrt(variance), floor), floor)
+
+
+def _beyond(windows: Tensor, values: Tensor, limit: Tensor) -> tuple[Tensor, Tensor]:
+    return windows > values + limit, windows < values - limit
+
+
+def _bounded(correlation: float) -> float:
+    return min(max(correlation, 0.0), MOST_CORRELATION)

@@ -1,0 +1,93 @@
+"""The cheapest division of a record into segments, in time proportional to its length.
+
+Optimal partitioning (Jackson et al. 2005) over every row is quadratic on a record that does not change, pruned or
+not. Here a scan at every scale proposes the rows, and the exact recursion runs over those.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool1d, pad
+
+from mts_torch.automaton.partition_costs import Prices, RegressionCost
+
+PROPOSED_SHARE = 0.4  # of a cut's price, which a row must gain in the scan
+EVEN_PROPOSALS = 32  # spread over the record, for where windows do not fit between switches
+REACH = 24  # proposals that a segment may span in one round of the recursion
+LEAST_ROUND = 5000  # segments priced in a round; below this the time is all overhead
+
+
+def edges_of(cuts: Tensor, rows: int) -> Tensor:
+    return torch.cat([cuts.new_zeros(1), cuts, cuts.new_full((1,), rows)])
+
+
+def propose(parts: Sequence[RegressionCost], prices: Prices, block: int) -> Tensor:
+    """Rows at which halving a window gains most, for windows of 4, 8, 16, ... blocks that overlap by three quarters."""
+    rows, device = parts[0].rows, parts[0].times.device
+    even = torch.arange(0, rows, -(-rows // EVEN_PROPOSALS), device=device)
+    if rows <= 3 * block:
+        return even
+    scans = [_scan(part, prices, block) for part in parts]
+    gains, middles = sum(gain for gain, _ in scans), scans[0][1]
+    assert isinstance(gains, Tensor)
+    peaks = gains == max_pool1d(gains.unsqueeze(0), 3, 1, 1)[0]
+    return torch.cat([even, middles[peaks & (gains > PROPOSED_SHARE * prices.cut)]])
+
+
+def best_cuts(parts: Sequence[RegressionCost], proposals: Tensor, prices: Prices, shortest: int) -> Tensor:
+    """The proposals, in any order, that give the least sum of the segments' costs and the cuts' prices."""
+    rows = parts[0].rows
+    cuts = proposals[(proposals >= shortest) & (proposals <= rows - shortest)].unique()
+    while len(cuts):
+        edges = edges_of(cuts, rows)
+        reach = min(max(REACH, LEAST_ROUND // len(edges)), len(cuts) + 1)
+        costs = torch.stack([_span_costs(part, edges, reach, prices, shortest) for part in parts]).sum(0)
+        chosen = _cheapest_path(costs.cpu().numpy() + prices.cut)
+        cuts = edges[chosen]
+        # A segment that is as long as it may be could have been cut for that reason alone.
+        if reach == len(edges) - 1 or np.diff([0, *chosen, len(edges) - 1]).max() <= reach // 2:
+            break
+    return cuts
+
+
+def _scan(part: RegressionCost, prices: Prices, block: int) -> tuple[Tensor, Tensor]:
+    """Each window's gain and middle row, one scale after another."""
+    edges = torch.arange(0, part.rows + block, block, device=part.times.device).clamp_max(part.rows)
+    blocks, gains, middles = part.sums(edges), [], []
+    halves = blocks[..., :-1] + part.move_(blocks[..., 1:].clone(), edges[1:-1], edges[:-2])
+    half_costs = part.costs(halves, edges[:-2], edges[2:], prices)
+    while len(edges) > 4:
+        wholes = part.move_(halves[..., 2:].clone(), edges[2:-2], edges[:-4]).add_(halves[..., :-2])
+        whole_costs = part.costs(wholes, edges[:-4], edges[4:], prices)
+        gains.append(whole_costs - half_costs[:-2] - half_costs[2:])
+        middles.append(edges[2:-2])
+        # Every other window is a half at the next scale.
+        halves, half_costs, edges = wholes[..., ::2], whole_costs[::2], edges[::2]
+    return torch.cat(gains), torch.cat(middles)
+
+
+def _span_costs(part: RegressionCost, edges: Tensor, reach: int, prices: Prices, shortest: int) -> Tensor:
+    """The cost from each edge to each of the next `reach`, as (edges - 1, reach)."""
+    later = pad(edges, (0, reach - 1), value=part.rows).unfold(0, reach + 1, 1)
+    starts, ends = later[:, :1], later[:, 1:]
+    pieces = pad(part.sums(edges), (0, reach - 1)).unfold(-1, reach, 1).contiguous()
+    costs = part.costs(part.move_(pieces, later[:, :-1], starts).cumsum_(-1), starts, ends, prices)
+    return costs.masked_fill_(ends - starts < shortest, torch.inf)
+
+
+def _cheapest_path(costs: np.ndarray) -> list[int]:
+    """The inner edges on the cheapest way from the first to the last. Each step needs the one before, so NumPy."""
+    count, reach = costs.shape
+    remaining, steps = np.full(count + reach, np.inf), [0] * count
+    remaining[count] = 0
+    for edge in range(count - 1, -1, -1):
+        totals = costs[edge] + remaining[edge + 1 : edge + 1 + reach]
+        steps[edge] = step = int(totals.argmin())
+        remaining[edge] = totals[step]
+    path, edge = [], steps[0] + 1
+    while edge < count:
+        path.append(edge)
+        edge += steps[edge] + 1
+    return path

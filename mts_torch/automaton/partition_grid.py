@@ -1,0 +1,52 @@
+"""The rows that the search runs over: those in which some channel is known."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from mts_torch.automaton.noise import CLIP, robust_std
+
+GROUP_ENTRIES = 2**22  # of Gram matrices, for the channels that are priced together
+
+
+class Grid:
+    """Channels with gaps of their own, side by side.
+
+    Attributes:
+        times: The row numbers in use, rising, and then one more; float64.
+        places: For each channel, which of them it has.
+        rows: How many are in use.
+    """
+
+    def __init__(self, known: Sequence[Tensor]) -> None:
+        last = max(int(rows[-1]) for rows in known)
+        used = known[0].new_zeros(last + 2, dtype=torch.bool)
+        for rows in known:
+            used[rows] = True
+        used[-1] = True
+        numbers = used.cumsum(0) - 1
+        self.places = [numbers[rows] for rows in known]
+        self.times = used.nonzero().flatten().to(torch.float64)
+        self.rows = len(self.times) - 1
+
+    def groups(self, size: int) -> list[slice]:
+        """Channels to price together, so that memory does not grow with their number times `size` squared."""
+        step = max(1, GROUP_ENTRIES // (self.rows * size**2))
+        return [slice(first, first + step) for first in range(0, len(self.places), step)]
+
+    def standard_table(self, errors: Sequence[Tensor]) -> Tensor:
+        """Each channel's errors in units of their usual size, as (channels, rows), with zeros in the gaps."""
+        table = self.times.new_zeros(len(errors), self.rows)
+        for row, places, values in zip(table, self.places, errors, strict=True):
+            values = values - values.median()
+            row[places] = values / (robust_std(values) or float(values.square().mean().sqrt()) or 1)
+        return table
+
+    def eigenvalues(self, table: Tensor) -> Tensor:
+        """Of the correlation between the rows of a standard table."""
+        clipped = table.clamp(-CLIP, CLIP)
+        directions = clipped / clipped.norm(dim=1, keepdim=True).clamp_min(1e-300)
+        correlation = directions @ directions.mT
+        correlation.fill_diagonal_(1)
+        return torch.linalg.eigvalsh(correlation)

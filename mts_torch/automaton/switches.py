@@ -1,0 +1,57 @@
+"""Where a record passes from one behaviour to another."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mts_torch.automaton.switches_input import as_standard_columns, moving_channels
+from mts_torch.automaton.switches_regression import regression_switches
+from mts_torch.automaton.switches_trends import SHORTEST, trend_switches
+from mts_torch.automaton.wavelets import wavelet_switches
+from mts_torch.errors import InputError
+from mts_torch.numerics.checks import check_choice
+from mts_torch.numerics.module import Device
+
+RECIPES = ("default", "paper")
+
+
+def find_switches(y: Any, u: Any = None, *, recipe: str = "default", device: Device = None) -> Tensor:
+    """Each new segment's first row, rising, as int64. Not causal: a cut is placed by the rows on both sides.
+
+    The default finds changes of level, slope and variance by optimal partition, and learns the noise from the record.
+    Spikes of up to three rows are not switches, nor is wandering or swinging that goes on throughout. Units, offsets
+    and the order of columns do not matter. A constant record, or one of under ten values, has no switches.
+
+    Args:
+        y: (rows,) or (rows, channels); NaN where not sampled. The channels share their switches.
+        u: Inputs, (rows,) or (rows, inputs). A switch is then a change in how y answers them, not in y itself.
+        recipe: "paper" takes the large maxima of a wavelet transform of y, and does not use u.
+        device: Where to compute; by default, where y is.
+
+    Example:
+        >>> find_switches([0.0] * 22 + [5.0] * 13).tolist()
+        [22]
+    """
+    check_choice("recipe", recipe, RECIPES)
+    y = as_standard_columns(y, "y", device)
+    sampled = (~y.isnan().all(1)).nonzero().flatten()
+    if not len(sampled):
+        raise InputError("y is all NaN. Give a series that has values.")
+    inputs = y[:, :0] if u is None else _moving_inputs(u, y)
+    channels = moving_channels(y, 2 * SHORTEST)
+    if not channels:
+        return sampled[:0]
+    if recipe == "paper":
+        return sampled[torch.searchsorted(sampled, wavelet_switches(channels))].unique()
+    grid, cuts = (inputs.shape[1] and regression_switches(channels, inputs)) or trend_switches(channels)
+    # Between two rows that were judged may lie some that were set aside, such as spikes. The cut halves them.
+    first, last = (torch.searchsorted(sampled, grid.times[places].long()) for places in (cuts - 1, cuts))
+    return sampled[(first + 1 + last) // 2]
+
+
+def _moving_inputs(u: Any, y: Tensor) -> Tensor:
+    u = as_standard_columns(u, "u", y.device)
+    if len(u) != len(y):
+        raise InputError(f"u has {len(u)} rows, but y has {len(y)}. Give one row of inputs for each row of y.")
+    return u[:, u.nan_to_num().any(0)]

@@ -1,0 +1,116 @@
+"""The default search on a record with inputs: each channel regressed on the inputs and on its own past (ARX)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from mts_torch.automaton.hinges import settle
+from mts_torch.automaton.noise import Channel, Noise, local_std, noise_floor, noise_from_residuals
+from mts_torch.automaton.partition import best_cuts, edges_of, propose
+from mts_torch.automaton.partition_costs import RegressionCost, prices_for
+from mts_torch.automaton.partition_grid import Grid
+from mts_torch.automaton.switches_input import bridged
+
+LAGS = 2
+MOST_INPUTS = 4  # with coefficients of their own in each segment; the others share one
+SPIKE_SIZE = 5.0  # spreads of the errors of one regression for the whole record
+RIDGE = 1e-10
+MOST_PASSES = 4
+SETTLED = 0.1  # change in the logarithm of the noise
+
+
+def regression_switches(channels: Sequence[Channel], u: Tensor) -> tuple[Grid, Tensor] | None:
+    """The rows that were judged and the cuts among them; None if no channel has rows for two regressions.
+
+    Args:
+        channels: The outputs.
+        u: (rows, inputs), standardised, each with values that vary.
+    """
+    # An input on a slower clock would leave few complete rows, or none.
+    u = torch.stack([bridged(column) if column.isnan().sum() > len(u) / 5 else column for column in u.mT])
+    size = 2 + LAGS + (LAGS + 1) * min(len(u), MOST_INPUTS) + (len(u) > MOST_INPUTS)
+    shortest = 2 * size
+    tables = [table for channel in channels if (table := _clean_table(channel, u, 2 * shortest))]
+    if not tables:
+        return None
+    grid, vectors = Grid([table.rows for table in tables]), [table.values for table in tables]
+    floors = [noise_floor(each[-1]) or 1.0 for each in vectors]
+    # Short stretches give the first estimate of the noise, since few of them hold a switch.
+    cuts = torch.arange(2 * shortest, max(grid.rows - shortest, 2 * shortest), 2 * shortest, device=u.device)
+    stds, errors = _noise(grid, vectors, floors, cuts)
+    prices = prices_for(grid.rows, grid.eigenvalues(grid.standard_table(errors)), size - 1)
+    cuts = cuts[:0]
+    for _ in range(MOST_PASSES):
+        parts = _parts(grid, vectors, stds, floors)
+        proposals = torch.cat([propose(parts, prices, size), cuts])
+        cuts = settle(parts, best_cuts(parts, proposals, prices, shortest), prices, shortest)
+        before, (stds, _) = stds, _noise(grid, vectors, floors, cuts)
+        if max(abs(math.log(new / old)) for new, old in zip(stds, before, strict=True)) < SETTLED:
+            break
+    return grid, cuts
+
+
+def _parts(grid: Grid, vectors: list[Tensor], stds: list[float], floors: list[float]) -> list[RegressionCost]:
+    scaled = [each / std for each, std in zip(vectors, stds, strict=True)]
+    shares = [(floor / std) ** 2 for floor, std in zip(floors, stds, strict=True)]
+    groups = grid.groups(len(vectors[0]))
+    return [RegressionCost(grid.times, grid.places[group], scaled[group], shares[group]) for group in groups]
+
+
+def _noise(grid: Grid, vectors: list[Tensor], floors: list[float], cuts: Tensor) -> tuple[list[float], list[Tensor]]:
+    """Each channel's long-run noise around a regression for each segment, and its errors."""
+    edges = edges_of(cuts, grid.rows)
+    stds, errors = [], []
+    for places, table, floor in zip(grid.places, vectors, floors, strict=True):
+        segments = torch.bucketize(places, cuts, right=True)
+        grams = RegressionCost(grid.times, [places], [table], [0.0]).sums(edges)[:, :, 0].movedim(-1, 0)
+        errors.append(table[-1] - (_coefficients(grams)[segments].mT * table[:-1]).sum(0))
+        stds.append(_long_run(noise_from_residuals(errors[-1], segments, len(grams) * (len(table) - 1), floor)))
+    return stds, errors
+
+
+def _long_run(noise: Noise) -> float:
+    return noise.std / (1 - min(noise.correlation, 0.9))
+
+
+def _coefficients(grams: Tensor) -> Tensor:
+    """Least squares from Gram matrices, (..., size, size), whose last row is the target's."""
+    inner = grams[..., :-1, :-1].clone()
+    inner.diagonal(dim1=-2, dim2=-1).mul_(1 + RIDGE).add_(RIDGE)
+    return torch.linalg.solve(inner, grams[..., :-1, -1:]).squeeze(-1)
+
+
+def _clean_table(channel: Channel, u: Tensor, least: int) -> Channel | None:
+    """The regression's rows and its (size, rows) table, without spikes; None with fewer than `least` rows."""
+    channel = channel.at(~u.isnan().any(0)[channel.rows])
+    if len(channel.rows) < least + LAGS or len((table := _table(channel, u)).rows) < least:
+        return None
+    errors = table.values[-1] - _coefficients(table.values @ table.values.mT) @ table.values[:-1]
+    wild = errors.abs() > SPIKE_SIZE * local_std(errors, noise_floor(channel.values))
+    if wild.any():
+        table = _table(channel.at(torch.isin(channel.rows, table.rows[wild], invert=True)), u)
+    return Channel(table.rows, _with_few_inputs(table.values, len(u))) if len(table.rows) >= least else None
+
+
+def _table(channel: Channel, u: Tensor) -> Channel:
+    """1, the channel's last values, each input now and then, and the channel; in rows that follow no gap."""
+    gaps = channel.rows.diff()
+    unbroken = (gaps <= gaps.median()).unfold(0, LAGS, 1).all(-1)
+    own = channel.values.unfold(0, len(unbroken), 1)
+    inputs = u[:, channel.rows].unfold(1, len(unbroken), 1).flatten(0, 1)
+    table = torch.cat([torch.ones_like(own[:1]), own[:-1], inputs, own[-1:]])
+    return Channel(channel.rows[LAGS:][unbroken], table[:, unbroken])
+
+
+def _with_few_inputs(table: Tensor, inputs: int) -> Tensor:
+    """Of many inputs, keep those that act most over the whole record, and the sum of the others' effects."""
+    if inputs <= MOST_INPUTS:
+        return table
+    span = slice(1 + LAGS, -1)
+    lagged = table[span].unflatten(0, (inputs, -1))
+    effects = (_coefficients(table @ table.mT)[1 + LAGS :].view(inputs, -1, 1) * lagged).sum(1)
+    order = effects.var(1).argsort(descending=True)
+    others = effects[order[MOST_INPUTS:]].sum(0, keepdim=True)
+    return torch.cat([table[: 1 + LAGS], lagged[order[:MOST_INPUTS]].flatten(0, 1), others, table[-1:]])
