@@ -7,12 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mts_torch.automaton.switches import find_switches as find_switches
+    from mts_torch.automaton.wavelets import lipschitz_exponents as lipschitz_exponents
+    from mts_torch.automaton.wavelets import switch_kinds as switch_kinds
+    from mts_torch.automaton.wavelets import wavelet_transform as wavelet_transform
     from mts_torch.errors import InputError as InputError
     from mts_torch.fuzzy.loss import TransferLoss as TransferLoss
     from mts_torch.fuzzy.multirate import MultiRateFuzzy as MultiRateFuzzy
     from mts_torch.fuzzy.network import FuzzyNetwork as FuzzyNetwork
     from mts_torch.kernel.ensemble import LSSVMEnsemble as LSSVMEnsemble
     from mts_torch.kernel.lssvm import LSSVM as LSSVM
+    from mts_torch.kernel.svr import SVR as SVR
     from mts_torch.numerics.fuzzy_c_means import FuzzyCMeans as FuzzyCMeans
     from mts_torch.records.read import read as read
     from mts_torch.records.record import Record as Record
@@ -38,13 +43,18 @@ _MODULES = {
     "Record": "records.record",
     "SampleSelector": "selection.selector",
     "SensorValidator": "validation.validator",
+    "SVR": "kernel.svr",
     "SoftSensor": "sensor.soft_sensor",
     "TransferLoss": "fuzzy.loss",
     "backtest": "sensor.backtest",
+    "find_switches": "automaton.switches",
+    "lipschitz_exponents": "automaton.wavelets",
     "load": "storage.model_file",
     "r_statistic": "selection.r_statistic",
     "read": "records.read",
     "save": "storage.model_file",
+    "switch_kinds": "automaton.wavelets",
+    "wavelet_transform": "automaton.wavelets",
 }
 __all__ = list(_MODULES)
 

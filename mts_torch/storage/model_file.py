@@ -31,6 +31,7 @@ KINDS = {
     "sensor_validator": ("validation.validator", "SensorValidator"),
     "soft_sensor": ("sensor.soft_sensor", "SoftSensor"),
     "stream": ("sensor.stream", "Stream"),
+    "svr": ("kernel.svr", "SVR"),
 }
 
 
