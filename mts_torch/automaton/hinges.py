@@ -9,13 +9,27 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
-from mts_torch.automaton.partition import edges_of
+from mts_torch.automaton.partition import best_cuts, edges_of, propose
 from mts_torch.automaton.partition_costs import Prices, RegressionCost
 
-HINGE_SHARE = 0.6  # of a cut's price: a hinge has no step to pay for
+HINGE_SHARE = 0.6  # of a cut's margin: a hinge has no step to pay for
 NEAR_ROWS = 6  # all tried, on each side
 FAR_ROWS = 10  # tried at growing distances beyond those, up to half-way to the next cut
 MOST_MOVES = 8
+
+
+def find_cuts(parts: Sequence[RegressionCost], hints: Tensor, prices: Prices, block: int, shortest: int) -> Tensor:
+    """Propose, choose and settle the cuts. `hints` are further rows to try."""
+    # Until the cuts are placed there are no parabolas, since one would swallow gentle kinks.
+    straight = prices._replace(curve=torch.inf)
+    cuts = best_cuts(parts, torch.cat([propose(parts, straight, block), hints]), straight, shortest)
+    close = cuts.diff() < 2 * shortest + block
+    if close.any():
+        # Two close cuts may only be fencing in a switch whose own row was not proposed.
+        close[1:] &= ~close[:-1].clone()
+        middles = (cuts + pad(cuts.diff() * close, (0, 1)) // 2)[~pad(close, (1, 0))]
+        cuts = best_cuts(parts, torch.cat([cuts, settle(parts, middles, prices, shortest)]), straight, shortest)
+    return settle(parts, cuts, prices, shortest)
 
 
 def settle(parts: Sequence[RegressionCost], cuts: Tensor, prices: Prices, shortest: int) -> Tensor:
@@ -25,7 +39,7 @@ def settle(parts: Sequence[RegressionCost], cuts: Tensor, prices: Prices, shorte
         edges = edges_of(cuts, parts[0].rows)
         trials = _trials(edges, shortest)
         apart, joined, uncut = torch.stack([_trial_costs(part, edges, trials, prices) for part in parts]).sum(0)
-        gains, best = (uncut - torch.minimum(apart + prices.cut, joined + HINGE_SHARE * prices.cut)).max(-1)
+        gains, best = (uncut - torch.minimum(apart + prices.cut(), joined + HINGE_SHARE * prices.margin)).max(-1)
         moved = trials.gather(1, best.unsqueeze(1))[:, 0]
         moves += 1
         resting = ((moved - cuts).abs() < NEAR_ROWS) | (moves >= MOST_MOVES)

@@ -10,6 +10,10 @@ from torch.nn.functional import max_pool1d, pad
 UPPER_QUARTILE = 1.1503  # of |N(0, 1)|
 CLIP = 3.0  # standard deviations at which a value stops adding to a spread
 MOST_CORRELATION = 0.999
+# Frequent switches pass for this much correlation. Too low a start is mended by the next pass; too high a one hides
+# the switches, and so confirms itself.
+DOUBTED_CORRELATION = 0.5
+SMOOTH_SHARE = 0.3  # of the usual change of step: no parabola follows a smooth, noiseless curve more closely
 ROUNDING_SHARE = 1e-7  # of a channel's spread, times the root of its length: sums of squares resolve no less
 SPIKE_WINDOW = 7  # its median passes steps and removes runs of up to 3
 SPIKE_SIZE = 3.0  # in spreads of the differences: 4.2 standard deviations of white noise
@@ -56,11 +60,13 @@ def local_std(values: Tensor, least: float) -> Tensor:
 
 
 def noise_floor(values: Tensor) -> float:
-    """The noise that rounding alone could make: half the smallest step, unless the values hardly ever move."""
-    steps = values.diff().abs_()
+    """The least noise to believe in. Rounding makes half the smallest step, unless the values hardly ever move."""
+    steps = values.diff()
+    smooth = SMOOTH_SHARE * (steps - steps.median()).abs_().median()
+    steps = steps.abs_()
     quantum = steps.where(steps > 0, torch.inf).min()
     rounding = ROUNDING_SHARE * math.sqrt(len(values)) * values.std()
-    return float(torch.minimum(quantum / 2, (steps.square().mean() / 2).sqrt()).maximum(rounding))
+    return float(torch.minimum(quantum / 2, (steps.square().mean() / 2).sqrt()).maximum(rounding).maximum(smooth))
 
 
 def without_holds(channel: Channel) -> Channel:
@@ -93,11 +99,12 @@ def noise_from_differences(values: Tensor, floor: float) -> Noise:
     """A first estimate, from how much more the values differ two steps apart than one (Chakar et al. 2017)."""
     steps = values.diff()
     steps = steps - steps.median()
-    near, far = robust_std(steps), robust_std(steps[1:] + steps[:-1])
+    std, near = robust_std(steps), float(steps.abs().median())
     if near <= floor:
-        return Noise(0.0, floor, floor)
-    correlation = _bounded((far / near) ** 2 - 1 - len(values) ** -0.5)
-    return Noise(correlation, max(near * math.sqrt((1 + correlation) / 2), floor), floor)
+        return Noise(0.0, max(std / math.sqrt(2), floor), floor)
+    correlation = (float((steps[1:] + steps[:-1]).abs().median()) / near) ** 2 - 1
+    correlation = _bounded((correlation - DOUBTED_CORRELATION) / (1 - DOUBTED_CORRELATION))
+    return Noise(correlation, max(std * math.sqrt((1 + correlation) / 2), floor), floor)
 
 
 def noise_from_residuals(residuals: Tensor, segments: Tensor, fitted: int, floor: float) -> Noise:

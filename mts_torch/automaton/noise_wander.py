@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
-from mts_torch.automaton.noise import Channel, local_std, robust_std
+from mts_torch.automaton.noise import Channel, local_std
 
 MEMORIES = (0.0, 0.3, 0.5, 0.65, 0.76, 0.84, 0.9, 0.94, 0.965, 0.98, 0.99)  # the moving-average weights tried
 MOST_ORDER = 12
 LAGS = 1024  # by then the longest memory has faded
 COEFFICIENT_PRICE = 4.0
 JUMP_SPACING = 5
-MOST_ROUNDS = 4
+ROUND_SHARES = (0.5, 0.7, 1.0, 1.0, 1.0)  # of a jump's price: at first, jumps not yet found hide each other
 FIRST_CLIP = 5.0  # spreads of the differences; larger ones would decide the first fit
 
 
@@ -39,7 +39,7 @@ def fit_wander(channel: Channel, floor: float, jump_price: float) -> Wander:
     limit = FIRST_CLIP * local_std(steps, floor)
     jumps = steps.where(steps.abs() > limit, 0)
     size = 2 ** math.ceil(math.log2(len(steps) + min(LAGS, len(steps))))
-    for _ in range(MOST_ROUNDS):
+    for share in ROUND_SHARES:
         rest = steps - jumps
         spectrum = torch.fft.rfft(rest - gaps * (rest.sum() / gaps.sum()), size)
         taps, order = _whitening_taps(spectrum, len(steps))
@@ -49,19 +49,19 @@ def fit_wander(channel: Channel, floor: float, jump_price: float) -> Wander:
         inside = pad(taps.square().cumsum(0), (0, len(steps) - len(taps)), value=energy).flip(0)
         matched = torch.fft.irfft(torch.fft.rfft(innovations, size) * response.conj())[: len(steps)]
         sizes = jumps + matched / inside
-        scores = sizes * inside.sqrt()
-        scores = scores / local_std(scores, floor)
+        spreads = local_std(innovations, floor)
+        scores = sizes * inside.sqrt() / spreads
         strengths = scores.square()
         peaks = strengths == max_pool1d(strengths.unsqueeze(0), 2 * JUMP_SPACING + 1, 1, JUMP_SPACING)[0]
-        found = (strengths > jump_price) & (peaks | (jumps != 0))
-        settled = torch.equal(found, jumps != 0)
+        found = (strengths > share * jump_price) & (peaks | (jumps != 0))
+        settled = torch.equal(found, jumps != 0) and (share == 1 or not found.any())
         jumps = sizes.where(found, 0)
         if settled:
             break
     variance = max(float(innovations.square().mean()), floor**2)
     # Over a gap the channel wanders unseen.
     kept = found & (strengths > jump_price * (1 + (gaps - 1).clamp_min(0) * energy / float(taps.sum()) ** 2))
-    heights = (scores.where(kept, 0) * local_std(innovations, floor)).cumsum(0)
+    heights = (scores.where(kept, 0) * spreads).cumsum(0)
     values = pad(innovations + heights, (1, 0))
     return Wander(Channel(channel.rows, values), variance, COEFFICIENT_PRICE * (order + 1), int(found.sum()))
 

@@ -13,7 +13,8 @@ from torch.nn.functional import max_pool1d, pad
 
 from mts_torch.automaton.partition_costs import Prices, RegressionCost
 
-PROPOSED_SHARE = 0.4  # of a cut's price, which a row must gain in the scan
+PROPOSED_SHARE = 0.4  # of a cut's margin, which a row must gain in the scan
+SEARCH_SHARE = 0.75  # of a cut's margin: cuts are not yet at their best rows, and must pay in full once they are
 EVEN_PROPOSALS = 32  # spread over the record, for where windows do not fit between switches
 REACH = 24  # proposals that a segment may span in one round of the recursion
 LEAST_ROUND = 5000  # segments priced in a round; below this the time is all overhead
@@ -33,7 +34,7 @@ def propose(parts: Sequence[RegressionCost], prices: Prices, block: int) -> Tens
     gains, middles = sum(gain for gain, _ in scans), scans[0][1]
     assert isinstance(gains, Tensor)
     peaks = gains == max_pool1d(gains.unsqueeze(0), 3, 1, 1)[0]
-    return torch.cat([even, middles[peaks & (gains > PROPOSED_SHARE * prices.cut)]])
+    return torch.cat([even, middles[peaks & (gains > prices.cut(PROPOSED_SHARE))]])
 
 
 def best_cuts(parts: Sequence[RegressionCost], proposals: Tensor, prices: Prices, shortest: int) -> Tensor:
@@ -42,9 +43,9 @@ def best_cuts(parts: Sequence[RegressionCost], proposals: Tensor, prices: Prices
     cuts = proposals[(proposals >= shortest) & (proposals <= rows - shortest)].unique()
     while len(cuts):
         edges = edges_of(cuts, rows)
-        reach = min(max(REACH, LEAST_ROUND // len(edges)), len(cuts) + 1)
+        reach = min(max(REACH, 2 * shortest, LEAST_ROUND // len(edges)), len(cuts) + 1)
         costs = torch.stack([_span_costs(part, edges, reach, prices, shortest) for part in parts]).sum(0)
-        chosen = _cheapest_path(costs.cpu().numpy() + prices.cut)
+        chosen = _cheapest_path(costs.cpu().numpy() + prices.cut(SEARCH_SHARE))
         cuts = edges[chosen]
         # A segment that is as long as it may be could have been cut for that reason alone.
         if reach == len(edges) - 1 or np.diff([0, *chosen, len(edges) - 1]).max() <= reach // 2:

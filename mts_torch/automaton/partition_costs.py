@@ -15,16 +15,28 @@ from torch.nn.functional import pad
 
 from mts_torch.automaton.noise import Channel, Noise
 
+SLOPE_PRICE, CURVE_PRICE, VARIANCE_PRICE = 1.4, 1.0, 1.3  # times one plus the logarithm of the rows
 DEPENDENT = 1e-11  # a regressor with no more than this share of itself left adds nothing
 
 
 class Prices(NamedTuple):
-    """What a cut costs over all channels, and what each channel pays in a segment for more than a level."""
+    """In units of twice the log-likelihood.
 
-    cut: float
+    Attributes:
+        chance: What a cut at any one row gains on average, over all channels, where nothing changes.
+        margin: What it must gain beyond that.
+        slope, curve, variance: What a channel pays in a segment to have each.
+    """
+
+    chance: float
+    margin: float
     slope: float
     curve: float
     variance: float
+
+    def cut(self, share: float = 1.0) -> float:
+        """The price of a cut, with a share of the margin."""
+        return self.chance + share * self.margin
 
 
 def prices_for(rows: int, eigenvalues: Tensor, freedom: int = 1) -> Prices:
@@ -37,8 +49,8 @@ def prices_for(rows: int, eigenvalues: Tensor, freedom: int = 1) -> Prices:
     """
     rarity = math.log(rows) + 1
     mean, squares, largest = freedom * eigenvalues.sum(), freedom * eigenvalues.square().sum(), eigenvalues.max()
-    cut = float(mean + 2 * (squares * rarity).sqrt() + 2 * largest * rarity)
-    return Prices(cut, rarity, rarity, 2 * rarity)
+    margin = float(2 * (squares * rarity).sqrt() + 2 * largest * rarity)
+    return Prices(float(mean), margin, SLOPE_PRICE * rarity, CURVE_PRICE * rarity, VARIANCE_PRICE * rarity)
 
 
 def eliminate(grams: Tensor, count: int) -> list[Tensor]:

@@ -30,6 +30,10 @@ class Grid:
         self.times = used.nonzero().flatten().to(torch.float64)
         self.rows = len(self.times) - 1
 
+    def around(self, cuts: Tensor) -> tuple[Tensor, Tensor]:
+        """The row numbers on the two sides of each cut."""
+        return self.times[cuts - 1].long(), self.times[cuts].long()
+
     def groups(self, size: int) -> list[slice]:
         """Channels to price together, so that memory does not grow with their number times `size` squared."""
         step = max(1, GROUP_ENTRIES // (self.rows * size**2))

@@ -44,10 +44,20 @@ def find_switches(y: Any, u: Any = None, *, recipe: str = "default", device: Dev
         return sampled[:0]
     if recipe == "paper":
         return sampled[torch.searchsorted(sampled, wavelet_switches(channels))].unique()
-    grid, cuts = (inputs.shape[1] and regression_switches(channels, inputs)) or trend_switches(channels)
-    # Between two rows that were judged may lie some that were set aside, such as spikes. The cut halves them.
-    first, last = (torch.searchsorted(sampled, grid.times[places].long()) for places in (cuts - 1, cuts))
-    return sampled[(first + 1 + last) // 2]
+    if inputs.shape[1] and (sides := regression_switches(channels, inputs)):
+        # Rows that were set aside at a cut are mostly the first of the new behaviour.
+        return sampled[torch.searchsorted(sampled, sides[0], right=True)]
+    return _nearer_side(y, sampled, *trend_switches(channels))
+
+
+def _nearer_side(y: Tensor, sampled: Tensor, before: Tensor, after: Tensor) -> Tensor:
+    """The cuts, once each spike that was set aside at one has joined the side that it is nearer to."""
+    steps = torch.arange(1, SHORTEST, device=y.device)
+    places = torch.searchsorted(sampled, after)
+    rows = sampled[(places.unsqueeze(1) - steps).clamp_min(0)]
+    to_before, to_after = ((y[rows] - y[side].unsqueeze(1)).square() for side in (before, after))
+    joining = ((to_before - to_after).nansum(-1) > 0) & (rows > before.unsqueeze(1))
+    return sampled[places - joining.cumprod(1).sum(1)]
 
 
 def _moving_inputs(u: Any, y: Tensor) -> Tensor:

@@ -6,23 +6,26 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mts_torch.automaton.hinges import settle
+from mts_torch.automaton.hinges import find_cuts
 from mts_torch.automaton.noise import Channel, Noise, local_std, noise_floor, noise_from_residuals
-from mts_torch.automaton.partition import best_cuts, edges_of, propose
-from mts_torch.automaton.partition_costs import RegressionCost, prices_for
+from mts_torch.automaton.partition import edges_of
+from mts_torch.automaton.partition_costs import RegressionCost, eliminate, prices_for
 from mts_torch.automaton.partition_grid import Grid
 from mts_torch.automaton.switches_input import bridged
 
 LAGS = 2
 MOST_INPUTS = 4  # with coefficients of their own in each segment; the others share one
 SPIKE_SIZE = 5.0  # spreads of the errors of one regression for the whole record
+ANSWER_SIZE = 4.0  # standard deviations of the F statistic
 RIDGE = 1e-10
 MOST_PASSES = 4
 SETTLED = 0.1  # change in the logarithm of the noise
 
 
-def regression_switches(channels: Sequence[Channel], u: Tensor) -> tuple[Grid, Tensor] | None:
-    """The rows that were judged and the cuts among them; None if no channel has rows for two regressions.
+def regression_switches(channels: Sequence[Channel], u: Tensor) -> tuple[Tensor, Tensor] | None:
+    """For each cut, the last row that was judged before it and the first after it.
+
+    None if no channel has rows for two regressions, or if none answers the inputs.
 
     Args:
         channels: The outputs.
@@ -39,17 +42,27 @@ def regression_switches(channels: Sequence[Channel], u: Tensor) -> tuple[Grid, T
     floors = [noise_floor(each[-1]) or 1.0 for each in vectors]
     # Short stretches give the first estimate of the noise, since few of them hold a switch.
     cuts = torch.arange(2 * shortest, max(grid.rows - shortest, 2 * shortest), 2 * shortest, device=u.device)
+    if not any(_answers(grid, *each, cuts) for each in zip(grid.places, vectors, strict=True)):
+        return None
     stds, errors = _noise(grid, vectors, floors, cuts)
     prices = prices_for(grid.rows, grid.eigenvalues(grid.standard_table(errors)), size - 1)
     cuts = cuts[:0]
     for _ in range(MOST_PASSES):
-        parts = _parts(grid, vectors, stds, floors)
-        proposals = torch.cat([propose(parts, prices, size), cuts])
-        cuts = settle(parts, best_cuts(parts, proposals, prices, shortest), prices, shortest)
+        cuts = find_cuts(_parts(grid, vectors, stds, floors), cuts, prices, size, shortest)
         before, (stds, _) = stds, _noise(grid, vectors, floors, cuts)
         if max(abs(math.log(new / old)) for new, old in zip(stds, before, strict=True)) < SETTLED:
             break
-    return grid, cuts
+    return grid.around(cuts)
+
+
+def _answers(grid: Grid, places: Tensor, table: Tensor, cuts: Tensor) -> bool:
+    """Whether the inputs explain more of a channel than chance would, in the stretches between cuts (an F test)."""
+    grams = RegressionCost(grid.times, [places], [table], [0.0]).sums(edges_of(cuts, grid.rows))
+    fits = eliminate(grams, len(table) - 1)
+    without, left = (float(fits[last][-1, -1].sum()) for last in (LAGS, -1))
+    terms = sum(int((fit[0, 0] > 1e-9).sum()) for fit in fits[LAGS:-1])
+    spare = max(len(places) - terms - (1 + LAGS) * grams.shape[-1], 1)
+    return (without - left) * spare > left * (terms + ANSWER_SIZE * math.sqrt(2 * terms * (1 + terms / spare)))
 
 
 def _parts(grid: Grid, vectors: list[Tensor], stds: list[float], floors: list[float]) -> list[RegressionCost]:

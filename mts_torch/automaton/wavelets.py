@@ -25,6 +25,7 @@ END_ROWS = 10  # hold no cut
 JUMPS, KINKS = ("gaus1", 2, 1.3, 10), ("mexh", 16, 1.0, 48)
 CONE = 1.5  # scales from a singularity within which its maxima lie
 CLEARANCE = 3.5  # scales from a singularity beyond which it leaves no trace
+NOISE_PEAK = 2.5  # standard deviations that the greatest of noise in a cone may reach
 KINK_EXPONENT = 0.5  # half-way between a jump's 0 and a kink's 1
 EXPONENT_SCALES = [2 ** (half / 2) for half in range(2, 15)]
 
@@ -101,7 +102,7 @@ def lipschitz_exponents(y: Any, switches: Any, *, device: Device = None) -> Tens
         cones = [_greatest_near(row, places, CONE * scale) for row, scale in zip(sizes, EXPONENT_SCALES, strict=True)]
         found = torch.stack(cones, 1).clamp_min(1e-6)
         peaks = found.where(((found - peaks) * usable).sum(1, keepdim=True) > 0, peaks)
-    weights = peaks.square() * usable
+    weights = ((peaks - NOISE_PEAK).clamp_min(0).square() + 1e-6) * usable
     logs = scales.log() - (weights * scales.log()).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
     return (weights * logs * peaks.log()).sum(1) / (weights * logs.square()).sum(1) - 0.5
 
@@ -118,10 +119,13 @@ def wavelet_switches(channels: Sequence[Channel]) -> Tensor:
     signals = torch.stack([_in_noise_units(channel, rows) for channel in channels])
     universal = math.sqrt(2 * math.log(signals.numel()))
     cuts = signals.new_zeros(1, rows)
-    for wavelet, scale, multiple, spacing in JUMPS, KINKS:
+    for detector in JUMPS, KINKS:
+        wavelet, scale, multiple, spacing = detector
         details = wavelet_transform(signals, [scale], wavelet)[:, 0]
-        # A steady slope would pass the threshold everywhere in a record with little noise.
-        sizes = (details - details.median(-1, keepdim=True).values).abs().amax(0)
+        if detector is JUMPS:
+            # With little noise, ordinary slopes would pass for jumps.
+            details = torch.stack([each / max(robust_std(each), 1) for each in details])
+        sizes = details.abs().amax(0)
         clear = max_pool1d(cuts, 2 * spacing + 1, 1, spacing) == 0
         cuts += modulus_maxima(sizes, spacing) & (sizes > multiple * universal) & clear
     found = cuts[0].nonzero().flatten()
