@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from mts_torch.automaton.wavelets import lipschitz_exponents as lipschitz_exponents
     from mts_torch.automaton.wavelets import switch_kinds as switch_kinds
     from mts_torch.automaton.wavelets import wavelet_transform as wavelet_transform
+    from mts_torch.cleaning.denoiser import Denoiser as Denoiser
+    from mts_torch.cleaning.imputer import GaussianImputer as GaussianImputer
     from mts_torch.errors import InputError as InputError
     from mts_torch.fuzzy.loss import TransferLoss as TransferLoss
     from mts_torch.fuzzy.multirate import MultiRateFuzzy as MultiRateFuzzy
@@ -33,8 +35,10 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "AANN": "validation.aann",
+    "Denoiser": "cleaning.denoiser",
     "FuzzyCMeans": "numerics.fuzzy_c_means",
     "FuzzyNetwork": "fuzzy.network",
+    "GaussianImputer": "cleaning.imputer",
     "InputError": "errors",
     "LSSVM": "kernel.lssvm",
     "LSSVMEnsemble": "kernel.ensemble",

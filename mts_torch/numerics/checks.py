@@ -59,19 +59,24 @@ def by_name(table: Any, names: list[str] | None) -> Any:
     return table[names]
 
 
-def check_no_infinity(values: Tensor, name: str) -> None:
+def _label(column: int, names: list[str] | None) -> str:
+    return f"{column} ({names[column]!r})" if names else str(column)
+
+
+def check_no_infinity(values: Tensor, name: str, names: list[str] | None = None) -> None:
     """Values are (rows, columns)."""
     if values.isinf().any():
         row, column = values.isinf().nonzero()[0].tolist()
-        raise InputError(f"{name} is infinite in row {row}, column {column}. Write NaN for a value that is missing.")
+        place = f"row {row}, column {_label(column, names)}"
+        raise InputError(f"{name} is infinite in {place}. Write NaN for a value that is missing.")
 
 
 def as_table(model: FittedModule, x: Any) -> Tensor:
     """Training rows as (rows, columns) in float64, cut off from any graph."""
-    x = model.as_tensor(x).detach()
+    names, x = column_names(x), model.as_tensor(x).detach()
     if x.ndim != 2 or not x.numel():
         raise InputError(f"x has shape {tuple(x.shape)}. Give (rows, columns), with at least one of each.")
-    check_no_infinity(x, "x")
+    check_no_infinity(x, "x", names)
     return x
 
 
@@ -89,11 +94,11 @@ def as_targets(model: FittedModule, y: Any, rows: int, outputs: int | None = Non
     return y
 
 
-def check_sampled(values: Tensor, name: str) -> None:
+def check_sampled(values: Tensor, name: str, names: list[str] | None = None) -> None:
     """Every column of values, (rows, columns), must have a sample."""
     empty = values.isnan().all(0)
     if empty.any():
-        column = int(empty.nonzero()[0])
+        column = _label(int(empty.nonzero()[0]), names)
         raise InputError(f"Column {column} of {name} is never sampled: it is all NaN. Drop it, or add its samples.")
 
 

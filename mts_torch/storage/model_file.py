@@ -22,8 +22,10 @@ TENSOR = "$tensor"
 # Files hold the kind, never an import path, so classes can move.
 KINDS = {
     "aann": ("validation.aann", "AANN"),
+    "denoiser": ("cleaning.denoiser", "Denoiser"),
     "fuzzy_c_means": ("numerics.fuzzy_c_means", "FuzzyCMeans"),
     "fuzzy_network": ("fuzzy.network", "FuzzyNetwork"),
+    "gaussian_imputer": ("cleaning.imputer", "GaussianImputer"),
     "lssvm": ("kernel.lssvm", "LSSVM"),
     "lssvm_ensemble": ("kernel.ensemble", "LSSVMEnsemble"),
     "multirate_fuzzy": ("fuzzy.multirate", "MultiRateFuzzy"),

@@ -1,0 +1,133 @@
+"""The stages by which each recipe fits an imputer to standardised columns."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mts_torch.cleaning.augmentation import augment, search_gaussian
+from mts_torch.cleaning.memory import choose_lags, variogram
+from mts_torch.cleaning.mixture import Estimate, Mixture, clustered_start, fit_em, pairwise_start
+from mts_torch.cleaning.series import Refiner, cells_to_hide, excerpt, interval_scales
+from mts_torch.cleaning.windows import Layout, add_sparse, fill_windows, lay_out, training_rows
+from mts_torch.errors import InputError
+
+TOL, MAX_ITER = 1e-3, 100  # the change of log-likelihood for each observed value
+MIXTURE_ITER, FINAL_ITER = 6, 2
+WARMING_ROWS, FINAL_NUMBERS = 20_000, 2**22
+WIDEST_WINDOW, ROWS_A_VARIABLE = 128, 10
+MOST_GAUSSIANS, MOST_MIXED_VARIABLES = 6, 400
+MIXED_ERROR = 0.97  # the share of one Gaussian's squared error that a mixture must beat
+
+
+class Options(NamedTuple):
+    """As for `GaussianImputer`."""
+
+    lags: int | str | list[int]
+    causal: bool
+    gaussians: int | str | None
+    search: str | None
+    generator: torch.Generator
+
+
+class Fit(NamedTuple):
+    """`std_scales` multiplies each column's standard deviations; `refiner` stays unfitted for unrelated rows."""
+
+    layout: Layout
+    estimate: Estimate
+    refiner: Refiner
+    std_scales: Tensor
+
+
+def fit_paper(z: Tensor, samples: Tensor, options: Options) -> Fit:
+    """`samples` counts each column's values, and is 0 for a constant column."""
+    layout = lay_out(samples.clamp_max(1), [], options.causal)
+    rows = layout.stack(z, training_rows(~z.isnan(), len(z), options.generator))
+    if len(rows) <= rows.shape[1]:
+        raise InputError(f"The paper's recipe needs more rows than its {rows.shape[1]} columns. Use the default one.")
+    estimate = search_gaussian(rows, options.search or "chaotic", options.generator)
+    estimate = estimate._replace(mixture=augment(rows, estimate.mixture, options.generator))
+    return Fit(layout, estimate, Refiner(options.causal, z.device), torch.ones_like(z[0]))
+
+
+def fit_default(z: Tensor, samples: Tensor, options: Options) -> Fit:
+    """`samples` counts each column's values, and is 0 for a constant column."""
+    refiner, lags = Refiner(options.causal, z.device), []
+    if options.lags:
+        halves, used = variogram(z), samples > 0
+        lags = _lags(options, halves[:, used], z.isnan()[:, used])
+        refiner.halves = halves if lags else refiner.halves
+    layout = _affordable(samples, lags, options) if options.lags == "auto" else lay_out(samples, lags, options.causal)
+    if (options.gaussians == 1 and not lags) or (options.gaussians is None and not options.lags):
+        start = _single(_windows(z, layout, WARMING_ROWS, options))
+        # The covariance is itself uncertain, which a fill's conditional variance leaves out.
+        std_scales = (1 + (len(layout.columns) - 1) / samples.clamp_min(1).to(z.dtype)).clamp_max(2).sqrt()
+        estimate = start if len(z) <= WARMING_ROWS else _finish(z, layout, start, FINAL_NUMBERS, options)
+    else:
+        start, std_scales = _trial(z, layout, lags, refiner, options)
+        estimate = _finish(z, layout, start, FINAL_NUMBERS // 2, options)
+    return Fit(layout, estimate._replace(mixture=add_sparse(estimate.mixture, layout, z)), refiner, std_scales)
+
+
+def _lags(options: Options, halves: Tensor, missing: Tensor) -> list[int]:
+    if isinstance(options.lags, str):
+        return choose_lags(halves, missing)
+    lags = options.lags if isinstance(options.lags, list) else list(range(1, options.lags + 1))
+    if lags[-1] >= len(missing):
+        raise InputError(f"lags reaches {lags[-1]} rows back, but x has {len(missing)}. Use fewer lags, or 'auto'.")
+    return lags
+
+
+def _affordable(samples: Tensor, lags: list[int], options: Options) -> Layout:
+    """The layout with as many of the lags as the rows can support and EM can fit quickly."""
+    widest = min(WIDEST_WINDOW, int(samples[samples > 0].median()) // ROWS_A_VARIABLE)
+    layouts = [lay_out(samples, lags[:count], options.causal) for count in range(len(lags), -1, -1)]
+    return next((layout for layout in layouts if layout.dense <= widest), layouts[-1])
+
+
+def _windows(z: Tensor, layout: Layout, most: int, options: Options) -> Tensor:
+    dense = layout.without_sparse()
+    return dense.stack(z, training_rows((~z.isnan())[:, dense.columns.unique()], most, options.generator))
+
+
+def _single(windows: Tensor) -> Estimate:
+    return fit_em(windows, pairwise_start(windows), max_iter=MAX_ITER, tol=TOL)
+
+
+def _finish(z: Tensor, layout: Layout, start: Estimate, numbers: int, options: Options) -> Estimate:
+    """A few more steps, on rows and cells that the start was not given."""
+    windows = _windows(z, layout, max(numbers // layout.dense, WARMING_ROWS), options)
+    steps = FINAL_ITER if len(z) <= WARMING_ROWS else 1
+    return start._replace(mixture=fit_em(windows, start.mixture, max_iter=steps, tol=TOL).mixture)
+
+
+def _trial(z: Tensor, layout: Layout, lags: list[int], refiner: Refiner, options: Options) -> tuple[Estimate, Tensor]:
+    """Hide some values, and let their fills choose the mixture, fit the refiner and calibrate the intervals."""
+    rows = excerpt(z, max(lags, default=0))
+    hidden = torch.zeros_like(rows, dtype=torch.bool)
+    dense = layout.without_sparse().columns.unique()
+    hidden[:, dense] = cells_to_hide(rows[:, dense], options.generator)
+    truth, rows = rows.masked_fill(~hidden, torch.nan), rows.masked_fill(hidden, torch.nan)
+    tried = []
+    for estimate in _candidates(_windows(rows, layout, len(rows), options), options):
+        fills, variances = fill_windows(add_sparse(estimate.mixture, layout, z), layout, rows, spread=True)
+        error = float((truth - fills).square().nansum())
+        tried.append((error if len(estimate.mixture.weights) > 1 else MIXED_ERROR * error, estimate, fills, variances))
+    _, estimate, fills, variances = min(tried, key=lambda trial: trial[0])
+    if lags:
+        refiner.fit(rows, truth, fills, variances, lags)
+    return estimate, interval_scales(truth - fills, variances)
+
+
+def _candidates(windows: Tensor, options: Options) -> list[Estimate]:
+    single, width = _single(windows), windows.shape[1]
+    if isinstance(options.gaussians, int):
+        return [_mixed(windows, single.mixture, options.gaussians, options) if options.gaussians > 1 else single]
+    count = min(MOST_GAUSSIANS, len(windows) // (ROWS_A_VARIABLE * (width + 2)), MOST_MIXED_VARIABLES // width)
+    return [single, _mixed(windows, single.mixture, count, options)] if count > 1 else [single]
+
+
+def _mixed(windows: Tensor, single: Mixture, gaussians: int, options: Options) -> Estimate:
+    start = clustered_start(single.complete(windows), single, gaussians, options.generator)
+    # Narrow windows are cheap, and have no neighbours to tell the regimes apart sooner.
+    return fit_em(windows, start, max_iter=max(MIXTURE_ITER, 300 // (windows.shape[1] + 4)), tol=TOL)

@@ -1,0 +1,227 @@
+"""Fill the gaps in a table from what the rest of it says."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from mts_torch.cleaning.augmentation import DRAWS, SEARCHES, chain_draws
+from mts_torch.cleaning.fitting import Options, fit_default, fit_paper
+from mts_torch.cleaning.mixture import Mixture, normal
+from mts_torch.cleaning.series import Refiner
+from mts_torch.cleaning.windows import Layout, draw_windows, fill_windows
+from mts_torch.errors import InputError
+from mts_torch.numerics.checks import (
+    as_rows,
+    as_table,
+    check_choice,
+    check_count,
+    check_no_infinity,
+    check_sampled,
+    check_seed,
+    column_names,
+    optional,
+)
+from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.numerics.scaling import Scaler
+
+RECIPES = {"default": fit_default, "paper": fit_paper}
+
+
+class Filled(NamedTuple):
+    """A completed table and each cell's standard deviation: 0 where observed, NaN if its column had one sample."""
+
+    values: Tensor
+    std: Tensor
+
+
+class GaussianImputer(FittedModule):
+    """Fills gaps with their conditional means under Gaussians fitted by EM. Observed values never change.
+
+    Args:
+        lags: 0 treats rows as unrelated. For evenly spaced rows in time order: "auto", the number of neighbouring rows
+            to use, or a list of distances such as [1, 24]. Fills then read later rows too, unless `causal`.
+        causal: A fill reads only its own row and earlier ones. Fit on an earlier span to keep the future out entirely.
+        gaussians: How many to mix, or "auto" to mix if that fills hidden values better. By default 1 with `lags=0`,
+            which is several times quicker, and otherwise "auto".
+        search: For the paper's recipe: "chaotic" (the default), or its baselines "genetic" and "em".
+        recipe: "paper" searches for one Gaussian, runs data augmentation from it, and averages 100 draws.
+        seed: Of the starts, the hidden values and the draws.
+        device: Where to compute.
+
+    Attributes:
+        lags_used: The distances, in rows, that windows reach.
+        history: The log-likelihood of the standardised table at each iteration.
+        converged: Whether it had settled.
+    """
+
+    weights: Tensor
+    window_means: Tensor
+    window_covariances: Tensor
+    window_columns: Tensor
+    window_lags: Tensor
+    std_scales: Tensor
+    history: list[float]
+    converged: bool
+
+    def __init__(
+        self,
+        lags: int | str | Sequence[int] = 0,
+        *,
+        causal: bool = False,
+        gaussians: int | str | None = None,
+        search: str | None = None,
+        recipe: str = "default",
+        seed: int = 0,
+        device: Device = None,
+    ) -> None:
+        super().__init__(device)
+        self.lags, self.causal = _check_lags(lags), bool(causal)
+        self.gaussians = "auto" if gaussians == "auto" else optional(check_count, "gaussians", gaussians)
+        self.search = None if search is None else check_choice("search", search, SEARCHES)
+        self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
+        if recipe == "paper" and (self.lags or self.gaussians not in (None, 1)):
+            raise InputError("The paper's recipe has one Gaussian and no lags. Leave those options out, or the recipe.")
+        if recipe != "paper" and search not in (None, "em"):
+            raise InputError(f"search={search!r} belongs to the paper's recipe. Add recipe='paper'.")
+        self.scaler, self.refiner = Scaler(device), Refiner(self.causal, device)
+        self.register_fitted("weights", "window_means", "window_covariances", "std_scales")
+        self.register_fitted("window_columns", "window_lags", dtype=torch.long)
+        self.names: list[str] | None = None
+        self.history, self.converged = [], False
+
+    def fit(self, x: Any) -> Self:
+        """Learn from x, (rows, columns) with NaN for gaps."""
+        names, x = column_names(x), as_table(self, x)
+        check_sampled(x, "x", names)
+        scaler = Scaler(self.device).fit(x)
+        z, samples = scaler(x), (~x.isnan()).sum(0)
+        # Constant columns need no model. If all are, the first stands in for one.
+        modelled = (scaler.std > 0) if scaler.std.any() else self._places(x) == 0
+        options = Options(self.lags, self.causal, self.gaussians, self.search, self._generator())
+        fit = RECIPES[self.recipe](z, samples * modelled, options)
+        self.weights, self.window_means, self.window_covariances = fit.estimate.mixture
+        self.window_columns, self.window_lags = fit.layout.columns, fit.layout.lags
+        self.std_scales = torch.where(samples > 1, fit.std_scales, torch.nan)
+        self.history, self.converged = fit.estimate.history, fit.estimate.converged
+        self.scaler, self.refiner, self.names = scaler, fit.refiner, names
+        return self
+
+    def forward(self, x: Any) -> Tensor:
+        """x, (..., rows, columns) or one row, with its gaps filled. Differentiable in x."""
+        return self._fill(self._rows(x), spread=False).values
+
+    def transform(self, x: Any) -> Tensor:
+        """x with its gaps filled."""
+        return self(x)
+
+    def fill(self, x: Any) -> Filled:
+        """x with its gaps filled, and how sure each fill is. 1.645 std either side is a 90% interval."""
+        return self._fill(self._rows(x), spread=True)
+
+    def sample(self, x: Any, draws: int = 5, *, seed: int | None = None) -> Tensor:
+        """Plausible completions of x for multiple imputation, (draws, *x.shape). They scatter as `fill` says."""
+        x, draws, generator = self._rows(x).detach(), check_count("draws", draws), self._generator(seed)
+        if self.recipe == "paper":
+            return torch.stack(list(self._chain(x, draws, generator)))
+        values, std = self._fill(x, spread=True)
+
+        def noise(like: Tensor) -> Tensor:
+            return self.refiner.persist(normal(like, generator))
+
+        scatter = [draw_windows(self._mixture(), self._layout(), z, draws, noise) for z in self._tables(x)]
+        return values + torch.stack(scatter, 1).view(draws, *x.shape) * std.nan_to_num()
+
+    @property
+    def lags_used(self) -> list[int]:
+        return self.window_lags[self.window_lags > 0].unique().tolist()
+
+    @property
+    def mixture(self) -> Mixture:
+        """The Gaussians of one row, in the units of x. Under the paper's recipe, the states of the chain."""
+        present = self.window_lags == 0
+        spread = (
+            self.scaler.std * (self.window_columns.unsqueeze(1) == self._places(self.scaler.std)) * present.unsqueeze(1)
+        )
+        means = self.scaler.mean + self.window_means @ spread
+        return Mixture(self.weights, means, spread.T @ self.window_covariances @ spread)
+
+    @property
+    def mean(self) -> Tensor:
+        """(columns,), in the units of x."""
+        return self.mixture.pooled().means[0]
+
+    @property
+    def covariance(self) -> Tensor:
+        """(columns, columns), in the units of x."""
+        return self.mixture.pooled().covariances[0]
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"names": self.names, "history": self.history, "converged": self.converged}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.names, self.history, self.converged = state["names"], state["history"], state["converged"]
+
+    def _rows(self, x: Any) -> Tensor:
+        x = as_rows(self, x, self.scaler.mean, self.names)
+        check_no_infinity(x.reshape(-1, x.shape[-1]), "x", self.names)
+        return x
+
+    def _tables(self, x: Tensor) -> Tensor:
+        """Standardised, as (series, rows, columns). Unrelated rows make one series."""
+        rows = x.shape[-2] if x.ndim > 1 and self.refiner.is_fitted else x.shape[:-1].numel()
+        return self.scaler(x).reshape(-1, rows, x.shape[-1])
+
+    def _fill(self, x: Tensor, spread: bool) -> Filled:
+        """The std is only worked out if `spread`."""
+        missing = x.isnan()
+        if not missing.any():
+            return Filled(x.clone(), torch.zeros_like(x))
+        if self.recipe == "paper":
+            values, std = self._average(x)
+        else:
+            tables = [self._fill_table(z, spread) for z in self._tables(x)]
+            fills, variances = tables[0] if len(tables) == 1 else map(torch.cat, zip(*tables, strict=True))
+            values = fills.view(x.shape).mul_(self.scaler.std).add_(self.scaler.mean)
+            std = variances.detach().view(x.shape).sqrt_().mul_(self.scaler.std) if spread else variances
+        return Filled(
+            torch.where(missing, values, x), std.mul_(self.std_scales).masked_fill_(~missing, 0) if spread else std
+        )
+
+    def _fill_table(self, z: Tensor, spread: bool) -> tuple[Tensor, Tensor]:
+        fills, variances = fill_windows(self._mixture(), self._layout(), z, spread or self.refiner.is_fitted)
+        if self.refiner.is_fitted:
+            self.refiner(z, fills, variances)
+        return fills, variances
+
+    def _chain(self, x: Tensor, draws: int, generator: torch.Generator) -> Iterator[Tensor]:
+        for z in chain_draws(self._mixture(), self._tables(x)[0], self.window_columns, draws, generator):
+            yield torch.where(x.isnan(), self.scaler.inverse(z).view(x.shape), x)
+
+    def _average(self, x: Tensor) -> Filled:
+        total, squares = torch.zeros_like(x), torch.zeros_like(x)
+        for draw in self._chain(x, DRAWS, self._generator()):
+            total, squares = total + (draw - self.scaler.mean), squares + (draw.detach() - self.scaler.mean).square()
+        variance = (squares - total.detach().square() / DRAWS).clamp_min(0) / (DRAWS - 1)
+        return Filled(self.scaler.mean + total / DRAWS, variance.sqrt())
+
+    def _mixture(self) -> Mixture:
+        return Mixture(self.weights, self.window_means, self.window_covariances)
+
+    def _layout(self) -> Layout:
+        return Layout(self.window_columns, self.window_lags, len(self.window_columns))
+
+    def _places(self, x: Tensor) -> Tensor:
+        return torch.arange(x.shape[-1], device=self.device)
+
+    def _generator(self, seed: int | None = None) -> torch.Generator:
+        return torch.Generator("cpu").manual_seed(self.seed if seed is None else check_seed(seed))
+
+
+def _check_lags(lags: Any) -> int | str | list[int]:
+    if isinstance(lags, str):
+        return check_choice("lags", lags, ["auto"])
+    if isinstance(lags, Sequence):
+        return sorted({check_count("each of lags", lag) for lag in lags})
+    return check_count("lags", lags, least=0)

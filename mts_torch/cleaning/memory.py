@@ -1,0 +1,90 @@
+"""How long each column remembers its past, the lags that this suggests, and fills from a gap's two edges."""
+
+import torch
+from torch import Tensor
+
+FARTHEST = 4096  # rows; beyond it a column counts as having forgotten
+FEWEST_PAIRS = 8
+LEAST_CORRELATION = 0.2
+LEAST_CYCLE = 0.02  # the mean recovery of correlation, after its fall, that counts as a cycle
+LONGEST_CYCLE = 400
+
+
+def variogram(z: Tensor) -> Tensor:
+    """Half the mean squared change of standardised columns over 0, 1, ... rows, as (distances, columns).
+
+    It is 1 less the autocorrelation, but keeps its precision near 0 and needs no regular sampling. A distance with
+    few pairs of samples takes the value of the next that has enough, and the last row is 1.
+    """
+    reach = min(len(z) // 3, FARTHEST) + 1
+    size = 1 << (len(z) + reach).bit_length()
+    halves = z.new_ones(reach + 1, z.shape[1])
+    distances = torch.arange(reach + 1, device=z.device)
+    # Each distance is pooled with those within a sixteenth of it, which steadies irregularly sampled columns.
+    low, high = distances[:-1] - distances[:-1] // 16, (distances[1:] + distances[:-1] // 16).clamp_max(reach)
+    for column, values in enumerate(z.T):
+        seen, filled = (~values.isnan()).to(z.dtype), values.nan_to_num()
+        ones, firsts, squares = torch.fft.rfft(torch.stack([seen, filled, filled.square()]), size)
+        spectra = torch.stack([(ones * ones.conj()).real, (squares * ones.conj() - firsts * firsts.conj()).real])
+        running = torch.nn.functional.pad(torch.fft.irfft(spectra, size)[:, :reach].cumsum(1), (1, 0))
+        pairs, changes = running[:, high] - running[:, low]
+        enough = torch.nn.functional.pad(pairs > FEWEST_PAIRS - 0.5, (0, 1), value=True)
+        following = torch.where(enough, distances, reach).flip(0).cummin(0).values.flip(0)
+        halves[:, column] = torch.nn.functional.pad(changes / pairs, (0, 1), value=1.0)[following]
+    halves[0] = 0
+    return halves.clamp_(0, 2)
+
+
+def choose_lags(halves: Tensor, missing: Tensor) -> list[int]:
+    """Useful lags, the best first: 1, a cycle or else the usual gap's length, and 2. None if rows are unrelated.
+
+    Args:
+        halves: The variogram of the columns that vary.
+        missing: Their gaps, (rows, columns).
+    """
+    noise = 4 / (~missing).sum(0).sqrt()
+    remembers = 1 - halves[1] > noise.clamp_min(LEAST_CORRELATION)
+    if len(halves) < 6 or not remembers.any():
+        return []
+    near = halves[:-1][: LONGEST_CYCLE + 1, remembers]
+    recovery = (near.cummax(0).values - near).mean(1)
+    # The first return that is nearly as strong as the strongest, followed to its peak.
+    cycle = int((recovery >= 0.6 * recovery.max()).byte().argmax())
+    cycle += int(recovery[cycle : cycle + cycle // 3 + 1].argmax())
+    if cycle > 2 and recovery[cycle] > LEAST_CYCLE and near[cycle].min() < 0.5 * near[:cycle].mean(0).max():
+        return [1, cycle, 2]
+    gaps = (missing[1:] & ~missing[:-1]).sum() + missing[0].sum()
+    usual = min(round(float(missing.sum() / gaps.clamp_min(1))), len(near) - 1)
+    return [1, usual, 2] if usual > 2 and near[usual].min() < 1 - LEAST_CORRELATION else [1, 2]
+
+
+def edges(seen: Tensor) -> tuple[Tensor, Tensor]:
+    """For a column's rows, the last with a sample so far (-1 before any) and the next (its length after all)."""
+    rows = torch.arange(len(seen), device=seen.device)
+    return torch.where(seen, rows, -1).cummax(0).values, torch.where(seen, rows, len(seen)).flip(0).cummin(0)[0].flip(0)
+
+
+def bridge(values: Tensor, halves: Tensor, causal: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Fill one standardised column from the samples at each gap's edges, or only the earlier one if `causal`.
+
+    The line between them is shrunk to the mean as far as the column has forgotten them.
+
+    Returns:
+        The rows of the gaps, their fills, and the fills' variances.
+    """
+    missing = values.isnan()
+    rows = missing.nonzero()[:, 0]
+    before, after = (edge[rows] for edge in edges(~missing))
+    has_before, has_after = before >= 0, (after < len(values)) & (not causal)
+    last = len(halves) - 1
+    back = torch.where(has_before, halves[(rows - before).clamp_max(last)], 1)
+    ahead = torch.where(has_after, halves[(after - rows).clamp_max(last)], 1)
+    share = torch.where(has_before & has_after, (rows - before).to(values.dtype) / (after - before), has_after)
+    known = values.nan_to_num()
+    line = (known[before] * has_before).lerp(known[after.clamp_max(len(values) - 1)] * has_after, share)
+    covariance = (1 - back.lerp(ahead, share)).clamp_min(0)
+    variance = 1 - 2 * share * (1 - share) * halves[(after - before).clamp_max(last)].clamp_max(1)
+    gain = (covariance / variance).clamp_max(1)
+    # The floor covers estimates at the three distances that contradict each other.
+    error = torch.maximum(1 - 2 * gain * covariance + gain.square() * variance, 0.25 * torch.minimum(back, ahead))
+    return rows, gain * line, error
