@@ -9,7 +9,7 @@ from torch.nn.functional import max_pool1d, pad
 
 UPPER_QUARTILE = 1.1503  # of |N(0, 1)|
 CLIP = 3.0  # standard deviations at which a value stops adding to a spread
-MOST_CORRELATION = 0.999
+MOST_CORRELATION = 0.999999
 # Frequent switches pass for this much correlation. Too low a start is mended by the next pass; too high a one hides
 # the switches, and so confirms itself.
 DOUBTED_CORRELATION = 0.5
@@ -33,11 +33,17 @@ class Channel(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """e[k] = correlation e[k-1] + std N(0, 1). No stretch is believed to be quieter than `floor`."""
+    """e[k] = correlation e[k-1] + std N(0, 1).
+
+    Attributes:
+        floor: No stretch is believed to be quieter than this.
+        tails: A variance is 1 + tails times less certain than with normal noise.
+    """
 
     correlation: float
     std: float
     floor: float
+    tails: float = 0.0
 
 
 def robust_std(values: Tensor) -> float:
@@ -53,9 +59,8 @@ def local_std(values: Tensor, least: float) -> Tensor:
     blocks = len(values) // LOCAL_BLOCK
     if blocks < 2:
         return torch.full_like(values, least)
-    # A mean of roots is nearly as robust as a quantile, and needs no sorting.
-    roots = values[: blocks * LOCAL_BLOCK].abs().sqrt_().view(1, blocks, -1).mean(-1)
-    spreads = (max_pool1d(roots, 3, 1, 1) / 0.8222).square() * LOCAL_SHARE
+    quartiles = values[: blocks * LOCAL_BLOCK].abs().view(1, blocks, -1).kthvalue(3 * LOCAL_BLOCK // 4).values
+    spreads = max_pool1d(quartiles, 3, 1, 1) * (LOCAL_SHARE / UPPER_QUARTILE)
     return pad(spreads, (0, 1), "replicate")[0].clamp_min(least).repeat_interleave(LOCAL_BLOCK)[: len(values)]
 
 
@@ -91,8 +96,8 @@ def without_spikes(channel: Channel, floor: float) -> Channel:
     limit = SPIKE_SIZE * local_std(steps, math.sqrt(2) * floor)
     # Counting neighbours beyond the limit tells on which side of it their median lies, with no sorting.
     windows = pad(values.unsqueeze(0), (half, half), "reflect")[0].unfold(0, len(values), 1)
-    above, below = ((beyond.sum(0, dtype=torch.int8) > half) for beyond in _beyond(windows, values, limit))
-    return channel.at(~(above | below))
+    above, below = windows > values + limit, windows < values - limit
+    return channel.at((above.sum(0, dtype=torch.int8) <= half) & (below.sum(0, dtype=torch.int8) <= half))
 
 
 def noise_from_differences(values: Tensor, floor: float) -> Noise:
@@ -107,26 +112,28 @@ def noise_from_differences(values: Tensor, floor: float) -> Noise:
     return Noise(correlation, max(std * math.sqrt((1 + correlation) / 2), floor), floor)
 
 
-def noise_from_residuals(residuals: Tensor, segments: Tensor, fitted: int, floor: float) -> Noise:
+def noise_from_residuals(residuals: Tensor, segments: Tensor, fitted: int, floor: float, *, trends: bool) -> Noise:
     """The noise that is left around a fit.
 
     Args:
         residuals: (n,).
         segments: The segment of each, rising.
-        fitted: How many coefficients the fit took. They hide some of the variance and of the correlation.
+        fitted: How many coefficients the fit took. They hide some of the variance.
         floor: See `Noise`.
+        trends: Whether the fit was of trends in time, which hide some of the correlation too.
     """
     inside = (segments[1:] == segments[:-1]).to(residuals.dtype)
     earlier, later = residuals[:-1] * inside, residuals[1:] * inside
     hidden = min(fitted / len(residuals), 0.5)
     correlation = float(2 * (earlier @ later) / (earlier @ earlier + later @ later + floor**2))
-    correlation = _bounded(correlation + (1 + correlation) * (hidden + 1 / len(residuals)))
-    variance = float((later - correlation * earlier).square().sum() / inside.sum().clamp_min(1)) / (1 - hidden)
-    return Noise(correlation, max(math.sqrt(variance), floor), floor)
-
-
-def _beyond(windows: Tensor, values: Tensor, limit: Tensor) -> tuple[Tensor, Tensor]:
-    return windows > values + limit, windows < values - limit
+    correlation = _bounded(correlation + (1 + 3 * correlation) * hidden * trends)
+    squares = (later - correlation * earlier).square_()
+    variance = float(squares.sum() / inside.sum().clamp_min(1)) / (1 - hidden)
+    # In units of each segment's own spread, so that a change of variance is not taken for heavy tails.
+    totals, counts = (torch.bincount(segments[1:], weights) for weights in (squares, inside))
+    squares /= (totals / counts.clamp_min(1)).clamp_min(floor**2)[segments[1:]]
+    tails = max(float(squares.square().mean() - 3) / 2 - math.sqrt(6 / len(squares)), 0)
+    return Noise(correlation, max(math.sqrt(variance), floor), floor, tails)
 
 
 def _bounded(correlation: float) -> float:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
 from mts_torch.automaton.noise import Channel, local_std
+from mts_torch.automaton.partition_costs import prices_for
 
 MEMORIES = (0.0, 0.3, 0.5, 0.65, 0.76, 0.84, 0.9, 0.94, 0.965, 0.98, 0.99)  # the moving-average weights tried
 MOST_ORDER = 12
@@ -31,8 +32,9 @@ class Wander(NamedTuple):
     jumps: int
 
 
-def fit_wander(channel: Channel, floor: float, jump_price: float) -> Wander:
-    """Take the memory out of a channel, and keep the jumps that gain `jump_price` in spite of it."""
+def fit_wander(channel: Channel, floor: float) -> Wander:
+    """Take the memory out of a channel, and keep the jumps that pay their price in spite of it."""
+    jump_price = prices_for(len(channel.values), channel.values.new_ones(1)).cut()
     gaps, steps = channel.rows.diff().to(torch.float64), channel.values.diff()
     gaps = gaps / gaps.median()
     steps = steps - (steps / gaps).median() * gaps

@@ -15,7 +15,9 @@ from torch.nn.functional import pad
 
 from mts_torch.automaton.noise import Channel, Noise
 
-SLOPE_PRICE, CURVE_PRICE, VARIANCE_PRICE = 1.4, 1.0, 1.3  # times one plus the logarithm of the rows
+SLOPE_PRICE, CURVE_PRICE, VARIANCE_PRICE = 1.4, 1.15, 1.3  # times one plus the logarithm of the rows
+SPARSE_ROWS = 150  # between cuts; where they lie closer they cost less
+TAIL_PRICE = 2.0  # a variance's further price, in its own, for each unit of `Noise.tails`
 DEPENDENT = 1e-11  # a regressor with no more than this share of itself left adds nothing
 
 
@@ -39,17 +41,19 @@ class Prices(NamedTuple):
         return self.chance + share * self.margin
 
 
-def prices_for(rows: int, eigenvalues: Tensor, freedom: int = 1) -> Prices:
+def prices_for(rows: int, eigenvalues: Tensor, freedom: int = 1, cuts: int = 0) -> Prices:
     """Prices that chance seldom pays, by Laurent and Massart's (2000) bound on sums of squared normal variables.
 
     Args:
         rows: The length of the record.
         eigenvalues: Of the correlation between the channels' noise. Copies of a channel so count as one.
         freedom: The coefficients that each channel gains by a cut.
+        cuts: How many were found so far. Where they are frequent, one more is less of a surprise.
     """
     rarity = math.log(rows) + 1
     mean, squares, largest = freedom * eigenvalues.sum(), freedom * eigenvalues.square().sum(), eigenvalues.max()
-    margin = float(2 * (squares * rarity).sqrt() + 2 * largest * rarity)
+    surprise = rarity - math.log(max(1, SPARSE_ROWS * cuts / rows))
+    margin = float(2 * (squares * surprise).sqrt() + 2 * largest * surprise)
     return Prices(float(mean), margin, SLOPE_PRICE * rarity, CURVE_PRICE * rarity, VARIANCE_PRICE * rarity)
 
 
@@ -71,15 +75,17 @@ class RegressionCost:
         times: The row numbers that are in use, rising, and then one more.
         places: For each channel, which of `times` it has.
         vectors: For each channel, its regressors and last its target there, (size, n), in units of its noise.
-        floors: For each channel, the least variance that a segment may have, in those units.
+        noises: For each channel; its floor and tails say how far to trust a segment's own variance.
     """
 
     def __init__(
-        self, times: Tensor, places: Sequence[Tensor], vectors: Sequence[Tensor], floors: Sequence[float]
+        self, times: Tensor, places: Sequence[Tensor], vectors: Sequence[Tensor], noises: Sequence[Noise]
     ) -> None:
         self.times, self.places, self.rows = times, places, len(times) - 1
         self.vectors = self._spread(vectors)
-        self.floors = times.new_tensor(floors)
+        self.floors, self.tails = times.new_tensor(
+            [((noise.floor / noise.std) ** 2, noise.tails) for noise in noises]
+        ).mT
         self.counts = pad(self._spread([torch.ones_like(each[:1]) for each in vectors])[0].cumsum(-1), (1, 0))
 
     def sums(self, edges: Tensor) -> Tensor:
@@ -122,8 +128,11 @@ class RegressionCost:
         """Cost and variance, given the squared errors. A stretch has the usual variance or pays for its own."""
         counts = self.counts[:, ends] - self.counts[:, starts]
         squares = squares.clamp_min(0)
-        variances = ((squares + 1) / (counts + 1)).maximum(self.floors.view(-1, *[1] * (counts.ndim - 1)))
-        own = torch.addcmul(squares / variances, counts, variances.log()).add_(prices.variance)
+        floors, tails = (each.view(-1, *[1] * (counts.ndim - 1)) for each in (self.floors, self.tails))
+        variances = ((squares + 1) / (counts + 1)).maximum(floors)
+        own = torch.addcmul(squares / variances, counts, variances.log()).add_(
+            prices.variance * (1 + TAIL_PRICE * tails)
+        )
         return own.minimum(squares), variances.where(own < squares, 1)
 
 
@@ -136,7 +145,7 @@ class TrendCost(RegressionCost):
 
     def __init__(self, times: Tensor, places: Sequence[Tensor], channels: Sequence[Channel], noises: Sequence[Noise]):
         vectors = [_whitened(channel, noise) for channel, noise in zip(channels, noises, strict=True)]
-        super().__init__(times, places, vectors, [(noise.floor / noise.std) ** 2 for noise in noises])
+        super().__init__(times, places, vectors, noises)
         self.correlated = any(noise.correlation for noise in noises)
         if self.correlated:
             weights = times.new_tensor([math.sqrt(1 - noise.correlation**2) for noise in noises]).unsqueeze(1)

@@ -17,6 +17,8 @@ LAGS = 2
 MOST_INPUTS = 4  # with coefficients of their own in each segment; the others share one
 SPIKE_SIZE = 5.0  # spreads of the errors of one regression for the whole record
 ANSWER_SIZE = 4.0  # standard deviations of the F statistic
+SPIKE_ROUNDS = 4  # large spikes bend that regression, and hide smaller ones
+MOST_CORRELATION = 0.9
 RIDGE = 1e-10
 MOST_PASSES = 4
 SETTLED = 0.1  # change in the logarithm of the noise
@@ -44,20 +46,21 @@ def regression_switches(channels: Sequence[Channel], u: Tensor) -> tuple[Tensor,
     cuts = torch.arange(2 * shortest, max(grid.rows - shortest, 2 * shortest), 2 * shortest, device=u.device)
     if not any(_answers(grid, *each, cuts) for each in zip(grid.places, vectors, strict=True)):
         return None
-    stds, errors = _noise(grid, vectors, floors, cuts)
+    noises, errors = _noise(grid, vectors, floors, cuts)
     prices = prices_for(grid.rows, grid.eigenvalues(grid.standard_table(errors)), size - 1)
-    cuts = cuts[:0]
+    # Stretches that do hold one give the errors heavy tails.
+    cuts, noises = cuts[:0], [noise._replace(tails=0.0) for noise in noises]
     for _ in range(MOST_PASSES):
-        cuts = find_cuts(_parts(grid, vectors, stds, floors), cuts, prices, size, shortest)
-        before, (stds, _) = stds, _noise(grid, vectors, floors, cuts)
-        if max(abs(math.log(new / old)) for new, old in zip(stds, before, strict=True)) < SETTLED:
+        cuts = find_cuts(_parts(grid, vectors, noises), cuts, prices, size, shortest)
+        before, (noises, _) = noises, _noise(grid, vectors, floors, cuts)
+        if max(abs(math.log(new.std / old.std)) for new, old in zip(noises, before, strict=True)) < SETTLED:
             break
     return grid.around(cuts)
 
 
 def _answers(grid: Grid, places: Tensor, table: Tensor, cuts: Tensor) -> bool:
     """Whether the inputs explain more of a channel than chance would, in the stretches between cuts (an F test)."""
-    grams = RegressionCost(grid.times, [places], [table], [0.0]).sums(edges_of(cuts, grid.rows))
+    grams = _grams(grid, places, table, cuts)
     fits = eliminate(grams, len(table) - 1)
     without, left = (float(fits[last][-1, -1].sum()) for last in (LAGS, -1))
     terms = sum(int((fit[0, 0] > 1e-9).sum()) for fit in fits[LAGS:-1])
@@ -65,27 +68,27 @@ def _answers(grid: Grid, places: Tensor, table: Tensor, cuts: Tensor) -> bool:
     return (without - left) * spare > left * (terms + ANSWER_SIZE * math.sqrt(2 * terms * (1 + terms / spare)))
 
 
-def _parts(grid: Grid, vectors: list[Tensor], stds: list[float], floors: list[float]) -> list[RegressionCost]:
-    scaled = [each / std for each, std in zip(vectors, stds, strict=True)]
-    shares = [(floor / std) ** 2 for floor, std in zip(floors, stds, strict=True)]
+def _parts(grid: Grid, vectors: list[Tensor], noises: list[Noise]) -> list[RegressionCost]:
+    scaled = [each / noise.std for each, noise in zip(vectors, noises, strict=True)]
     groups = grid.groups(len(vectors[0]))
-    return [RegressionCost(grid.times, grid.places[group], scaled[group], shares[group]) for group in groups]
+    return [RegressionCost(grid.times, grid.places[group], scaled[group], noises[group]) for group in groups]
 
 
-def _noise(grid: Grid, vectors: list[Tensor], floors: list[float], cuts: Tensor) -> tuple[list[float], list[Tensor]]:
-    """Each channel's long-run noise around a regression for each segment, and its errors."""
-    edges = edges_of(cuts, grid.rows)
-    stds, errors = [], []
+def _noise(grid: Grid, vectors: list[Tensor], floors: list[float], cuts: Tensor) -> tuple[list[Noise], list[Tensor]]:
+    """Each channel's noise around a regression for each segment, sized as it adds up over many rows; and its errors."""
+    noises, errors = [], []
     for places, table, floor in zip(grid.places, vectors, floors, strict=True):
         segments = torch.bucketize(places, cuts, right=True)
-        grams = RegressionCost(grid.times, [places], [table], [0.0]).sums(edges)[:, :, 0].movedim(-1, 0)
-        errors.append(table[-1] - (_coefficients(grams)[segments].mT * table[:-1]).sum(0))
-        stds.append(_long_run(noise_from_residuals(errors[-1], segments, len(grams) * (len(table) - 1), floor)))
-    return stds, errors
+        coefficients = _coefficients(_grams(grid, places, table, cuts).movedim(-1, 0))
+        errors.append(table[-1] - (coefficients[segments].mT * table[:-1]).sum(0))
+        noise = noise_from_residuals(errors[-1], segments, coefficients.numel(), floor, trends=False)
+        noises.append(noise._replace(std=noise.std / (1 - min(noise.correlation, MOST_CORRELATION))))
+    return noises, errors
 
 
-def _long_run(noise: Noise) -> float:
-    return noise.std / (1 - min(noise.correlation, 0.9))
+def _grams(grid: Grid, places: Tensor, table: Tensor, cuts: Tensor) -> Tensor:
+    """One channel's Gram matrices, (size, size, segments)."""
+    return RegressionCost(grid.times, [places], [table], [Noise(0, 1, 0)]).sums(edges_of(cuts, grid.rows))[:, :, 0]
 
 
 def _coefficients(grams: Tensor) -> Tensor:
@@ -98,13 +101,16 @@ def _coefficients(grams: Tensor) -> Tensor:
 def _clean_table(channel: Channel, u: Tensor, least: int) -> Channel | None:
     """The regression's rows and its (size, rows) table, without spikes; None with fewer than `least` rows."""
     channel = channel.at(~u.isnan().any(0)[channel.rows])
-    if len(channel.rows) < least + LAGS or len((table := _table(channel, u)).rows) < least:
-        return None
-    errors = table.values[-1] - _coefficients(table.values @ table.values.mT) @ table.values[:-1]
-    wild = errors.abs() > SPIKE_SIZE * local_std(errors, noise_floor(channel.values))
-    if wild.any():
-        table = _table(channel.at(torch.isin(channel.rows, table.rows[wild], invert=True)), u)
-    return Channel(table.rows, _with_few_inputs(table.values, len(u))) if len(table.rows) >= least else None
+    floor = noise_floor(channel.values) if len(channel.rows) >= least else 0
+    for _ in range(SPIKE_ROUNDS):
+        if len(channel.rows) < least + LAGS or len((table := _table(channel, u)).rows) < least:
+            return None
+        errors = table.values[-1] - _coefficients(table.values @ table.values.mT) @ table.values[:-1]
+        wild = errors.abs() > SPIKE_SIZE * local_std(errors, floor)
+        if not wild.any():
+            break
+        channel = channel.at(torch.isin(channel.rows, table.rows[wild], invert=True))
+    return Channel(table.rows, _with_few_inputs(table.values, len(u)))
 
 
 def _table(channel: Channel, u: Tensor) -> Channel:

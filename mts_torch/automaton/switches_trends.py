@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ from mts_torch.automaton.noise import (
     without_holds,
     without_spikes,
 )
-from mts_torch.automaton.noise_wander import fit_wander
+from mts_torch.automaton.noise_wander import Wander, fit_wander
 from mts_torch.automaton.partition import edges_of
 from mts_torch.automaton.partition_costs import Prices, TrendCost, prices_for
 from mts_torch.automaton.partition_grid import Grid
@@ -27,11 +28,13 @@ SHORTEST = 5
 BLOCK = 4
 MOST_PASSES = 4
 SETTLED = 0.1  # change in the logarithm of the long-run noise
-STEP_SHARE = 0.6  # of a cut's margin, which one step must reach to be proposed
+STEP_SHARE = 0.3  # of a cut's margin, which one step must reach to be proposed
 WANDER_ROWS = 40
+MOST_VERDICTS = 3
+PLAIN_ROWS, PLAIN_CORRELATION, PLAIN_TERMS = 200, 0.1, 0.25  # the least rows and the most slopes, for each cut
 # What trends are charged when weighed against wandering: about what each part gains on a random walk in noise.
-# Such a walk is mostly cut into slopes, so levels come cheap.
-CUT_CHARGE, LEVEL_CHARGE, TERM_CHARGE = 4.5, 1.5, 11.0
+PLACE_CHARGE = 2.5  # times the logarithm of the rows for each cut
+TERM_CHARGE = 12.0  # for each slope and curve
 
 
 class Trends(NamedTuple):
@@ -49,19 +52,23 @@ def trend_switches(channels: Sequence[Channel]) -> tuple[Tensor, Tensor]:
     channels = [without_spikes(channel, floor) for channel, floor in zip(channels, floors, strict=True)]
     grid = Grid([channel.rows for channel in channels])
     trends = _fit_trends(grid, channels, floors)
-    whitened = [
-        _whitened_if_wandering(*each, len(trends.cuts), len(channels))
-        for each in zip(channels, trends.noises, trends.fitted, strict=True)
-    ]
-    if any(new is not old for new, old in zip(whitened, channels, strict=True)):
-        trends = _fit_trends(grid, whitened, floors)
+    wander = cache(lambda index: fit_wander(channels[index], floors[index]))
+    doubtful = {index for index, channel in enumerate(channels) if len(channel.values) >= WANDER_ROWS}
+    # Cuts that one wandering channel brought flatter the others, so those are judged again without them.
+    for _ in range(MOST_VERDICTS):
+        wandering = {i for i in doubtful if not _is_plain(trends, i, grid.rows) and _wanders(wander(i), trends, i)}
+        if not wandering:
+            break
+        channels = [wander(i).channel if i in wandering else channel for i, channel in enumerate(channels)]
+        trends, doubtful = _fit_trends(grid, channels, floors), doubtful - wandering
     return grid.around(trends.cuts)
 
 
 def _fit_trends(grid: Grid, channels: Sequence[Channel], floors: Sequence[float]) -> Trends:
     noises = [noise_from_differences(channel.values, floor) for channel, floor in zip(channels, floors, strict=True)]
     steps = grid.standard_table([channel.values.diff(prepend=channel.values[:1]) for channel in channels])
-    prices = prices_for(grid.rows, grid.eigenvalues(steps))
+    eigenvalues = grid.eigenvalues(steps)
+    prices = prices_for(grid.rows, eigenvalues)
     sudden = _sudden_steps(steps, prices)
     cuts = sudden[:0]
     for _ in range(MOST_PASSES):
@@ -73,8 +80,12 @@ def _fit_trends(grid: Grid, channels: Sequence[Channel], floors: Sequence[float]
             for part, group in zip(parts, groups, strict=True)
             for fit in part.residuals(edges_of(cuts, grid.rows), channels[group], noises[group], prices)
         ]
-        before, noises = noises, [noise_from_residuals(*fit, floor) for fit, floor in zip(fits, floors, strict=True)]
-        if max(map(_change, before, noises)) < SETTLED:
+        before, noises = (
+            noises,
+            [noise_from_residuals(*fit, floor, trends=True) for fit, floor in zip(fits, floors, strict=True)],
+        )
+        paid, prices = prices, prices_for(grid.rows, eigenvalues, cuts=len(cuts))
+        if max(*map(_change, before, noises), abs(math.log(paid.margin / prices.margin))) < SETTLED:
             break
     return Trends(cuts, noises, [fitted for _, _, fitted in fits])
 
@@ -87,18 +98,25 @@ def _sudden_steps(steps: Tensor, prices: Prices) -> Tensor:
 
 
 def _change(old: Noise, new: Noise) -> float:
-    """In the size of the noise, over one row and over about ten."""
+    """In the size of the noise, over one row and over about ten, and in the weight of its tails."""
     growth = math.log(new.std / old.std)
-    return max(abs(growth), abs(growth + math.log((1.1 - old.correlation) / (1.1 - new.correlation))))
+    lasting = growth + math.log((1.1 - old.correlation) / (1.1 - new.correlation))
+    return max(abs(growth), abs(lasting), abs(math.log((3 + new.tails) / (3 + old.tails))))
 
 
-def _whitened_if_wandering(channel: Channel, noise: Noise, fitted: int, cuts: int, channels: int) -> Channel:
-    count = len(channel.values)
-    if count < WANDER_ROWS or noise.std <= noise.floor:
-        return channel
-    wander = fit_wander(channel, noise.floor, prices_for(count, channel.values.new_ones(1)).cut())
-    variance = noise.std**2 * (1 - min(fitted / count, 0.5))
-    charge = (CUT_CHARGE / channels + LEVEL_CHARGE) * cuts + TERM_CHARGE * max(fitted - cuts - 1, 0)
-    as_trends = count * math.log(variance) + charge
-    as_wander = count * math.log(wander.variance) + wander.price + (CUT_CHARGE + LEVEL_CHARGE) * wander.jumps
-    return wander.channel if as_wander + math.log(count) < as_trends else channel
+def _is_plain(trends: Trends, index: int, rows: int) -> bool:
+    """Whether a channel is fitted exactly, or is long levels in white noise. Wandering leaves neither."""
+    noise, cuts = trends.noises[index], len(trends.cuts)
+    terms = (trends.fitted[index] - cuts - 1) * len(trends.noises)
+    levels = rows >= PLAIN_ROWS * cuts and terms <= PLAIN_TERMS * cuts
+    return noise.std <= noise.floor or (levels and noise.correlation < PLAIN_CORRELATION)
+
+
+def _wanders(wander: Wander, trends: Trends, index: int) -> bool:
+    """Whether wandering describes a channel more briefly than its trends do."""
+    count, cuts, fitted = len(wander.channel.values), len(trends.cuts), trends.fitted[index]
+    variance = trends.noises[index].std ** 2 * (1 - min(fitted / count, 0.5))
+    place = PLACE_CHARGE * math.log(count / (cuts + 1))
+    # Channels share a cut's place, but each gains from it.
+    charge = place * cuts / len(trends.noises) ** 0.25 + TERM_CHARGE * max(fitted - cuts - 1, 0)
+    return count * math.log(wander.variance / variance) + wander.price + place * wander.jumps < charge
