@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mts_torch.automaton.hybrid import HybridAutomaton as HybridAutomaton
     from mts_torch.automaton.switches import find_switches as find_switches
     from mts_torch.automaton.wavelets import lipschitz_exponents as lipschitz_exponents
     from mts_torch.automaton.wavelets import switch_kinds as switch_kinds
@@ -39,6 +40,7 @@ _MODULES = {
     "FuzzyCMeans": "numerics.fuzzy_c_means",
     "FuzzyNetwork": "fuzzy.network",
     "GaussianImputer": "cleaning.imputer",
+    "HybridAutomaton": "automaton.hybrid",
     "InputError": "errors",
     "LSSVM": "kernel.lssvm",
     "LSSVMEnsemble": "kernel.ensemble",

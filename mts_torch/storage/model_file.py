@@ -26,6 +26,7 @@ KINDS = {
     "fuzzy_c_means": ("numerics.fuzzy_c_means", "FuzzyCMeans"),
     "fuzzy_network": ("fuzzy.network", "FuzzyNetwork"),
     "gaussian_imputer": ("cleaning.imputer", "GaussianImputer"),
+    "hybrid_automaton": ("automaton.hybrid", "HybridAutomaton"),
     "lssvm": ("kernel.lssvm", "LSSVM"),
     "lssvm_ensemble": ("kernel.ensemble", "LSSVMEnsemble"),
     "multirate_fuzzy": ("fuzzy.multirate", "MultiRateFuzzy"),

@@ -1,0 +1,59 @@
+"""How long a mode lasts: the chance that a visit ends at each age."""
+
+import math
+
+import torch
+from torch import Tensor
+
+BANDWIDTHS = (1e-6, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4)  # in log rows; the first leaves the counts as they are
+STRAY_SHARE = 0.02  # of visits, which may have any length without widening the kernel
+EVIDENCE = 3.0  # nats by which held-out lengths must prefer a clock to a constant chance
+MOST_LENGTHS = 300
+
+
+def counted_hazard(weights: Tensor, unfinished: Tensor) -> Tensor:
+    """Exits at each age over the visits that reach it.
+
+    Args:
+        weights: (ages,): how many visits were 1, 2, ... rows long.
+        unfinished: The lengths so far of visits that the record cut short.
+    """
+    ages = torch.arange(1, len(weights) + 1, device=weights.device)
+    reaching = weights.flip(0).cumsum(0).flip(0) + (unfinished.unsqueeze(1) > ages).sum(0)
+    return torch.where(reaching > 0, weights / reaching, 1.0)
+
+
+def timed_hazard(lengths: Tensor, unfinished: Tensor, trusting: bool) -> tuple[Tensor, float] | None:
+    """The hazard from a kernel density of the lengths of finished visits, with its leave-one-out log-likelihood each.
+
+    None where a constant chance of leaving explains the lengths as well. `trusting` takes one or two visits at their
+    word, which suits a mode whose output is known to follow its clock.
+    """
+    if len(lengths) < (1 if trusting else 2):
+        return None
+    sample = lengths[:: math.ceil(len(lengths) / MOST_LENGTHS)].double()
+    rate = (len(lengths) / (lengths.sum() + unfinished.sum())).clamp_max(0.999)
+    constant = rate.log() + (sample - 1) * (-rate).log1p()
+    bandwidths = sample.new_tensor(BANDWIDTHS)
+    if len(sample) == 1:
+        bandwidth, score = bandwidths[0], 0.0
+    else:
+        others = _mass(sample, sample, bandwidths[:, None, None])
+        others.diagonal(dim1=1, dim2=2).zero_()
+        scores = ((1 - STRAY_SHARE) * others.sum(-1) / (len(sample) - 1) + STRAY_SHARE * constant.exp()).log().sum(-1)
+        if scores.max() - constant.sum() < (0 if trusting else EVIDENCE):
+            return None
+        bandwidth, score = bandwidths[scores.argmax()], float(scores.max()) / len(sample)
+    ages = torch.arange(1, round(float(sample.max() * (3 * bandwidth).exp())) + 1, device=lengths.device).double()
+    weights = torch.zeros_like(ages)
+    for length, count in zip(*sample.unique(return_counts=True), strict=True):
+        weights += count * _mass(ages, length[None], bandwidth)[:, 0]
+    hazard = counted_hazard(weights * len(lengths) / len(sample), unfinished)
+    hazard[-1] = 1 / (1 + (unfinished - len(ages)).clamp_min(0).sum())  # it holds at every later age
+    return hazard, score
+
+
+def _mass(ages: Tensor, centres: Tensor, bandwidth: Tensor) -> Tensor:
+    """The chance of each whole length under a log-normal about each centre, (..., ages, centres)."""
+    upper, lower = (((ages.unsqueeze(1) + half) / centres).log() / bandwidth for half in (0.5, -0.5))
+    return torch.special.ndtr(upper) - torch.special.ndtr(lower).masked_fill(ages.unsqueeze(1) == 1, 0)

@@ -1,0 +1,171 @@
+"""The chance of each mode at each row: from the past alone (the filter), or from the whole record."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mts_torch.automaton.chains import advance, forward, forward_backward
+from mts_torch.automaton.guards import SURPRISE, Guards
+from mts_torch.automaton.history import Rows
+from mts_torch.automaton.laws import FREEDOM, Laws
+from mts_torch.automaton.visits import Visits, visits_of
+
+BLOCK = 2**20  # numbers in a working table
+MOST_TIMED_AGES = 2000  # beyond this, age tells a filter little that the signals do not
+FARTHEST = 1e12  # squared standard deviations
+
+
+class Metric(NamedTuple):
+    """Student's t for residuals r: log density = constant + power * log(1 + |r @ whitener|^2)."""
+
+    whitener: Tensor
+    constant: Tensor
+    power: Tensor
+
+    def log_density(self, squares: Tensor) -> Tensor:
+        return torch.addcmul(self.constant, self.power, squares.clamp_max_(FARTHEST).log1p_())
+
+
+def metric(covariance: Tensor, seen: Tensor) -> Metric:
+    """For covariances (modes, w, w), of the outputs that `seen`, (..., w), marks. Missing residuals must be 0."""
+    identity = torch.eye(seen.shape[-1], dtype=covariance.dtype, device=seen.device)
+    both = (seen.unsqueeze(-1) & seen.unsqueeze(-2)).unsqueeze(-3)
+    factor = torch.linalg.cholesky(torch.where(both, FREEDOM * covariance, identity))
+    whitener = torch.linalg.solve_triangular(factor, identity, upper=False).mT
+    power = -0.5 * (FREEDOM + seen.sum(-1, keepdim=True, dtype=covariance.dtype))
+    return Metric(whitener, -factor.diagonal(dim1=-2, dim2=-1).log().sum(-1), power)
+
+
+class Filter:
+    """Laws and guards, laid out for filtering. Beliefs are (modes, ages), with one age unless age matters."""
+
+    def __init__(self, laws: Laws, guards: Guards, *, by_age: bool = True) -> None:
+        self.laws, self.guards, self.watched = laws, guards, laws.watched
+        timed = guards.dwell.shape[1] if guards.dwell.shape[1] <= MOST_TIMED_AGES else 1
+        self.ages = max(laws.curves.shape[1], timed) if by_age else 1
+        ages = torch.arange(self.ages, device=laws.device)
+        self.curves = laws.curves[:, ages.clamp_max(laws.curves.shape[1] - 1)]
+        self.dwell = guards.dwell[:, ages.clamp_max(guards.dwell.shape[1] - 1)]
+        self.covariance = laws.covariance[:, self.watched][:, :, self.watched]
+        self.whole = metric(self.covariance, torch.ones_like(self.watched, dtype=torch.bool))
+        self.levels = self.curves[:, 0, self.watched]
+        self.static = self.ages == 1 and not len(laws.taps) and not guards.sees_signals
+        self.moves = None if guards.sees_signals else guards.moves(self.levels)
+
+    def unknown(self) -> Tensor:
+        """The belief at a moment picked at random; a record's own start, at age 0, gets half the weight."""
+        shares = self.guards.occupancy.double() / self.guards.occupancy.sum()
+        staying = (-self.dwell - self.guards.base.logsumexp(1, keepdim=True)).sigmoid()
+        reached = torch.nn.functional.pad(staying[:, :-1].cumprod(1), (1, 0), value=1.0)
+        return shares.unsqueeze(1) * reached / reached.sum(1, keepdim=True)
+
+    def step(self, belief: Tensor, y: Tensor) -> Tensor:
+        """One row of a `static` filter in as few operations as can be; y is (1, outputs). Gaps give NaN."""
+        residuals = y.index_select(1, self.watched) - self.levels
+        squares = (residuals.unsqueeze(1) @ self.whole.whitener).square_().sum((1, 2))
+        assert self.moves is not None
+        return (belief.T @ self.moves).log_().add_(self.whole.log_density(squares)).softmax(1)
+
+    def run(self, belief: Tensor, rows: Rows, *, predicting: bool = False) -> tuple[Tensor, Tensor]:
+        """Each row's chances given itself and the past, (rows, modes), and the last belief.
+
+        With `predicting`, the first result is (rows, 2, outputs): the expected output before and after the row.
+        """
+        parts = []
+        for part in self._blocks(rows):
+            result, belief = (self._by_age if self.ages > 1 else self._by_mode)(belief, part, predicting)
+            parts.append(result)
+        return torch.cat(parts), belief
+
+    def smooth(self, rows: Rows) -> Visits:
+        """The likeliest mode of each row given the whole record, blind to age."""
+        blocks, belief, modes = list(self._blocks(rows)), self.unknown().sum(1), []
+        starts = [belief]
+        for part in blocks[:-1]:
+            starts.append(forward(starts[-1], self._steps(part)[1])[-1])
+        later = torch.ones_like(belief)
+        for part, start in zip(blocks[::-1], starts[::-1], strict=True):
+            steps = self._steps(part)[1]
+            steps[-1] *= later / later.sum()
+            before, after = forward_backward(start, steps)
+            modes.append((before * after).argmax(1))
+            later = steps[0] @ after[0]
+        return visits_of(torch.cat(modes[::-1]))
+
+    def _blocks(self, rows: Rows) -> Iterator[Rows]:
+        modes, _, outputs = self.curves.shape
+        size = max(BLOCK // (modes * max(modes, outputs, len(self.watched) ** 2 // 4)), 64)
+        return (rows.part(slice(first, first + size)) for first in range(0, len(rows.y), size))
+
+    def _residuals(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Watched outputs less each mode's response, (rows, modes or 1, w), and which of them count, (rows, w)."""
+        y = rows.y[:, self.watched]
+        if not len(self.laws.taps):
+            return y.unsqueeze(1), ~y.isnan()
+        seen = ~(y.isnan() | rows.gaps[:, self.laws.taps].any(1, keepdim=True))
+        return y.unsqueeze(1) - self.laws(rows.windows)[..., self.watched], seen
+
+    def _steps(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The chance of each move, and that times the likelihood of the row."""
+        residuals, seen = self._residuals(rows)
+        residuals = (residuals - self.levels).masked_fill_(~seen.unsqueeze(1), 0)
+        scores = self.whole.log_density((residuals.transpose(0, 1) @ self.whole.whitener).square_().sum(-1).T)
+        if len(gappy := (~seen.all(1)).nonzero()[:, 0]):
+            partial = metric(self.covariance, seen[gappy])
+            scores[gappy] = partial.log_density(advance(residuals[gappy], partial.whitener).square_().sum(-1))
+        moves = self.guards.moves(rows.windows) if self.moves is None else self.moves
+        return moves, moves * scores.sub_(scores.amax(1, keepdim=True)).exp_().unsqueeze(1)
+
+    def _by_mode(self, belief: Tensor, rows: Rows, predicting: bool) -> tuple[Tensor, Tensor]:
+        moves, steps = self._steps(rows)
+        chances = forward(belief[:, 0], steps)
+        last = chances[-1].unsqueeze(1).clone()
+        if not predicting:
+            return chances, last
+        foreseen = advance(torch.cat([belief.T, chances[:-1]]), moves)
+        return torch.stack([foreseen, chances], 1) @ (self.curves[:, 0] + self.laws(rows.windows)), last
+
+    def _by_age(self, belief: Tensor, rows: Rows, predicting: bool) -> tuple[Tensor, Tensor]:
+        count, modes = len(rows.y), len(belief)
+        residuals, seen = self._residuals(rows)
+        residuals = residuals.masked_fill(~seen.unsqueeze(1), 0).expand(-1, modes, -1)
+        each = metric(self.covariance, seen)
+        whiteners = each.whitener * seen[:, None, :, None]
+        odds = self.guards(rows.windows).expand(count, modes, modes)
+        leaving, destinations = odds.logsumexp(-1, keepdim=True), odds.softmax(-1)
+        surprises = self.guards.surprises()
+        unforeseen = surprises.sum(1, keepdim=True)
+        # A timed exit may also fail to come; the rest of what SURPRISE takes from the guards stays put.
+        curves = self.curves[:, : self.laws.curves.shape[1] if self.laws.curves.shape[1] == 1 else None, self.watched]
+        chances, expected = belief.new_empty(count, 2, modes), belief.new_empty(count, 2, self.curves.shape[2])
+        size = max(BLOCK // (4 * modes * self.ages * len(self.watched)), 1)
+        for first in range(0, count, size):
+            span = slice(first, first + size)
+            squares = ((residuals[span].unsqueeze(2) - curves) @ whiteners[span]).square_().sum(-1)
+            scores = Metric(each.whitener, each.constant[span, :, None], each.power[span, :, None]).log_density(squares)
+            likelihoods = scores.sub_(scores.amax((1, 2), keepdim=True)).clamp_min_(-300).exp_()
+            exits = (leaving[span] + self.dwell).sigmoid_().mul_(1 - SURPRISE)
+            both = _age_rows(belief, likelihoods, exits, 1 - exits - unforeseen, destinations[span], surprises)
+            belief, chances[span] = both[-1, 1].clone(), both.sum(-1)
+            if predicting:
+                expected[span] = both.flatten(2) @ self.curves.flatten(0, 1)
+        return (expected + chances @ self.laws(rows.windows) if predicting else chances[:, 1]), belief
+
+
+def _age_rows(
+    belief: Tensor, likelihoods: Tensor, exits: Tensor, stays: Tensor, destinations: Tensor, surprises: Tensor
+) -> Tensor:
+    """The beliefs before and after each row, (rows, 2, modes, ages)."""
+    both = belief.new_empty(len(exits), 2, *belief.shape)
+    for (prior, posterior), likelihood, leave, stay, destination in zip(
+        both, likelihoods, exits, stays, destinations, strict=True
+    ):
+        staying = belief * stay
+        prior[:, 1:] = staying[:, :-1]
+        prior[:, -1] += staying[:, -1]
+        prior[:, 0] = torch.linalg.vecdot(belief, leave) @ destination + belief.sum(1) @ surprises
+        belief = torch.mul(prior, likelihood, out=posterior)
+        belief /= belief.sum()
+    return both

@@ -1,0 +1,100 @@
+"""Guards as sparse multinomial logistic regressions: which signals, beyond which values, end a mode."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+RIDGE = 1e-5  # on standardised signals; weak, so that a crisp threshold comes out crisp
+NEWTON_STEPS = 25
+MOST_STAYS = 4000
+
+
+class Gate(NamedTuple):
+    """The log-odds of each exit against staying are offset + (1, x) @ weights.
+
+    Attributes:
+        weights: (1 + features, exits), mostly zeros.
+        cost: The negative log-likelihood, with a charge for each weight on a feature.
+    """
+
+    weights: Tensor
+    cost: float
+
+
+def fit_gate(x: Tensor, outcomes: Tensor, offsets: Tensor) -> Gate:
+    """Fit on all features, drop the least significant in turn, and keep the fit of least cost on the way.
+
+    Args:
+        x: (rows, features).
+        outcomes: (rows,): 0 for a stay, else the exit's number from 1. Every exit must occur.
+        offsets: (rows,): log-odds of leaving that are known beforehand.
+    """
+    charge = 0.5 * math.log(len(x)) + math.log(1 + x.shape[1])
+    rows, counts = _thinned(outcomes)
+    x, outcomes, offsets = torch.nn.functional.pad(x[rows], (1, 0), value=1.0), outcomes[rows], offsets[rows]
+    exits = int(outcomes.max())
+    problem = x, outcomes, offsets, counts
+    weights = x.new_zeros(x.shape[1], exits)
+    weights[0] = (outcomes.bincount()[1:] / (counts * offsets.sigmoid()).sum() / 2).log()
+    free = torch.ones_like(weights, dtype=torch.bool)
+    best = Gate(weights, math.inf)
+    start = weights
+    while True:
+        weights, loss, curvature = _newton(weights, free, *problem)
+        used = int(free[1:].sum())
+        if loss + charge * used < best.cost:
+            best = Gate(weights, loss + charge * used)
+        if not used:
+            return best
+        covariance = torch.linalg.inv(curvature)
+        significance = (weights.flatten().square() / covariance.diagonal()).view_as(weights)
+        significance = significance.masked_fill(~free, math.inf)[1:].flatten()
+        free[1:].view(-1)[significance.topk(max(used // 5, 1), largest=False).indices] = False
+        # A crisp fit that loses a feature is crisply wrong, which is a poor place to start from.
+        weights = min((0.5 * weights * free, start), key=lambda trial: _loss(trial, *problem))
+
+
+def _thinned(outcomes: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows and what each counts for: every exit with the two stays before it, and a share of the other stays."""
+    leaving = outcomes > 0
+    near = leaving | leaving.roll(-1) | leaving.roll(-2)
+    stride = math.ceil(len(outcomes) / MOST_STAYS)
+    rows = (near | (torch.arange(len(outcomes), device=outcomes.device) % stride == 0)).nonzero()[:, 0]
+    return rows, torch.where(near[rows], 1.0, float(stride)).double()
+
+
+def _log_chances(weights: Tensor, x: Tensor, offsets: Tensor) -> Tensor:
+    """(1 + exits, rows)."""
+    return torch.nn.functional.pad(weights.T @ x.T + offsets, (0, 0, 1, 0)).log_softmax(0)
+
+
+def _loss(weights: Tensor, x: Tensor, outcomes: Tensor, offsets: Tensor, counts: Tensor) -> float:
+    chosen = _log_chances(weights, x, offsets).gather(0, outcomes.unsqueeze(0))[0]
+    return float(0.5 * RIDGE * weights.square().sum() - counts @ chosen)
+
+
+def _newton(
+    weights: Tensor, free: Tensor, x: Tensor, outcomes: Tensor, offsets: Tensor, counts: Tensor
+) -> tuple[Tensor, float, Tensor]:
+    problem = x, outcomes, offsets, counts
+    exits, mask = weights.shape[1], free.flatten().double()
+    happened = (outcomes == torch.arange(1, exits + 1, device=x.device).unsqueeze(1)).double()
+    identity = torch.eye(exits, dtype=x.dtype, device=x.device).unsqueeze(-1)
+    loss = _loss(weights, *problem)
+    for _ in range(NEWTON_STEPS):
+        chances = _log_chances(weights, x, offsets)[1:].exp()
+        slope = (x.T @ ((chances - happened) * counts).T + RIDGE * weights).flatten() * mask
+        blocks = (x.T * (counts * chances.unsqueeze(1) * (identity - chances)).unsqueeze(2)) @ x
+        curvature = blocks.permute(2, 0, 3, 1).reshape(len(mask), -1) * mask.outer(mask)
+        curvature.diagonal().add_(RIDGE)
+        move = torch.linalg.solve(curvature, slope)
+        if move @ slope < 0.02:
+            break
+        for halving in range(30):
+            trial = weights - move.view_as(weights) / 2**halving
+            if (trial_loss := _loss(trial, *problem)) < loss:
+                weights, loss = trial, trial_loss
+                break
+    return weights, loss, curvature

@@ -1,0 +1,102 @@
+"""From a standardised record to visits, laws and guards: the default recipe, and the published one."""
+
+import math
+import os
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mts_torch.automaton.alignment import realign
+from mts_torch.automaton.dynamics import find_dynamics
+from mts_torch.automaton.filtering import Filter
+from mts_torch.automaton.free_run import Stretches, tune_for_free_run
+from mts_torch.automaton.guards import Guards
+from mts_torch.automaton.history import Rows
+from mts_torch.automaton.laws import LEAST_VARIANCE, Laws
+from mts_torch.automaton.levels import MOST_LEVELS, find_levels, telling_channels
+from mts_torch.automaton.merging import merge_segments, mode_curves, segment_residuals, wander_cost
+from mts_torch.automaton.regression import persistence, redundancy
+from mts_torch.automaton.switches import find_switches
+from mts_torch.automaton.visits import Visits, one_visit, without_flickers
+
+TRIAL_ROWS = 20_000
+MOST_REDUNDANCY = 15.0  # noise that lasts longer than this many rows is wander
+
+
+class Found(NamedTuple):
+    """A fitted automaton. `structure` says what tells its modes apart: "clock", "levels" or "dynamics"."""
+
+    structure: str
+    visits: Visits
+    laws: Laws
+    guards: Guards
+
+
+def by_dynamics(rows: Rows, columns: int, lags: int | None, mode_count: int | None, seed: int) -> Found:
+    visits, laws, guards = find_dynamics(rows, columns, lags, mode_count, torch.Generator("cpu").manual_seed(seed))
+    tune_for_free_run(laws, guards, Stretches(rows, visits, columns), seed)
+    return Found("dynamics", visits, laws, guards)
+
+
+def by_levels(rows: Rows, columns: int, mode_count: int | None, seed: int) -> Found:
+    device, filled = rows.y.device, rows.windows[:, -columns:][:, : rows.y.shape[1]]
+    first = (~rows.y.isnan()).byte().argmax(0, keepdim=True)
+    filled = torch.where(torch.arange(len(filled), device=device).unsqueeze(1) < first, rows.y.gather(0, first), filled)
+    visits, needed = find_levels(filled, torch.Generator("cpu").manual_seed(seed), mode_count or MOST_LEVELS)
+    laws = _level_laws(rows, visits, needed)
+    if visits.mode_count > 1:
+        visits = without_flickers(Filter(laws, Guards(device).count(visits)).smooth(rows), 3)
+        laws = _level_laws(rows, visits, needed)
+    return Found("levels", visits, laws, Guards(device).fit(rows, visits, laws.taps))
+
+
+def by_clock(rows: Rows) -> Found | None:
+    """Cut, merge, and refit; None unless that explains the record better than wandering does."""
+    y, device = rows.y, rows.y.device
+    if y.shape[1] > 2 or len(y) > 2 * TRIAL_ROWS:
+        # Cutting a whole wandering table takes long, and its slowest channels are enough to show that it wanders.
+        trial = rows._replace(y=y[:, persistence(y).topk(min(y.shape[1], 2)).indices]).part(slice(TRIAL_ROWS))
+        if trial.y.isnan().all() or by_clock(trial) is None:
+            return None
+    starts = torch.cat([torch.zeros(1, dtype=torch.long, device=device), find_switches(y, device=device)])
+    residuals = segment_residuals(y, starts)
+    variance, inflation = residuals.square().nanmean(0).clamp_min(LEAST_VARIANCE), redundancy(residuals)
+    inflation = inflation.masked_fill(variance <= LEAST_VARIANCE, 1)
+    if len(starts) == 1 or inflation.max() > min(MOST_REDUNDANCY, len(y) / len(starts) / 6):
+        return None
+    visits = merge_segments(y, starts, variance, inflation, loosely=False)
+    if visits is None or visits.mode_count > max(len(starts) / 2, 3):
+        visits = merge_segments(y, starts, variance, inflation, loosely=True)
+    if visits is None:
+        return None
+    laws, noise = Laws(device), variance * inflation
+    for _ in range(4):
+        laws.follow(mode_curves(y, visits, noise)[0]).measure(rows, visits)
+        before, visits = visits.starts, realign(rows, visits, laws)
+        if before.equal(visits.starts):
+            break
+    curves, size = mode_curves(y, visits, noise, kernel=True)
+    laws.follow(curves).measure(rows, visits)
+    charge = 0.5 * math.log(len(y)) * (size + len(visits.starts) - 1)
+    gain = wander_cost(y) - wander_cost(laws.residuals(rows, visits))
+    if os.environ.get("DBG"):
+        print("clock", len(starts), visits.mode_count, len(visits.starts), inflation.max(), gain, charge)
+    if len(visits.starts) == 1 or gain < charge:
+        return None
+    clocked = curves.shape[1] > 1
+    return Found(
+        "clock" if clocked else "levels", visits, laws, Guards(device).fit(rows, visits, laws.taps, clocked=clocked)
+    )
+
+
+def _level_laws(rows: Rows, visits: Visits, needed: Tensor) -> Laws:
+    modes = visits.modes
+    levels = torch.stack([rows.y[modes == mode].nanmean(0) for mode in range(visits.mode_count)]).nan_to_num(0)
+    laws = Laws(modes.device).follow(levels.unsqueeze(1)).measure(rows, visits)
+    laws.watched = telling_channels(laws.residuals(rows, visits), levels, needed)
+    return laws
+
+
+def without_inputs(rows: Rows, columns: int) -> bool:
+    return False
