@@ -19,6 +19,8 @@ COMMANDS = {
     "backtest": "fit on the earlier part of a record, replay the rest as if live, and report",
     "fit": "fit a soft sensor and save it",
     "predict": "estimate the lab quantity at every sensor time",
+    "select": "pick a small, steady and even training set from a long history",
+    "check": "find sensors that disagree with the others, and what they should read",
     "lightning": "run the Lightning command line: fit, validate, test or predict with --config",
 }
 

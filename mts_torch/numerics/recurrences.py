@@ -1,41 +1,40 @@
-"""First-order linear recurrences as matrix products, with no loop over time."""
+"""First-order linear recurrences, with many stretches of time advancing side by side."""
 
-from functools import lru_cache
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-CHUNK = 32  # a product costs this many operations a value, and shortens the recurrence as many times
+LONGEST_CHUNK = 32
+VALUES_A_STEP = 4096  # with fewer, the cost of calling an operation outweighs its work
+
+
+def chunked(series: Tensor) -> Tensor:
+    """(steps, ...) as a view (chunk, chunks, ...) that `accumulate` takes. Steps are padded with 0 to fill it."""
+    chunk = min(2 ** (series.numel() // VALUES_A_STEP // 2).bit_length(), LONGEST_CHUNK)
+    if spare := -len(series) % chunk:
+        series = torch.cat([series, series.new_zeros(spare, *series.shape[1:])])
+    return series.unflatten(0, (-1, chunk)).transpose(0, 1)
 
 
 def accumulate(drive: Tensor, decay: float, start: Tensor) -> Tensor:
-    """y_i = drive_i + decay y_(i-1) along the last dimension, where y_(-1) is `start`.
+    """y_i = drive_i + decay y_(i-1), in place, where y_(-1) is `start`.
 
-    The values at the ends of chunks obey the same recurrence with decay^CHUNK. Once they are known, each chunk is one
-    product with a Toeplitz matrix. Nothing is divided by a power of the decay, so nothing overflows.
+    All chunks run at once from 0. Their ends obey the same recurrence with a higher power of the decay, which is
+    solved by doubling, and each end is then carried into the next chunk. Nothing is divided, so nothing overflows.
 
     Args:
-        drive: (..., steps), finite, with at least one step. It is used up.
+        drive: (chunk, chunks, series), as from `chunked`; quickest when contiguous.
         decay: Between 0 and 1.
-        start: (...).
+        start: (series,).
     """
-    steps, powers = drive.shape[-1], _powers(decay, drive.dtype, drive.device)
-    if steps <= CHUNK:
-        drive[..., 0].add_(start, alpha=decay)
-        return drive @ powers[:steps, :steps]
-    if steps % CHUNK:
-        drive = torch.nn.functional.pad(drive, (0, -steps % CHUNK))
-    chunks = drive.unflatten(-1, (-1, CHUNK))
-    chunks[..., 0, 0].add_(start, alpha=decay)
-    ends = accumulate(chunks @ powers[:, -1].contiguous(), decay**CHUNK, torch.zeros_like(start))
-    chunks[..., 1:, 0].add_(ends[..., :-1], alpha=decay)
-    return (chunks @ powers).flatten(-2)[..., :steps]
-
-
-@lru_cache(64)
-@torch.inference_mode(False)
-def _powers(decay: float, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """decay^(column - row) on and above the diagonal."""
-    places = torch.arange(CHUNK, dtype=dtype, device=device)
-    powers = (decay ** (places - places.unsqueeze(1)).clamp_min(0)).triu()
-    return powers.masked_fill(powers < torch.finfo(dtype).eps ** 4, 0)  # denormal products are slow
+    drive[0, 0].add_(start, alpha=decay)
+    for before, now in pairwise(drive.unbind()):
+        now.add_(before, alpha=decay)
+    ends, reach, fade = drive[-1], 1, decay ** len(drive)
+    while reach < len(ends) and fade > 1e-150:  # denormal products are slow
+        ends[reach:].add_(ends[:-reach] * fade)
+        reach, fade = 2 * reach, fade**2
+    powers = decay ** torch.arange(1, len(drive), dtype=drive.dtype, device=drive.device)
+    drive[:-1, 1:].addcmul_(powers.view(-1, 1, 1), ends[:-1])
+    return drive

@@ -2,19 +2,21 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import check_count, check_no_infinity
 from mts_torch.numerics.module import Device, FittedModule
-from mts_torch.numerics.recurrences import CHUNK, accumulate
+from mts_torch.numerics.recurrences import LONGEST_CHUNK, accumulate, chunked
 
 LEVEL_GAIN, SPREAD_GAIN, NOISE_GAIN = 0.2, 0.2, 0.1  # l1, l2 and l3
+RATIO = (2 - LEVEL_GAIN) * SPREAD_GAIN / NOISE_GAIN  # of the sums of squares that the filters hold
 WARM_UP = 50  # samples that give the starting noise
 MEDIAN_TO_STD = 1 / 0.6745
 FLOOR = 1e-14  # of the starting variance, added to both estimates so that a frozen series reads 1
-SLAB_VALUES = 2**16  # worked on at once, which then stay in the cache
+SLAB_VALUES = 2**19  # worked on at once, which then stay in the cache
 
 
 class RStatistic(FittedModule):
@@ -48,7 +50,7 @@ class RStatistic(FittedModule):
         if x.ndim != 2 or not x.shape[1] or x.shape[1] != (columns or x.shape[1]):
             raise InputError(f"x has shape {tuple(x.shape)}. Give (rows, {columns or 'columns'}).")
         if self.filters.numel():
-            return self._advance(x)
+            return self._advance(x, _empty_like(x))
         check_no_infinity(x, "x")
         rows = torch.cat([self.waiting, x]) if self.waiting.numel() else x
         if len(rows) < WARM_UP * self.stride:
@@ -68,32 +70,28 @@ class RStatistic(FittedModule):
         floor = (FLOOR * noise).clamp_min(1e-290)
         self.filters = torch.stack([first.flatten(), torch.zeros_like(noise), noise, noise, floor])
         self.waiting = x.new_empty(0)
-        r = x.new_empty(x.shape)
+        r = _empty_like(x)
         r[: self.stride] = x[: self.stride] * 0 + 1
         self._advance(x[self.stride :], r[self.stride :])
         return r
 
-    def _advance(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        """With a stride, each column is that many interleaved series."""
-        r, filters, width = x.new_empty(x.shape) if out is None else out, self.filters, self.filters.shape[1]
-        size = max(SLAB_VALUES // width // CHUNK**2, 1) * CHUNK**2 * self.stride
+    def _advance(self, x: Tensor, r: Tensor) -> Tensor:
+        """Write R for the rows x to r. With a stride, each column is that many interleaved series."""
+        filters, width = self.filters, self.filters.shape[1]
+        size = max(SLAB_VALUES // width // LONGEST_CHUNK, 1) * LONGEST_CHUNK * self.stride
         for first in range(0, len(x), size):
-            slab = x[first : first + size]
-            rows, spare = len(slab), -len(slab) % self.stride
-            if spare:
-                slab = torch.nn.functional.pad(slab, (0, 0, 0, spare), value=torch.nan)
-            series = slab.reshape(-1, width).T
-            if (slab.sum() + filters[0].sum()).isfinite():
-                values, filters = _filter(series, filters)
-            else:
-                if slab.isinf().any():
-                    check_no_infinity(x, "x")
-                values, filters = _filter_past_gaps(series, filters)
-            if spare:
-                r[first : first + size] = values.T.reshape(slab.shape)[:rows]
-                filters = filters.roll(spare * x.shape[1], 1)
-            else:
-                r[first : first + size].view(-1, width).copy_(values.T)
+            slab, out = x[first : first + size], r[first : first + size]
+            spare = -len(slab) % self.stride
+            if not spare and (slab.sum() + filters[0].sum()).isfinite():
+                counts = torch.full((width,), len(slab) // self.stride, device=self.device)
+                filters = _filter(slab.reshape(-1, width), filters, counts, out.view(-1, width))
+                continue
+            if slab.isinf().any():
+                check_no_infinity(x, "x")
+            padded = torch.nn.functional.pad(slab, (0, 0, 0, spare), value=torch.nan)
+            values, filters = _filter_past_gaps(padded.reshape(-1, width), filters)
+            out.copy_(values.view(padded.shape)[: len(slab)])
+            filters = filters.roll(spare * x.shape[1], 1)
         self.filters = filters
         return r
 
@@ -121,35 +119,42 @@ def r_statistic(x: Any, *, stride: int = 1) -> Tensor:
     return statistic._start(table).view(series.shape).movedim(0, time)
 
 
-def _filter(series: Tensor, filters: Tensor, counts: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """R for (series, steps), and the filters after the last step, or after each series' own count of steps."""
-
-    def final(values: Tensor) -> Tensor:
-        return values[:, -1].clone() if counts is None else values.gather(1, (counts - 1).clamp_min(0))[:, 0]
-
+def _filter(series: Tensor, filters: Tensor, counts: Tensor, out: Tensor) -> Tensor:
+    """Write R for (steps, series) to `out`, and return the filters after each series' own count of steps."""
     last, error, spread, noise, floor = filters
-    steps = series.new_empty(series.shape)
-    torch.sub(series[:, 1:], series[:, :-1], out=steps[:, 1:])
-    steps[:, 0] = series[:, 0] - last
+    steps = torch.empty_like(series)
+    torch.sub(series[1:], series[:-1], out=steps[1:])
+    steps[0] = series[0] - last
+    steps = chunked(steps).contiguous()
+    ends, columns = (counts - 1).clamp_min(0), torch.arange(len(last), device=last.device)
+    final = ends % len(steps), ends // len(steps), columns
     noises = accumulate(steps.square(), 1 - NOISE_GAIN, noise)
     # Filtering the steps, not the values, loses no digits to an offset.
-    errors = accumulate(steps, 1 - LEVEL_GAIN, error)
-    error = final(errors)
-    gain = (2 - LEVEL_GAIN) * SPREAD_GAIN / NOISE_GAIN
-    spreads = accumulate(errors.square_(), 1 - SPREAD_GAIN, spread / gain)
-    filters = torch.stack([final(series), error, gain * final(spreads), final(noises), floor])
-    floor = floor.unsqueeze(1)
-    return torch.add(floor, spreads, alpha=gain, out=spreads).div_(noises.add_(floor)), filters
+    error = accumulate(steps, 1 - LEVEL_GAIN, error)[final]
+    spreads = accumulate(steps.square_(), 1 - SPREAD_GAIN, spread / RATIO)
+    filters = torch.stack([series[ends, columns], error, RATIO * spreads[final], noises[final], floor])
+    floor = floor.expand_as(steps[0]).contiguous()
+    r = torch.add(floor, spreads, alpha=RATIO, out=spreads).div_(noises.add_(floor)).transpose(0, 1)
+    if r.numel() == out.numel():
+        out.view(r.shape).copy_(r)
+    else:
+        out.copy_(r.flatten(0, 1)[: len(out)])
+    return filters
 
 
 def _filter_past_gaps(series: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
     """Each series' samples are moved up to close its gaps, filtered, and moved back."""
     missing = series.isnan()
-    places = (~missing).cumsum(1)
-    counts = places[:, -1:]
-    places = (places - 1).masked_fill_(missing, series.shape[1])
-    closed = series.new_zeros(len(series), series.shape[1] + 1).scatter_(1, places, series.nan_to_num())
-    started = filters.clone()
-    started[0] = torch.where(filters[0].isnan(), closed[:, 0], filters[0])
-    values, after = _filter(closed, started, counts)
-    return values.gather(1, places).masked_fill_(missing, torch.nan), torch.where(counts.T > 0, after, filters)
+    places = (~missing).cumsum(0)
+    counts = places[-1].clone()
+    places.sub_(1).masked_fill_(missing, len(series))
+    closed = series.new_zeros(len(series) + 1, series.shape[1]).scatter_(0, places, series.nan_to_num())
+    started, r = filters.clone(), torch.empty_like(closed)
+    started[0] = torch.where(filters[0].isnan(), closed[0], filters[0])
+    after = _filter(closed, started, counts, r)
+    return r.gather(0, places).masked_fill_(missing, torch.nan), torch.where(counts > 0, after, filters)
+
+
+def _empty_like(x: Tensor) -> Tensor:
+    """NumPy asks for huge pages and torch does not; without them, first touching a result costs a third of the work."""
+    return torch.from_numpy(np.empty(x.shape)) if x.device.type == "cpu" else x.new_empty(x.shape)

@@ -77,7 +77,7 @@ class SampleSelector(FittedModule):
         share: Of the rows of x, how many to keep; 0.1 unless `count` is given.
         count: How many rows to keep. Fewer come back only if there are no more distinct ones.
         steady: False ignores steadiness, for a dynamic model or rows that are not in time order.
-        hold: Rows dropped after each sign of a transient: about the plant's settling time.
+        hold: Rows dropped after a clear transient: about the plant's settling time.
         stride: Of the R statistic, for correlated noise; chosen from the data by default.
         oversample: Add synthetic rows to thin regions (SWSMOTE), on top of the kept ones.
         recipe: "paper" only weights by steadiness, with a stride of 1, and oversamples.

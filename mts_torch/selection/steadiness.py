@@ -7,7 +7,7 @@ from mts_torch.numerics.pca import Components
 from mts_torch.selection.r_statistic import WARM_UP, RStatistic
 
 LIMIT = 2.0  # white noise passes it on 1% of rows
-HOLD = 30
+HOLD = 60
 LEAD = 3  # rows that R takes to notice a move
 STRIDES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 STRIDE_PAIRS = 4096
@@ -53,13 +53,17 @@ def choose_stride(z: Tensor, components: Components) -> int:
 
 
 def unrest(factor: Tensor, hold: int) -> Tensor:
-    """The highest factor from `hold` rows before each row to a few after it; infinite where the row is undecided.
+    """How unsteady each row is, given its neighbours; it is steady up to LIMIT, and infinite where undecided.
 
-    R falls back while the plant is still settling, and even dips below 1, so it cannot clear a row by itself.
+    R falls back while the plant is still settling, and even dips below 1, so it cannot clear a row by itself. A
+    factor of twice the limit rules out the next `hold` rows. A lesser one is often noise, and rules out a quarter.
     """
-    known = torch.nn.functional.pad(factor.nan_to_num(0), (min(hold, len(factor)), LEAD))
-    highest = torch.nn.functional.max_pool1d(known.view(1, -1), len(known) - len(factor) + 1, 1)[0]
-    return highest.masked_fill(factor.isnan(), torch.inf)
+
+    def highest(behind: int) -> Tensor:
+        known = torch.nn.functional.pad(factor.nan_to_num(0), (min(behind, len(factor)), LEAD))
+        return torch.nn.functional.max_pool1d(known.view(1, -1), len(known) - len(factor) + 1, 1)[0]
+
+    return highest(hold // 4).maximum(highest(hold) / 2).masked_fill(factor.isnan(), torch.inf)
 
 
 def spaced(rows: int, most: int, device: torch.device) -> Tensor:

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.errors import InputError
-from mts_torch.numerics.checks import as_rows, as_table, check_choice, check_count, check_seed, complete_rows, optional
+from mts_torch.numerics.checks import as_rows, as_table, check_choice, check_count, check_seed, complete_rows
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.pca import principal_components
 from mts_torch.numerics.scaling import Scaler
 
-STEPS = {"default": 400, "paper": 2500}
+RECIPES = ("default", "paper")
+STEPS = 2500
 
 
 class AANN(FittedModule):
@@ -26,9 +27,9 @@ class AANN(FittedModule):
         bottleneck: The width of h: about the number of things that move the plant independently.
         hidden: The width of the mapping and demapping layers.
         leading_only: `fit` shows the first layer only the leading principal components, as many as h is wide.
-        steps: The most steps of `fit`; 400, or 2,500 for the paper's recipe.
-        recipe: The default starts from principal components and runs L-BFGS. "paper" starts at random and runs Adam
-            at a rate of 0.015, until the RMSE is 0.05.
+        steps: The most steps of `fit`.
+        recipe: The default starts from principal components and runs L-BFGS until the fit stops improving by more
+            than chance. "paper" starts at random and runs Adam at a rate of 0.015, until the RMSE is 0.05.
         seed: Of the first weights.
         device: Where to compute.
     """
@@ -40,7 +41,7 @@ class AANN(FittedModule):
         hidden: int = 16,
         *,
         leading_only: bool = False,
-        steps: int | None = None,
+        steps: int = STEPS,
         recipe: str = "default",
         seed: int = 0,
         device: Device = None,
@@ -49,8 +50,8 @@ class AANN(FittedModule):
         self.sensors, self.bottleneck = check_count("sensors", sensors, 2), check_count("bottleneck", bottleneck)
         if bottleneck >= sensors:
             raise InputError(f"A bottleneck of {bottleneck} would pass all {sensors} sensors. Give a narrower one.")
-        self.hidden, self.steps = check_count("hidden", hidden, bottleneck), optional(check_count, "steps", steps)
-        self.recipe, self.seed = check_choice("recipe", recipe, STEPS), check_seed(seed)
+        self.hidden, self.steps = check_count("hidden", hidden, bottleneck), check_count("steps", steps)
+        self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
         self.leading_only, self.scaler = bool(leading_only), Scaler(device)
         self.scaler.mean = torch.zeros(sensors, dtype=torch.float64, device=self.device)
         self.scaler.std = self.scaler.mean + 1

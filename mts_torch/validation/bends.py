@@ -9,6 +9,7 @@ from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.pca import principal_components
 from mts_torch.selection.selector import VARIANCE_SHARE, SampleSelector
 from mts_torch.validation.aann import AANN
+from mts_torch.validation.aann import STEPS as PAPER_STEPS
 from mts_torch.validation.isolation import Straighten
 
 STEPS = 200
@@ -46,7 +47,10 @@ class Bends(FittedModule):
             return z.new_empty(0, dtype=torch.long)
         # Transients are checked too, so the default learns from them.
         chosen = SampleSelector(count=count, steady=published, recipe=recipe, seed=seed, device=self.device).select(z)
-        options: dict[str, Any] = {"steps": steps} if published else {"steps": steps or STEPS, "leading_only": True}
+        options: dict[str, Any] = {
+            "steps": steps or (PAPER_STEPS if published else STEPS),
+            "leading_only": not published,
+        }
         network = AANN(sensors, width, max(16, 2 * width), **options, recipe=recipe, seed=seed, device=self.device)
         self.network = network.fit(chosen.rows).requires_grad_(False)
         identity = torch.eye(sensors, dtype=z.dtype, device=z.device)

@@ -10,11 +10,11 @@ from torchmetrics import MeanMetric
 
 from mts_torch.errors import InputError
 from mts_torch.training.lbfgs import minimise
-from mts_torch.validation.aann import AANN, STEPS
+from mts_torch.validation.aann import AANN
 
 STEPS_PER_EPOCH = 100  # an epoch costs Lightning several small steps, and L-BFGS its memory
 LEARNING_RATE, TARGET_RMSE = 0.015, 0.05  # the paper's
-DECAY = 1e-4  # for each squared weight, beside the logarithm of the error
+LEAST_GAIN = 0.1  # in log posterior, for each step of an epoch
 LEAST_ERROR = 1e-8
 
 
@@ -60,7 +60,7 @@ class AANNTraining(LightningModule):
 
     def training_step(self, batch: Any) -> None:
         if not self.finished:
-            total = self.model.steps or STEPS[self.model.recipe]
+            total = self.model.steps
             steps = min(STEPS_PER_EPOCH, total - self.steps_taken)
             converged = self._adam(steps, total) if self.model.recipe == "paper" else self._lbfgs(steps)
             self.steps_taken += steps
@@ -105,13 +105,18 @@ class AANNTraining(LightningModule):
         return (weights @ (self.model.reconstruct(inputs) - z).square()).sum()
 
     def _lbfgs(self, steps: int) -> bool:
-        """On the logarithm of the error, so that the decay and the tolerance suit any level of noise."""
+        """Maximise the posterior under Gaussian noise of unknown size, and a standard normal prior on the weights."""
+        assert self._table is not None
+        values = self._table[0].numel()
 
         def objective() -> Tensor:
             weights = torch.cat([weight.flatten() for weight in self.model.weights])
-            return (self._squared_error() + LEAST_ERROR).log() + DECAY * weights.dot(weights)
+            return (self._squared_error() + LEAST_ERROR).log() + weights.dot(weights) / values
 
-        return minimise(objective, self.model.parameters(), steps=steps, tolerance=1e-6)
+        before = objective().detach()
+        # Scaled like the RMSE, so that the first move along the gradient is short enough.
+        minimise(lambda: objective() * (before / 2).exp(), self.model.parameters(), steps=steps, tolerance=0)
+        return bool((before - objective()) * values / 2 < LEAST_GAIN * steps)
 
     def _adam(self, steps: int, total: int) -> bool:
         optimizer = self.optimizers()

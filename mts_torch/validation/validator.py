@@ -53,7 +53,7 @@ class Verdict(NamedTuple):
         corrected: x, with each blamed reading replaced by what the sound ones imply. Gaps stay gaps.
         size: The reading less its correction; 0 unless faulty.
         deviation: Every reading less what the row's other sound readings imply. NaN for gaps and frozen sensors.
-        log_odds: Of a fault on this sensor alone, less the limit, so that the row is flagged if any is positive.
+        log_odds: Of a fault on this sensor alone, less the limit: a row is flagged only if one is positive.
         strange: For each row, whether it is unlike the training rows even when corrected: the plant has changed, or
             too many sensors are wrong. Its blame is then doubtful.
     """
@@ -240,13 +240,17 @@ class SensorValidator(FittedModule):
         x, mean, std = verdict.corrected[:, used], self.scaler.mean[used], self.scaler.std[used]
         weigh = partial(weigh_faults, self._regions, self.bends.straightener, self.checkable[used])
         found = blame(weigh, self._standardised(verdict.corrected), limit, suspect, self.most_faults)
-        corrected = torch.where(found.faulty, found.settled * std + mean, x)
-        verdict.faulty[:, used], verdict.corrected[:, used] = found.faulty, corrected
-        verdict.size[:, used] = torch.where(found.faulty, x - corrected, 0)
-        verdict.deviation[:, used] = torch.where(found.faulty, x - corrected, found.after.deviations * std)
+        blamed, sound = found.faulty.sum(1), (~(found.faulty | x.isnan())).sum(1)
+        verdict.strange[:] = (found.after.log_density < least_density * sound) & (sound > 0)
+        # If blaming a third of the sensors leaves the row strange, it is the plant that has moved.
+        moved = (verdict.strange & (blamed > 1) & (2 * blamed >= sound)).unsqueeze(1)
+        faulty = found.faulty & ~moved
+        corrected = torch.where(faulty, found.settled * std + mean, x)
+        deviations = torch.where(moved, found.before.deviations, found.after.deviations) * std
+        verdict.faulty[:, used], verdict.corrected[:, used] = faulty, corrected
+        verdict.size[:, used] = torch.where(faulty, x - corrected, 0)
+        verdict.deviation[:, used] = torch.where(faulty, x - corrected, deviations)
         verdict.log_odds[:, used] = found.before.log_odds - limit
-        readings = (~(found.faulty | x.isnan())).sum(1)
-        verdict.strange[:] = (found.after.log_density < least_density * readings) & (readings > 0)
 
 
 def _informative(x: Tensor, most: int) -> Tensor:

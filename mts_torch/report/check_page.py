@@ -1,0 +1,67 @@
+"""The report of `mts check`."""
+
+import pandas as pd
+
+from mts_torch.records.table import Table
+from mts_torch.report.check_tables import fault_table, sensor_table, sentence, summary
+from mts_torch.report.figures import BLUE, GREY, ORANGE, Figure, bands, figure, line
+from mts_torch.report.page import render_page
+from mts_torch.validation.audit import Audit
+from mts_torch.validation.faults import Fault
+from mts_torch.validation.validator import SensorValidator
+
+MOST_PLOTS, MOST_CARDS = 8, 24
+CLEAR, DOUBTFUL = "rgba(192,57,43,0.14)", "rgba(217,115,13,0.14)"
+
+
+def render(table: Table, validator: SensorValidator, found: Audit) -> str:
+    learnt = table.frame.index[found.reference.cpu().numpy()]
+    doubts = [_doubt(table, fault) for fault in found.doubtful]
+    flagged = found.verdict.faulty.sum(0).masked_fill(~validator.checkable, -1)
+    columns = flagged.argsort(descending=True, stable=True)[: min(int(validator.checkable.sum()), MOST_CARDS)].tolist()
+    return render_page(
+        "check.html",
+        table.notes,
+        summary=summary(table, validator, found),
+        sentences=[sentence(table, fault) for fault in found.faults[:MOST_PLOTS]],
+        faults=_headed(fault_table(table, found.faults)),
+        fault_plots=[(sentence(table, own), _trend(table, found, own)) for own in _longest(found.faults, MOST_PLOTS)],
+        doubtful=_headed(fault_table(table, found.doubtful)).assign(**{"Why in doubt": doubts}),
+        doubtful_plots=[(sentence(table, own), _trend(table, found, own)) for own in _longest(found.doubtful, 3)],
+        sensors=sensor_table(table, validator, found),
+        cards={table.label(table.sensors[column]): _deviation(table, found, column) for column in sorted(columns)},
+        learnt=learnt,
+        shortest=found.shortest,
+    )
+
+
+def _headed(faults: pd.DataFrame) -> pd.DataFrame:
+    return faults.rename(columns=lambda name: name.replace("_", " ").capitalize())
+
+
+def _doubt(table: Table, fault: Fault) -> str:
+    return fault.doubt + ("" if fault.rival is None else f"; check {table.sensors[fault.rival]} too")
+
+
+def _longest(faults: list[Fault], count: int) -> list[Fault]:
+    return sorted(sorted(faults, key=lambda fault: fault.first - fault.last)[:count], key=lambda fault: fault.first)
+
+
+def _trend(table: Table, found: Audit, fault: Fault) -> Figure:
+    """The reading beside what the others imply, from half the fault's length before it to as long after."""
+    tag, index, margin = table.sensors[fault.column], table.frame.index, (fault.last - fault.first) // 2 + 20
+    rows = slice(max(fault.first - margin, 0), fault.last + margin)
+    read, corrected = table.frame[tag].iloc[rows], found.corrected[rows, fault.column].cpu().numpy()
+    implied = (read - found.verdict.deviation[rows, fault.column].cpu().numpy()).where(read == corrected, corrected)
+    shade = bands(index[[fault.first]], index[[fault.last]], DOUBTFUL if fault.doubt else CLEAR)
+    traces = [line(read, "as read", ORANGE, 2000), line(implied, "what the other sensors imply", BLUE, 2000)]
+    return figure(traces, "", table.label(tag), 260, shapes=shade)
+
+
+def _deviation(table: Table, found: Audit, column: int) -> Figure:
+    index, shapes = table.frame.index, []
+    for faults, colour in (found.faults, CLEAR), (found.doubtful, DOUBTFUL):
+        own = [fault for fault in faults if fault.column == column]
+        shapes += bands(index[[fault.first for fault in own]], index[[fault.last for fault in own]], colour)
+    deviation = pd.Series(found.verdict.deviation[:, column].cpu().numpy(), index)
+    return figure([line(deviation, "deviation", GREY, 600)], "", "", 160, shapes=shapes)

@@ -1,0 +1,130 @@
+"""Checking a whole record for lasting faults, when nobody has said which part of it is healthy."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mts_torch.errors import InputError
+from mts_torch.numerics.checks import as_table, check_count, optional
+from mts_torch.selection.steadiness import spaced
+from mts_torch.validation.faults import Fault, Place, describe, lasting, shortest_fault
+from mts_torch.validation.precedent import Precedent, quick_twin
+from mts_torch.validation.validator import LEAST_ROWS, SensorValidator, Verdict
+
+SCOUTED_ROWS = 8000
+START = 0.01  # of the record
+SHORTEST_REFERENCE = 0.1  # of the record, which a search for faults may leave
+
+
+class Audit(NamedTuple):
+    """What `audit` found.
+
+    Attributes:
+        faults: The clear ones, in order of their start.
+        doubtful: Lasting disagreements that a change in the plant may explain.
+        corrected: x, with the readings in clear faults replaced.
+        verdict: Of each row by itself.
+        reference: For each row, whether the model learnt from it as healthy.
+        clear: For each column, the least lasting error that counts as clear.
+        shortest: The rows that a fault had to last.
+    """
+
+    faults: list[Fault]
+    doubtful: list[Fault]
+    corrected: Tensor
+    verdict: Verdict
+    reference: Tensor
+    clear: Tensor
+    shortest: int
+
+
+@torch.no_grad()
+def audit(
+    validator: SensorValidator,
+    x: Any,
+    *,
+    healthy: int | None = None,
+    shortest: int | None = None,
+    refit: int | None = None,
+) -> Audit:
+    """Fit `validator` on part of x, (rows, columns) in time order, and list the lasting faults in all of it.
+
+    It looks back on a whole record, so it is not causal.
+
+    Args:
+        validator: Fitted here.
+        x: With NaN for gaps.
+        healthy: How many of the first rows are known to be healthy. By default the reference is the first half, less
+            the rows in which quick models of other parts find clear faults.
+        shortest: The rows that a fault must last; 1% of the record by default, and at least 10.
+        refit: After the reference, learn from the sound readings once in this many rows.
+    """
+    x, refit = as_table(validator, x), optional(check_count, "refit", refit)
+    shortest = optional(check_count, "shortest", shortest) or shortest_fault(len(x))
+    end = optional(check_count, "healthy", healthy) or len(x) // 2
+    reference = torch.arange(len(x), device=x.device) < end
+    if healthy is None:
+        if end < LEAST_ROWS:
+            raise InputError(f"{len(x)} rows are too few to learn from half of them. Give {2 * LEAST_ROWS} or more.")
+        reference &= ~_scouted(validator, x)
+    sample = _sample(x, reference, validator.rows)
+    validator.fit(sample)
+    verdict = validator.check(x if refit is None else x[:end])
+    if refit is not None and end < len(x):
+        verdict = Verdict(*map(torch.cat, zip(verdict, validator.follow(x[end:], refit), strict=True)))
+    precedent = Precedent(validator, sample)
+    found, corrected = _sized(x, verdict, lasting(validator, verdict, shortest), precedent, healthy is None)
+    faults, doubtful = ([fault for fault in found if bool(fault.doubt) == doubted] for doubted in (False, True))
+    return Audit(faults, doubtful, corrected, verdict, reference, precedent.clear, shortest)
+
+
+def _sized(
+    x: Tensor, verdict: Verdict, places: list[Place], precedent: Precedent, guessed: bool
+) -> tuple[list[Fault], Tensor]:
+    """The faults, sized with every sensor at fault blanked, and x with the clear ones corrected."""
+    table, found = x.clone(), []
+    for column, first, last in places:
+        table[first : last + 1, column] = torch.nan
+    for column, first, last in places:
+        readings = x[first : last + 1, column]
+        errors = readings - precedent.validator.fill(table[first : last + 1])[:, column]
+        fault = describe((column, first, last), x, verdict, errors, precedent)
+        if guessed and first <= START * len(x) and not fault.doubt:
+            fault = fault._replace(doubt="it was so from the start, so the later rows may be the wrong ones")
+        found.append((fault, readings if fault.doubt else readings - errors))
+    for fault, values in found:
+        table[fault.first : fault.last + 1, fault.column] = values
+    return [fault for fault, _ in found], table
+
+
+def _scouted(validator: SensorValidator, x: Tensor) -> Tensor:
+    """The rows in which quick models find clear faults, which a reference must not hold."""
+    rows = spaced(len(x), SCOUTED_ROWS, x.device)
+    sample, places = x[rows], torch.arange(len(rows), device=x.device)
+    early, half = places < len(rows) // 4, places < len(rows) // 2
+    suspect = torch.zeros_like(places, dtype=torch.bool)
+    for known in (early, early | (places >= 3 * len(rows) // 4), ~early):
+        with suppress(InputError):  # too few rows, or sensors, in this part
+            reference = sample[known & ~suspect]
+            scout = quick_twin(validator).fit(reference)
+            verdict = scout.check(sample)
+            found = lasting(scout, verdict, shortest_fault(len(rows)))
+            found = [place for place in found if (~known & ~suspect & half)[place[1] : place[2]].any()]
+            precedent = Precedent(scout, reference)
+            for column, first, last in found:
+                errors = verdict.deviation[first : last + 1, column]
+                if not describe((column, first, last), sample, verdict, errors, precedent).doubt:
+                    # A fault is noticed some rows after it starts.
+                    margin = max((last - first) // 20, 2)
+                    suspect |= (places >= first - margin) & (places <= last + margin) & ~known
+    if (half & ~suspect).sum() < max(SHORTEST_REFERENCE * len(rows), LEAST_ROWS):
+        suspect &= ~early
+    return suspect[torch.searchsorted(rows, torch.arange(len(x), device=x.device), right=True) - 1]
+
+
+def _sample(x: Tensor, chosen: Tensor, most: int) -> Tensor:
+    """Enough of the chosen rows to fit on, without a copy of them all."""
+    rows = chosen.nonzero()[:, 0]
+    return x[rows[spaced(len(rows), 10 * most, x.device)]]

@@ -1,0 +1,74 @@
+"""What a healthy reference says about a lasting disagreement: has the like been seen without a fault?"""
+
+from contextlib import suppress
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from mts_torch.errors import InputError
+from mts_torch.numerics.neighbours import nearest_neighbours
+from mts_torch.selection.steadiness import spaced
+from mts_torch.validation.validator import SensorValidator
+
+ROWS, QUERIES = 2000, 256
+PARTS = 3  # of the reference, each left out whole
+WINDOW_SHARE, LEAST_WINDOW = 0.04, 20
+CLEAR_SPREADS, CLEAR_WANDERS = 4.0, 2.0
+AGEING_STDS, AGEING_SPREADS = 0.5, 15.0  # below both, an offset may be a plant that ages
+NEIGHBOURS = 20  # more than a transient leaves on its way through
+USUAL_SHARE, FAMILIAR_SHARE = 0.75, 0.25
+
+
+def quick_twin(validator: SensorValidator) -> SensorValidator:
+    """An unfitted validator with the same limits, fewer rows and no AANN."""
+    options = validator.config() | {"steps": 0, "rows": ROWS, "recipe": "default"}
+    return SensorValidator(**options, device=validator.device)
+
+
+class Precedent:
+    """A fitted validator with its reference rows, (rows, columns) in time order."""
+
+    def __init__(self, validator: SensorValidator, reference: Tensor) -> None:
+        self.validator = validator
+        self.rows = reference[spaced(len(reference), ROWS, reference.device)]
+        self.parts = torch.arange(len(self.rows), device=reference.device) * PARTS // len(self.rows)
+
+    @cached_property
+    def clear(self) -> Tensor:
+        """Each column's least error that is well beyond the lasting offsets of one part from the other parts."""
+        spread, window = self.validator.spread, max(round(WINDOW_SHARE * len(self.rows)), LEAST_WINDOW)
+        wander = torch.zeros_like(spread)
+        for part in range(PARTS):
+            with suppress(InputError):  # too few rows, or sensors, without this part
+                twin = quick_twin(self.validator).fit(self.rows[self.parts != part])
+                verdict = twin.check(self.rows[self.parts == part])
+                deviations = verdict.deviation.masked_fill(verdict.strange.unsqueeze(1), torch.nan)
+                windows = deviations.unfold(0, min(window, len(deviations)), window // 2)
+                offsets = windows.nanmedian(2).values.abs().masked_fill(windows.isnan().sum(2) > 0.75 * window, 0)
+                wander = wander.maximum(offsets.amax(0).nan_to_num())
+        ageing = (AGEING_STDS * self.validator.scaler.std).minimum(AGEING_SPREADS * spread)
+        return (CLEAR_SPREADS * spread).maximum(CLEAR_WANDERS * wander).maximum(ageing)
+
+    def covers(self, x: Tensor, column: int) -> bool:
+        """Whether the other sensors put a fair share of the rows x at operating points that the reference holds.
+
+        Elsewhere a bend that the model has never seen looks just like a fault.
+        """
+        others = self.validator.checkable.clone()
+        others[column] = False
+        if not others.any():
+            return True
+        known, asked = (
+            self._standardised(rows)[:, others] for rows in (self.rows, x[spaced(len(x), QUERIES, x.device)])
+        )
+        count = max(NEIGHBOURS * len(known) // ROWS, 1)
+
+        def reach(rows: Tensor, queries: Tensor) -> Tensor:
+            return nearest_neighbours(rows, count, queries).distances[:, -1]
+
+        usual = torch.cat([reach(known[self.parts != part], known[self.parts == part][::4]) for part in range(PARTS)])
+        return bool(reach(known, asked).quantile(FAMILIAR_SHARE) <= usual.quantile(USUAL_SHARE))
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        return self.validator.scaler(self.validator.fill(x)).nan_to_num()
