@@ -24,7 +24,8 @@ SEPARATION = 4.5  # standard deviations between neighbouring levels
 ABRUPT = 6.0  # the gap, in standard deviations of the wander over the time that crossing it takes
 OFTEN = 8  # crossings
 STRIDES = 15  # times that a crossing must fit into the record, for each channel that could have been bent into it
-DRIFT = 3.0  # standard deviations
+DRIFT = 3.5  # standard deviations
+SPARE = 4  # levels beyond the most wanted, since some turn out to be copies
 TRIALS = 3
 MOST_WATCHED = 12
 
@@ -47,16 +48,16 @@ def find_levels(y: Tensor, generator: torch.Generator, most: int = MOST_LEVELS) 
     views = [y] + [_averaged(y, width) for width in (9, 81) if len(y) > 30 * width]
     labels, channels = y.new_zeros(len(y), dtype=torch.long), y.new_zeros(y.shape[1], dtype=torch.bool)
     waiting, count = [0], 1
-    while waiting and count < most:
+    while waiting and count < most + SPARE:
         group = waiting.pop(0)
         rows = (labels == group).nonzero()[:, 0]
-        split = next(filter(None, (_split(view, rows, most - count + 1) for view in views)), None)
+        split = next(filter(None, (_split(view, rows, most + SPARE - count + 1) for view in views)), None)
         if split is not None:
             added = int(split.labels.max())
             labels[rows] = torch.where(split.labels > 0, split.labels + count - 1, group)
             waiting += [group, *range(count, count + added)]
             channels, count = channels | split.channels, count + added
-    return _without_drifted_copies(y, without_flickers(visits_of(labels), SHORTEST_STAY // 2)), channels
+    return _without_drifted_copies(y, without_flickers(visits_of(labels), SHORTEST_STAY // 2), most), channels
 
 
 def telling_channels(residuals: Tensor, levels: Tensor, needed: Tensor) -> Tensor:
@@ -69,23 +70,29 @@ def telling_channels(residuals: Tensor, levels: Tensor, needed: Tensor) -> Tenso
     return ranks.topk(count).indices.sort().values
 
 
-def _without_drifted_copies(y: Tensor, visits: Visits) -> Visits:
-    """Join two modes that never meet and seldom alternate, if they lie no further apart than the record drifts."""
-    while visits.mode_count > 2:
-        modes, count = visits.modes, visits.mode_count
+def _without_drifted_copies(y: Tensor, visits: Visits, most: int) -> Visits:
+    """Join two modes that seldom alternate and never by a jump, if they lie no further apart than the record drifts."""
+    while visits.mode_count > min(most, 2):
+        modes, count, labels, ages = visits.modes, visits.mode_count, visits.labels, visits.ages
         members = (modes == torch.arange(count, device=y.device).unsqueeze(1)).double()
         members /= members.sum(1, keepdim=True)
         levels, times = members @ y, members @ torch.arange(len(y), dtype=y.dtype, device=y.device)
-        lag, ages = max(int(visits.lengths.median()) // 2, 2), visits.ages
-        near, far = ((y[step:] - y[:-step])[ages[step:] >= step].square().mean(0) for step in (lag // 4 + 1, lag))
+        lag = max(int(visits.lengths.median()) // 2, 2)
+        near, far, brief = ((y[step:] - y[:-step])[ages[step:] >= step] for step in (lag // 4 + 1, lag, SHORTEST_STAY))
+        near, far = near.square().mean(0), far.square().mean(0)
         growth = ((far / near).log() / math.log(4)).nan_to_num(0).clamp(0, 1)
-        best, pair = DRIFT, None
+        covariance = brief.T @ brief / max(len(brief), 1)
+        covariance.diagonal().mul_(1.01).add_(1e-9)
+        cuts = visits.starts[1:]
+        jumps = y[(cuts + SHORTEST_STAY // 2).clamp_max(len(y) - 1)] - y[(cuts - SHORTEST_STAY // 2).clamp_min(0)]
+        best, pair = (DRIFT if count <= most else math.inf), None
         for one, other in itertools.combinations(range(count), 2):
-            own = (visits.labels == one) | (visits.labels == other)
-            if (own[1:] & own[:-1]).any() or len(visits.labels[own].unique_consecutive()) > OFTEN:
-                continue
+            own, apart = (labels == one) | (labels == other), levels[one] - levels[other]
+            direction = torch.linalg.solve(covariance, apart)
+            sizes = (jumps[own[1:] & own[:-1]] @ direction).abs() / (direction @ apart).sqrt()
+            distinct = sizes.median() > ABRUPT or len(labels[own].unique_consecutive()) > OFTEN
             drift = (far * ((times[one] - times[other]).abs() / lag).clamp_min(1) ** growth).sqrt()
-            if (distance := float(((levels[one] - levels[other]).abs() / (drift + 1e-6)).max())) < best:
+            if (distance := float((apart.abs() / (drift + 1e-6)).max() + DRIFT * distinct)) < best:
                 best, pair = distance, (one, other)
         if pair is None:
             break
@@ -208,7 +215,7 @@ def _cuts(projection: Tensor, least: float) -> Tensor:
 def _levels_along(y: Tensor, rows: Tensor, sample: Tensor, direction: Tensor, least: float, most: int) -> Split | None:
     projection = sample @ direction
     cuts = _cuts(projection, least)
-    if not 0 < len(cuts) < most:
+    if not 0 < len(cuts) < min(most, MOST_LEVELS):
         return None
     sides = torch.bucketize(projection, cuts)
     shares = projection.new_tensor([0.1, 0.5, 0.9])
@@ -226,7 +233,7 @@ def _levels_along(y: Tensor, rows: Tensor, sample: Tensor, direction: Tensor, le
         # A set point that takes a new value at each step leaves gaps by chance, but it also steps within the sides.
         if side is not None:
             count = int(side.diff().ne(0).sum())
-            if middle[cut + 1] - middle[cut] > steps[cut : cut + 2].max() * (1 + 2 * min(OFTEN / count, 1)):
+            if middle[cut + 1] - middle[cut] > steps[cut : cut + 2].max() * (0.7 + 2.3 * min(OFTEN / count, 1)):
                 crossings.append(side)
     visited = len(without_flickers(visits_of(torch.bucketize(values, cuts)), SHORTEST_STAY // 2).starts)
     if not crossings or (len(cuts) > 2 and visited < 2 * (len(cuts) + 1)):
@@ -245,7 +252,7 @@ def _steps_within(values: Tensor, rows: Tensor, cuts: Tensor) -> Tensor:
     settled = _averaged(breaks, 6 * span + 1)[span // 2 : len(values) - span // 2, 0] < 1e-9
     if not settled.any():
         return cuts.new_zeros(len(cuts) + 1)
-    excess = (moves - 6 * moves[settled].median()).clamp_min(0) * settled
+    excess = (moves - 3 * moves[settled].median()).clamp_min(0) * settled
     return cuts.new_zeros(len(cuts) + 1).scatter_reduce(0, sides[span:], excess, "amax")
 
 
@@ -268,8 +275,8 @@ def _crossed(values: Tensor, rows: Tensor, low: Tensor, high: Tensor, channels: 
     often = direct.sum() >= OFTEN or (channels == 1 and len(direct) >= OFTEN)
     if often and 2 * (after - before).median() <= shorter_stay:
         return sides
-    if direct.sum() < max(len(direct) / 4, 1):
-        return None
+    if not direct.any():
+        return sides  # `_without_drifted_copies` decides
     lag = int((after - before)[direct].median())
     within = (sides[lag:] == sides[:-lag]) & (rows[lag:] - rows[:-lag] == lag)
     wander = (values[lag:] - values[:-lag])[within].abs()
