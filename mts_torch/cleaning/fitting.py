@@ -13,9 +13,11 @@ from mts_torch.cleaning.windows import Layout, add_sparse, fill_windows, lay_out
 from mts_torch.errors import InputError
 
 TOL, MAX_ITER = 1e-3, 100  # the change of log-likelihood for each observed value
-MIXTURE_ITER, FINAL_ITER = 6, 2
+TRIAL_TOL = 2e-2  # more steps follow the trial
+MIXTURE_ITER, FINAL_ITER = 3, 2
 WARMING_ROWS, FINAL_NUMBERS = 20_000, 2**22
 WIDEST_WINDOW, ROWS_A_VARIABLE = 128, 10
+WIDEST_WITH_THREE_LAGS = 64  # the third adds little to the smoother
 MOST_GAUSSIANS, MOST_MIXED_VARIABLES = 6, 400
 MIXED_ERROR = 0.97  # the share of one Gaussian's squared error that a mixture must beat
 
@@ -82,6 +84,7 @@ def _affordable(samples: Tensor, lags: list[int], options: Options) -> Layout:
     """The layout with as many of the lags as the rows can support and EM can fit quickly."""
     widest = min(WIDEST_WINDOW, int(samples[samples > 0].median()) // ROWS_A_VARIABLE)
     layouts = [lay_out(samples, lags[:count], options.causal) for count in range(len(lags), -1, -1)]
+    layouts = layouts[1:] if len(lags) == 3 and layouts[0].dense > WIDEST_WITH_THREE_LAGS else layouts
     return next((layout for layout in layouts if layout.dense <= widest), layouts[-1])
 
 
@@ -90,8 +93,8 @@ def _windows(z: Tensor, layout: Layout, most: int, options: Options) -> Tensor:
     return dense.stack(z, training_rows((~z.isnan())[:, dense.columns.unique()], most, options.generator))
 
 
-def _single(windows: Tensor) -> Estimate:
-    return fit_em(windows, pairwise_start(windows), max_iter=MAX_ITER, tol=TOL)
+def _single(windows: Tensor, tol: float = TOL) -> Estimate:
+    return fit_em(windows, pairwise_start(windows), max_iter=MAX_ITER, tol=tol)
 
 
 def _finish(z: Tensor, layout: Layout, start: Estimate, numbers: int, options: Options) -> Estimate:
@@ -115,12 +118,13 @@ def _trial(z: Tensor, layout: Layout, lags: list[int], refiner: Refiner, options
         tried.append((error if len(estimate.mixture.weights) > 1 else MIXED_ERROR * error, estimate, fills, variances))
     _, estimate, fills, variances = min(tried, key=lambda trial: trial[0])
     if lags:
+        refiner.reaches = layout.reaches(z.shape[1])
         refiner.fit(rows, truth, fills, variances, lags)
     return estimate, interval_scales(truth - fills, variances)
 
 
 def _candidates(windows: Tensor, options: Options) -> list[Estimate]:
-    single, width = _single(windows), windows.shape[1]
+    single, width = _single(windows, TRIAL_TOL), windows.shape[1]
     if isinstance(options.gaussians, int):
         return [_mixed(windows, single.mixture, options.gaussians, options) if options.gaussians > 1 else single]
     count = min(MOST_GAUSSIANS, len(windows) // (ROWS_A_VARIABLE * (width + 2)), MOST_MIXED_VARIABLES // width)

@@ -64,17 +64,19 @@ def edges(seen: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(seen, rows, -1).cummax(0).values, torch.where(seen, rows, len(seen)).flip(0).cummin(0)[0].flip(0)
 
 
-def bridge(values: Tensor, halves: Tensor, causal: bool) -> tuple[Tensor, Tensor, Tensor]:
+def bridge(values: Tensor, halves: Tensor, causal: bool, beyond: int) -> tuple[Tensor, Tensor, Tensor]:
     """Fill one standardised column from the samples at each gap's edges, or only the earlier one if `causal`.
 
     The line between them is shrunk to the mean as far as the column has forgotten them.
 
     Returns:
-        The rows of the gaps, their fills, and the fills' variances.
+        The rows that are more than `beyond` from any such edge, their fills, and the fills' variances.
     """
     missing = values.isnan()
-    rows = missing.nonzero()[:, 0]
-    before, after = (edge[rows] for edge in edges(~missing))
+    before, after = edges(~missing)
+    rows = torch.arange(len(values), device=values.device)
+    rows = rows[(rows - before > beyond) & (after - rows > (0 if causal else beyond))]
+    before, after = before[rows], after[rows]
     has_before, has_after = before >= 0, (after < len(values)) & (not causal)
     last = len(halves) - 1
     back = torch.where(has_before, halves[(rows - before).clamp_max(last)], 1)

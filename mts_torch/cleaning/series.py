@@ -13,7 +13,7 @@ STRETCHES, STRETCH_ROWS = 8, 1500  # of a long record, for the trial
 HIDDEN_SHARE = 0.1
 HIDDEN_RUN = 96  # rows in which gaps are copied or not, as a whole
 NORMAL_90 = 1.6448536269514722
-STEADYING_CELLS = 100  # a column with fewer hidden cells than this mostly follows the others
+STEADYING_GAPS = 60  # a column with fewer hidden gaps than this mostly follows the others
 
 
 def excerpt(z: Tensor, apart: int) -> Tensor:
@@ -40,14 +40,20 @@ def cells_to_hide(z: Tensor, generator: torch.Generator) -> Tensor:
 
 def interval_scales(errors: Tensor, variances: Tensor) -> Tensor:
     """For each column, the factor on the std that makes 90% intervals cover 90% of `errors`, NaN where not tried."""
-    ratios, counts = errors.abs() / variances.clamp_min(1e-300).sqrt() / NORMAL_90, (~errors.isnan()).sum(0)
-    overall = ratios[~ratios.isnan()].quantile(0.9) if counts.sum() >= STEADYING_CELLS else ratios.new_ones(())
-    own = ratios.nanquantile(0.9, dim=0).nan_to_num(1).clamp(0.05, 20)
-    return torch.where(counts > 0, overall.clamp(0.05, 20).log().lerp(own.log(), _trust(counts)).exp(), 1)
+    ratios, gaps = errors.abs() / variances.clamp_min(1e-300).sqrt() / NORMAL_90, _count_gaps(errors)
+    overall = ratios.nanquantile(0.9).nan_to_num(1).clamp(0.05, 20).log() * _trust(gaps.sum() / 3)
+    own = ratios.nanquantile(0.9, dim=0).nan_to_num(1).clamp(0.05, 20).log()
+    return torch.where(gaps > 0, overall.lerp(own, _trust(gaps)).exp(), 1)
 
 
-def _trust(counts: Tensor) -> Tensor:
-    return counts.double() / (counts + STEADYING_CELLS)
+def _count_gaps(errors: Tensor) -> Tensor:
+    """Runs of hidden cells in each column. Errors within a run are alike, so it is runs that count as evidence."""
+    hidden = ~errors.isnan()
+    return (hidden[1:] & ~hidden[:-1]).sum(0) + hidden[0]
+
+
+def _trust(gaps: Tensor) -> Tensor:
+    return gaps.double() / (gaps + STEADYING_GAPS)
 
 
 class Refiner(FittedModule):
@@ -55,11 +61,13 @@ class Refiner(FittedModule):
 
     Attributes:
         halves: The variogram.
+        reaches: For each column, the distance up to which a window holds every neighbour, and so a gap's edge.
         pull: How far each column's fills move to the smoother's.
         persistence: The correlation of the errors of successive fills.
     """
 
     halves: Tensor
+    reaches: Tensor
     filters: Tensor
     offset: Tensor
     pull: Tensor
@@ -68,6 +76,7 @@ class Refiner(FittedModule):
     def __init__(self, causal: bool, device: Device = None) -> None:
         super().__init__(device)
         self.register_fitted("halves", "filters", "offset", "pull")
+        self.register_fitted("reaches", dtype=torch.long)
         self.causal, self.persistence = causal, 0.0
         self.lags: list[int] = []
 
@@ -84,9 +93,9 @@ class Refiner(FittedModule):
             model = fit_autoregression(fills + smooth(model, fills, missing), ~missing.all(1), lags)
             self.lags, self.filters, self.offset = model
             moves, errors = smooth(model, fills, missing), truth - fills
-            counts = (~truth.isnan()).sum(0)
+            gaps = _count_gaps(truth)
             best = ((moves * errors).nansum(0) / (moves.square() + 0 * errors).nansum(0)).nan_to_num(0.5).clamp(0, 1)
-            self.pull = torch.where(counts > 0, torch.full_like(best, 0.5).lerp(best, _trust(counts)), 0)
+            self.pull = torch.where(gaps > 0, torch.full_like(best, 0.5).lerp(best, _trust(gaps)), 0)
             fills.addcmul_(moves, self.pull)
         errors = ((truth - fills) / variances.sqrt()).clamp(-3, 3)
         together = (errors[1:] * errors[:-1]).nansum() / (errors[1:].square() + errors[:-1].square()).nansum() * 2
@@ -115,8 +124,9 @@ class Refiner(FittedModule):
         self.lags, self.persistence = state["lags"], state["persistence"]
 
     def _join_edges(self, z: Tensor, fills: Tensor, variances: Tensor) -> None:
+        reaches = self.reaches.tolist()
         for column, values in enumerate(z.T):
-            rows, line, error = bridge(values.contiguous(), self.halves[:, column], self.causal)
+            rows, line, error = bridge(values.contiguous(), self.halves[:, column], self.causal, reaches[column])
             variance = variances[rows, column]
             # The two fills share most of their evidence, so the surer one takes more than its precision's share.
             share = (1 / (1 + (error / variance.detach()) ** 3)).nan_to_num(0)

@@ -15,6 +15,7 @@ START_ROWS = 800
 # normal cloud are 2.7 apart, and those of a uniform one 3.5.
 APART = 4.5
 SHRINKAGE = 0.7
+WILD = 20  # standard deviations
 TIGHT, TIGHT_WEIGHT, TIGHTEST = 0.02, 0.25, 1e-3  # for eigenvalues of the correlation matrix
 
 
@@ -42,7 +43,7 @@ def metric(z: Tensor, centres: Tensor) -> Tensor:
     real data are heavy-tailed. Shrinking would hide a tag that breaks a tight relation, so those count on top.
     """
     residuals = z - centres[squared_distances(z, centres).argmin(1)]
-    spread = tamed_spread(residuals).clamp_min(1e-3)
+    spread = _spread_within(residuals, WILD).clamp_min(1e-3)
     residuals = residuals / spread
     precision = identity = torch.diag(torch.ones_like(spread))
     for _ in range(4):
@@ -54,12 +55,15 @@ def metric(z: Tensor, centres: Tensor) -> Tensor:
 
 
 def tamed_spread(residuals: Tensor) -> Tensor:
-    """Each column's root mean square, NaN aside, with values far beyond most others cut down first."""
+    """Each column's root mean square about its median, without NaN and values far beyond nearly all the others."""
     sizes = residuals.abs()
-    fences = sizes.nanquantile(sizes.new_tensor([0.75, 0.95]), dim=0) * sizes.new_tensor([[50], [10]])
+    fences = sizes.nanquantile(sizes.new_tensor([0.75, 0.95]), dim=0) * sizes.new_tensor([[1e4], [WILD / 2]])
     # A column that mostly holds one value has no bulk to measure from.
-    fence = fences.masked_fill(fences <= 1e-9 * sizes.nan_to_num().amax(0).clamp_max(1), torch.inf).amin(0)
-    return sizes.clamp_max(fence).square().nanmean(0).sqrt()
+    return _spread_within(residuals, fences.masked_fill(fences == 0, torch.inf).amin(0))
+
+
+def _spread_within(residuals: Tensor, fence: Tensor | float) -> Tensor:
+    return residuals.masked_fill(residuals.abs() > fence, torch.nan).square().nanmean(0).sqrt()
 
 
 def _tight_relations(covariance: Tensor, rows: int) -> Tensor:

@@ -28,6 +28,12 @@ class Layout(NamedTuple):
     def without_sparse(self) -> "Layout":
         return Layout(self.columns[: self.dense], self.lags[: self.dense], self.dense)
 
+    def reaches(self, width: int) -> Tensor:
+        """For each column of the table, the greatest d such that a window holds its lags 1 to d."""
+        held = self.lags.new_zeros(width, int(self.lags.max()) + 1)
+        held[self.columns, self.lags.abs()] = 1
+        return held[:, 1:].cumprod(1).sum(1)
+
     def stack(self, z: Tensor, rows: Tensor) -> Tensor:
         """The windows of `rows`, (rows, variables); NaN beyond the ends of z."""
         if not self.lags.any():

@@ -21,6 +21,8 @@ COMMANDS = {
     "predict": "estimate the lab quantity at every sensor time",
     "select": "pick a small, steady and even training set from a long history",
     "check": "find sensors that disagree with the others, and what they should read",
+    "impute": "fill the gaps in a table, and say how sure each fill is",
+    "denoise": "find odd rows and the tags that make them so",
     "lightning": "run the Lightning command line: fit, validate, test or predict with --config",
 }
 

@@ -65,7 +65,7 @@ def _label(column: int, names: list[str] | None) -> str:
 
 def check_no_infinity(values: Tensor, name: str, names: list[str] | None = None) -> None:
     """Values are (rows, columns)."""
-    if values.isinf().any():
+    if not values.detach().nansum().isfinite() and values.isinf().any():  # the sum needs no copy
         row, column = values.isinf().nonzero()[0].tolist()
         place = f"row {row}, column {_label(column, names)}"
         raise InputError(f"{name} is infinite in {place}. Write NaN for a value that is missing.")

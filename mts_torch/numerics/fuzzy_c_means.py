@@ -28,7 +28,7 @@ RECIPES = {"default": (2.0, 1.5, 1.25, 1.1, 1.03), "paper": (2.0,)}
 MERGED_SHARE = 0.5  # of the least distance between the k-means centres
 ROUNDS_A_LOOK = 10  # between looks for merged centres
 START_ROWS = 5000  # a longer table is started, and its fuzziness chosen, on a sample
-SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER = 1000, 200
+SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER = 1000, 100
 STARTS = 4
 MOST_CLUSTERS = 12  # that "auto" tries
 SINGLE_TOL = 1e-4  # the least move that float32 rounds are trusted to resolve
@@ -146,7 +146,7 @@ class FuzzyCMeans(FittedModule):
     def _keep_apart(self, z: Tensor, start: Tensor, whole: bool) -> tuple[float, Tensor, bool]:
         """The first fuzziness that does not merge centres. Unless z is the `whole` table, the last is not run."""
         exponents = (self.fuzziness,) if self.fuzziness else RECIPES[self.recipe]
-        rounds = Rounds(z if whole else z.float(), len(start))
+        rounds = Rounds(z, len(start), None if whole else torch.float32)
         tol = self.tol if whole else max(self.tol, 10 * SINGLE_TOL)
         for exponent in exponents:
             centres, converged, merged, last = start, False, False, exponent == exponents[-1]
@@ -162,7 +162,7 @@ class FuzzyCMeans(FittedModule):
 
     def _settle(self, z: Tensor, starts: Tensor, exponent: float) -> tuple[Tensor, bool]:
         """Rounds on every row: in float32 while the centres move far, then in float64."""
-        rounds, tol = Rounds(z.float(), starts.shape[:-1].numel()), self.tol and max(self.tol, SINGLE_TOL)
+        rounds, tol = Rounds(z, starts.shape[:-1].numel(), torch.float32), self.tol and max(self.tol, SINGLE_TOL)
         centres, done, _ = rounds.run(starts, fuzziness=exponent, max_iter=self.max_iter, tol=tol)
         converged = False
         if done < self.max_iter:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from mts_torch.numerics.distances import squared_distances
 
-BLOCK_DISTANCES = 2**17  # on the CPU; a GPU takes 256 times as many
+BLOCK_DISTANCES = 2**18  # on the CPU; a GPU takes 256 times as many
 LEAST_SQUARE = 1e-18
 LEAST_WEIGHT = 1e-24  # smaller ones would turn denormal, which is slow
 
@@ -23,13 +23,14 @@ class Rounds:
     Args:
         x: (..., rows, columns), centred.
         centres: How many centres a round has in all, which sets the size of a block.
+        dtype: Of the arithmetic, by default that of x.
     """
 
-    def __init__(self, x: Tensor, centres: int) -> None:
+    def __init__(self, x: Tensor, centres: int, dtype: torch.dtype | None = None) -> None:
         size = max(BLOCK_DISTANCES * (1 if x.is_cpu else 256) // centres, 1024)
         self.blocks = []
         for rows in x.detach().split(size, -2):
-            block = rows.new_ones(*rows.shape[:-2], rows.shape[-1] + 2, rows.shape[-2])
+            block = rows.new_ones(*rows.shape[:-2], rows.shape[-1] + 2, rows.shape[-2], dtype=dtype)
             block[..., :-2, :] = rows.mT
             block[..., -1, :] = block[..., :-2, :].square().sum(-2)
             self.blocks.append(block)
@@ -92,7 +93,13 @@ def _weights(squares: Tensor, fuzziness: float) -> Tensor:
 
 
 def _power(values: Tensor, power: float) -> Tensor:
-    """Several times quicker than torch's general power."""
-    if power in (2, 4):
-        return values.square() if power == 2 else values.square().square_()
-    return values.log().mul_(power).exp_()
+    """A new tensor. Whole powers go by squaring, and either way is several times quicker than torch's own."""
+    whole = round(power)
+    if whole < 2 or abs(power - whole) > 1e-12:
+        return values.log().mul_(power).exp_()
+    result = values
+    for bit in f"{whole:b}"[1:]:
+        result = result * result if result is values else result.mul_(result)
+        if bit == "1":
+            result.mul_(values)
+    return result

@@ -22,13 +22,14 @@ class Scaler(FittedModule):
     def fit(self, x: Tensor) -> "Scaler":
         """Take each column's mean and standard deviation from x, (rows, columns)."""
         x = self.as_tensor(x).detach()
-        self.mean = x.nanmean(0)
-        std = (x - self.mean).square_().nanmean(0).sqrt()
+        average = torch.nanmean if x.sum().isnan() else torch.mean  # the first is several times slower
+        self.mean = average(x, 0)
+        std = average((x - self.mean).square_(), 0).sqrt()
         self.std = torch.where(std > CONSTANT_SHARE * self.mean.abs(), std, 0)
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) * torch.where(self.std > 0, self.std.reciprocal(), 0)
+        return (x - self.mean).mul_(torch.where(self.std > 0, self.std.reciprocal(), 0))
 
     def inverse(self, z: Tensor) -> Tensor:
         return z * self.std + self.mean

@@ -1,0 +1,104 @@
+"""Fill the gaps of a plant export: each rate on its own clock, and each fill with its standard deviation."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mts_torch.cleaning.imputer import GaussianImputer
+from mts_torch.cleaning.schedule import Places, Schedule, schedules
+from mts_torch.cleaning.trimming import WILD, tamed_spread
+
+Values = NDArray[np.float64]
+
+MOST_LEVELS, SAMPLES_A_LEVEL = 4, 20
+SPREAD_ROWS = 10_000
+
+
+class Fills(NamedTuple):
+    """One tag's fills, in time order.
+
+    Attributes:
+        rows: Where they go.
+        values: What goes there.
+        std: Their standard deviations; NaN if the tag had one sample.
+        gaps: Each one's gap, counted from 0.
+        spread: The standard deviation of the tag's samples, which is how sure its mere average would be.
+    """
+
+    rows: Places
+    values: Values
+    std: Values
+    gaps: Places
+    spread: float
+
+
+def repair(
+    times: Places, x: Values, *, every_row: bool = False, recipe: str = "default", **options: Any
+) -> list[Fills]:
+    """The fills of each column of x, (rows, tags), all of which have samples. They read later rows too.
+
+    Args:
+        times: The rows' times, in order.
+        x: NaN where empty.
+        every_row: Fill slower tags between their samples too.
+        recipe: As for `GaussianImputer`, like the other `options`.
+    """
+    fills = {}
+    for schedule in schedules(times, ~np.isnan(x), every_row):
+        table = _on_clock(x, schedule)
+        _hide_spikes(table)
+        values = std = table
+        if schedule.due.any():
+            imputer = GaussianImputer(0 if recipe == "paper" else "auto", recipe=recipe, **options).fit(table)
+            values, std = (part.cpu().numpy() for part in imputer.fill(table))
+        for place, tag in enumerate(schedule.tags):
+            rows, seen = np.flatnonzero(schedule.due[:, place]), ~np.isnan(x[:, tag])
+            slots, gaps = schedule.slots[rows], np.unique(seen.cumsum()[rows], return_inverse=True)[1]
+            possible = _possible(values[slots, place], x[seen, tag])
+            fills[tag] = Fills(rows, possible, std[slots, place], gaps, float(np.nanstd(table[:, place])))
+    return [fills[tag] for tag in range(x.shape[1])]
+
+
+def _on_clock(x: Values, schedule: Schedule) -> Values:
+    """(steps, tags and helpers), each tag by its last value in a step."""
+    columns = [*schedule.tags, *schedule.helpers]
+    table = np.full((schedule.slots.max() + 1, len(columns)), np.nan)
+    for place, column in enumerate(columns):
+        rows = np.flatnonzero(~np.isnan(x[:, column]))
+        if place >= len(schedule.tags):
+            rows = _beside(rows, schedule, ~np.isnan(x[:, schedule.tags[0]]) | schedule.due[:, 0])
+        table[schedule.slots[rows], place] = x[rows, column]
+    rows, places = schedule.due.nonzero()
+    table[schedule.slots[rows], places] = np.nan
+    return table
+
+
+def _beside(rows: Places, schedule: Schedule, beats: NDArray[np.bool_]) -> Places:
+    """Of a faster tag's rows, the one in each step that is nearest to the row of the slower tags' beat."""
+    beat_rows = np.zeros(schedule.slots.max() + 1, np.int64)
+    beat_rows[schedule.slots[beats]] = np.flatnonzero(beats)
+    slots = schedule.slots[rows]
+    order = np.lexsort((np.abs(rows - beat_rows[slots]), slots))
+    return rows[order[np.unique(slots[order], return_index=True)[1]]]
+
+
+def _hide_spikes(table: Values) -> None:
+    """Take out lone wild readings, each of which would spoil the fills around it and the spread of its tag."""
+    for column in table.T:
+        rows = np.flatnonzero(~np.isnan(column))
+        step = len(rows) // SPREAD_ROWS + 1
+        apart = column[rows] - np.median(column[rows[::step]])
+        spread = float(tamed_spread(torch.from_numpy(apart[::step, None].copy())))
+        wild = np.pad(np.abs(apart) > WILD * (spread or np.inf), 1)
+        column[rows[wild[1:-1] & ~(wild[:-2] & wild[2:])]] = np.nan
+
+
+def _possible(values: Values, samples: Values) -> Values:
+    """Values that the tag could have: a switch's own levels, and nothing negative if it never is."""
+    if len(np.unique(samples[:SPREAD_ROWS])) <= MOST_LEVELS:
+        levels = np.unique(samples)
+        if len(levels) <= min(MOST_LEVELS, len(samples) / SAMPLES_A_LEVEL):
+            return levels[np.abs(values[:, None] - levels).argmin(1)]
+    return values.clip(0) if samples.min() >= 0 else values
