@@ -26,6 +26,8 @@ OFTEN = 8  # crossings
 STRIDES = 15  # times that a crossing must fit into the record, for each channel that could have been bent into it
 DRIFT = 3.5  # standard deviations
 SPARE = 4  # levels beyond the most wanted, since some turn out to be copies
+PASSAGE = 0.1  # of a mode's usual visit
+FEW = 4  # modes; more must recur
 TRIALS = 3
 MOST_WATCHED = 12
 
@@ -57,7 +59,17 @@ def find_levels(y: Tensor, generator: torch.Generator, most: int = MOST_LEVELS) 
             labels[rows] = torch.where(split.labels > 0, split.labels + count - 1, group)
             waiting += [group, *range(count, count + added)]
             channels, count = channels | split.channels, count + added
-    return _without_drifted_copies(y, without_flickers(visits_of(labels), SHORTEST_STAY // 2), most), channels
+    return _without_drifted_copies(y, settled_visits(visits_of(labels)), most), channels
+
+
+def settled_visits(visits: Visits) -> Visits:
+    """Without flickers, and without brief passages through one level on the way between two others."""
+    visits = without_flickers(visits, SHORTEST_STAY // 2)
+    labels, lengths = visits.labels, visits.lengths.double()
+    usual = labels.bincount(lengths.square()) / labels.bincount(lengths)
+    passing = torch.zeros_like(labels, dtype=torch.bool)
+    passing[1:-1] = (labels[:-2] != labels[2:]) & (lengths < PASSAGE * usual[labels])[1:-1]
+    return visits_of(Visits(visits.starts[~passing], labels[~passing], visits.rows).modes)
 
 
 def telling_channels(residuals: Tensor, levels: Tensor, needed: Tensor) -> Tensor:
@@ -79,20 +91,21 @@ def _without_drifted_copies(y: Tensor, visits: Visits, most: int) -> Visits:
         levels, times = members @ y, members @ torch.arange(len(y), dtype=y.dtype, device=y.device)
         lag = max(int(visits.lengths.median()) // 2, 2)
         near, far, brief = ((y[step:] - y[:-step])[ages[step:] >= step] for step in (lag // 4 + 1, lag, SHORTEST_STAY))
-        near, far = near.square().mean(0), far.square().mean(0)
-        growth = ((far / near).log() / math.log(4)).nan_to_num(0).clamp(0, 1)
+        near, far = (moves.square().nanmedian(0).values / 0.455 for moves in (near, far))
+        growth = (far / near).log2().nan_to_num(0).clamp(0, 1)  # twice the measured exponent, since a few visits measure it badly
         covariance = brief.T @ brief / max(len(brief), 1)
         covariance.diagonal().mul_(1.01).add_(1e-9)
         cuts = visits.starts[1:]
         jumps = y[(cuts + SHORTEST_STAY // 2).clamp_max(len(y) - 1)] - y[(cuts - SHORTEST_STAY // 2).clamp_min(0)]
-        best, pair = (DRIFT if count <= most else math.inf), None
+        best, pair = (DRIFT if count <= min(most, max(len(labels) // 2, FEW)) else math.inf), None
         for one, other in itertools.combinations(range(count), 2):
             own, apart = (labels == one) | (labels == other), levels[one] - levels[other]
             direction = torch.linalg.solve(covariance, apart)
             sizes = (jumps[own[1:] & own[:-1]] @ direction).abs() / (direction @ apart).sqrt()
             distinct = sizes.median() > ABRUPT or len(labels[own].unique_consecutive()) > OFTEN
-            drift = (far * ((times[one] - times[other]).abs() / lag).clamp_min(1) ** growth).sqrt()
-            if (distance := float((apart.abs() / (drift + 1e-6)).max() + DRIFT * distinct)) < best:
+            drift = (far * ((times[one] - times[other]).abs() / lag).clamp_min(4) ** growth).sqrt()
+            scores = apart.abs() / (drift + 1e-6)
+            if (distance := float(scores.max().maximum(2 * scores.square().mean().sqrt()) + DRIFT * distinct)) < best:
                 best, pair = distance, (one, other)
         if pair is None:
             break
@@ -226,14 +239,14 @@ def _levels_along(y: Tensor, rows: Tensor, sample: Tensor, direction: Tensor, le
     if not real.any():
         return None
     values = (y @ direction)[rows]
-    steps = _steps_within(values, rows, cuts)
+    step = _step_within(values, rows, cuts)
     crossings = []
     for cut in real.nonzero()[:, 0].tolist():
         side = _crossed(values, rows, high[cut], low[cut + 1], int(direction.ne(0).sum()))
         # A set point that takes a new value at each step leaves gaps by chance, but it also steps within the sides.
         if side is not None:
             count = int(side.diff().ne(0).sum())
-            if middle[cut + 1] - middle[cut] > steps[cut : cut + 2].max() * (0.7 + 2.3 * min(OFTEN / count, 1)):
+            if middle[cut + 1] - middle[cut] > step * (0.7 + 2.3 * min(OFTEN / count, 1)):
                 crossings.append(side)
     visited = len(without_flickers(visits_of(torch.bucketize(values, cuts)), SHORTEST_STAY // 2).starts)
     if not crossings or (len(cuts) > 2 and visited < 2 * (len(cuts) + 1)):
@@ -242,8 +255,8 @@ def _levels_along(y: Tensor, rows: Tensor, sample: Tensor, direction: Tensor, le
     return Split(labels, direction.ne(0), float(separations[real].min()))
 
 
-def _steps_within(values: Tensor, rows: Tensor, cuts: Tensor) -> Tensor:
-    """For each side of the cuts, the largest sudden move that stays on that side, less what noise reaches."""
+def _step_within(values: Tensor, rows: Tensor, cuts: Tensor) -> Tensor:
+    """The largest sudden move that crosses no cut, less what noise reaches."""
     span = SHORTEST_STAY
     means = _averaged(values.unsqueeze(1), 5)[:, 0]
     sides = torch.bucketize(means, cuts)
@@ -251,9 +264,8 @@ def _steps_within(values: Tensor, rows: Tensor, cuts: Tensor) -> Tensor:
     breaks = (sides.diff(prepend=sides[:1]).ne(0) | rows.diff(prepend=rows[:1]).gt(1)).double().unsqueeze(1)
     settled = _averaged(breaks, 6 * span + 1)[span // 2 : len(values) - span // 2, 0] < 1e-9
     if not settled.any():
-        return cuts.new_zeros(len(cuts) + 1)
-    excess = (moves - 3 * moves[settled].median()).clamp_min(0) * settled
-    return cuts.new_zeros(len(cuts) + 1).scatter_reduce(0, sides[span:], excess, "amax")
+        return cuts.new_zeros(())
+    return moves[settled].max() - 3 * moves[settled].median()
 
 
 def _crossed(values: Tensor, rows: Tensor, low: Tensor, high: Tensor, channels: int) -> Tensor | None:
@@ -263,8 +275,8 @@ def _crossed(values: Tensor, rows: Tensor, low: Tensor, high: Tensor, channels: 
     stays = without_flickers(visits_of(above), 3)
     if len(stays.starts) < 2:
         return None
-    shorter_stay = min(int(stays.lengths[side::2].median()) for side in (0, 1))
-    if shorter_stay < 0.8 * SHORTEST_STAY:
+    shorter_stay = min(float(stays.lengths[side::2].double().mean()) for side in (0, 1))
+    if shorter_stay < SHORTEST_STAY:
         return None
     before, after = settled[stays.starts[1:] - 1], settled[stays.starts[1:]]
     starts = torch.cat([before.new_zeros(1), (before + after + 1) // 2])

@@ -14,11 +14,11 @@ from mts_torch.automaton.free_run import Stretches, tune_for_free_run
 from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows
 from mts_torch.automaton.laws import LEAST_VARIANCE, Laws
-from mts_torch.automaton.levels import MOST_LEVELS, find_levels, telling_channels
+from mts_torch.automaton.levels import MOST_LEVELS, find_levels, settled_visits, telling_channels
 from mts_torch.automaton.merging import merge_segments, mode_curves, segment_residuals, wander_cost
 from mts_torch.automaton.regression import persistence, redundancy
 from mts_torch.automaton.switches import find_switches
-from mts_torch.automaton.visits import Visits, one_visit, without_flickers
+from mts_torch.automaton.visits import Visits
 
 TRIAL_ROWS = 20_000
 MOST_REDUNDANCY = 15.0  # noise that lasts longer than this many rows is wander
@@ -46,7 +46,7 @@ def by_levels(rows: Rows, columns: int, mode_count: int | None, seed: int) -> Fo
     visits, needed = find_levels(filled, torch.Generator("cpu").manual_seed(seed), mode_count or MOST_LEVELS)
     laws = _level_laws(rows, visits, needed)
     if visits.mode_count > 1:
-        visits = without_flickers(Filter(laws, Guards(device).count(visits)).smooth(rows), 3)
+        visits = settled_visits(Filter(laws, Guards(device).count(visits)).smooth(rows))
         laws = _level_laws(rows, visits, needed)
     return Found("levels", visits, laws, Guards(device).fit(rows, visits, laws.taps))
 
