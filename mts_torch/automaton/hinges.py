@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d, pad
+from torch.nn.functional import pad
 
+from mts_torch.automaton.noise import neighbourhood_max
 from mts_torch.automaton.partition import best_cuts, edges_of, propose
 from mts_torch.automaton.partition_costs import Prices, RegressionCost
 
@@ -34,23 +35,36 @@ def find_cuts(parts: Sequence[RegressionCost], hints: Tensor, prices: Prices, bl
 
 def settle(parts: Sequence[RegressionCost], cuts: Tensor, prices: Prices, shortest: int) -> Tensor:
     """Cuts that each lie at the best row between their neighbours, and gain their price there."""
-    moves = 0
-    while len(cuts):
-        edges = edges_of(cuts, parts[0].rows)
-        trials = _trials(edges, shortest)
-        apart, joined, uncut = torch.stack([_trial_costs(part, edges, trials, prices) for part in parts]).sum(0)
-        gains, best = (uncut - torch.minimum(apart + prices.cut(), joined + HINGE_SHARE * prices.margin)).max(-1)
-        moved = trials.gather(1, best.unsqueeze(1))[:, 0]
-        moves += 1
+    gains, unsettled, moves = cuts.new_zeros(len(cuts), dtype=torch.float64), torch.ones_like(cuts, dtype=torch.bool), 0
+    while unsettled.any():
+        edges, asked = edges_of(cuts, parts[0].rows), unsettled.nonzero().flatten()
+        trials, moved, moves = _trials(edges, shortest), cuts.clone(), moves + 1
+        gains[asked], best = torch.maximum(*_gains(parts, edges, trials, asked, prices)).max(-1)
+        moved[asked] = trials[asked, best]
         resting = ((moved - cuts).abs() < NEAR_ROWS) | (moves >= MOST_MOVES)
         # Of neighbours that do not pay only the worst goes, since the other may pay once it has.
-        worst = -gains == max_pool1d(-gains.unsqueeze(0), 3, 1, 1)[0]
+        worst = -gains == neighbourhood_max(-gains)
         worst[1:] &= ~worst[:-1].clone()
-        dropped = (gains <= 0) & worst & resting
-        cuts = moved[~dropped]
-        if resting.all() and not dropped.any():
-            break
+        staying = ~((gains <= 0) & worst & resting)
+        disturbed = neighbourhood_max((~(resting & staying)).to(gains.dtype)) > 0
+        cuts, gains, unsettled = moved[staying], gains[staying], (disturbed | (gains <= 0))[staying]
     return cuts
+
+
+def hinge_count(parts: Sequence[RegressionCost], cuts: Tensor, prices: Prices) -> int:
+    """At how many of the cuts the fits meet."""
+    if not len(cuts):
+        return 0
+    jumps, hinges = _gains(parts, edges_of(cuts, parts[0].rows), cuts.unsqueeze(1), slice(None), prices)
+    return int((hinges > jumps).sum())
+
+
+def _gains(
+    parts: Sequence[RegressionCost], edges: Tensor, trials: Tensor, asked: Tensor | slice, prices: Prices
+) -> tuple[Tensor, Tensor]:
+    """What a jump and what a hinge at each trial gain beyond their price."""
+    apart, joined, uncut = torch.stack([_trial_costs(part, edges, trials, asked, prices) for part in parts]).sum(0)
+    return uncut - apart - prices.cut(), uncut - joined - HINGE_SHARE * prices.margin
 
 
 def _trials(edges: Tensor, shortest: int) -> Tensor:
@@ -64,15 +78,16 @@ def _trials(edges: Tensor, shortest: int) -> Tensor:
     return torch.cat([cuts - offsets[:-1].flip(1), cuts, cuts + offsets[1:]], 1)
 
 
-def _trial_costs(part: RegressionCost, edges: Tensor, trials: Tensor, prices: Prices) -> Tensor:
-    """The cost between each cut's neighbours, (3, cuts, trials): with a jump at the trial, a hinge, or no cut."""
+def _trial_costs(part: RegressionCost, edges: Tensor, trials: Tensor, asked: Tensor | slice, prices: Prices) -> Tensor:
+    """The cost between the asked cuts' neighbours, (3, asked, trials): with a jump at the trial, a hinge, or no cut."""
     width = trials.shape[1]
     half = width // 2 + 1
     marks = pad(pad(trials.flatten(), (half, 0)), (0, half), value=part.rows)
     # From one neighbour to the other there are 2 * width pieces.
-    pieces, origins = part.sums(marks).unfold(-1, 2 * width, width), marks[:-1].unfold(0, 2 * width, width)
-    starts, ends, tried = edges[:-2].unsqueeze(1), edges[2:].unsqueeze(1), slice(half - 1, half - 1 + width)
-    left = part.move_(pieces.contiguous().clone(), origins, starts).cumsum_(-1)
+    pieces = part.sums(marks).unfold(-1, 2 * width, width)[..., asked, :]
+    origins, trials = marks[:-1].unfold(0, 2 * width, width)[asked], trials[asked]
+    starts, ends, tried = edges[:-2][asked, None], edges[2:][asked, None], slice(half - 1, half - 1 + width)
+    left = part.move_(pieces.clone(), origins, starts).cumsum_(-1)
     right = part.move_(pieces.flip(-1), origins.flip(-1), ends).cumsum_(-1)[..., tried].flip(-1)
     cut = part.cut_costs(left[..., tried], part.move_(right, ends, trials), (starts, trials, ends), prices)
     return torch.cat([cut, part.costs(left[..., -1:], starts, ends, prices).expand(1, -1, width)])

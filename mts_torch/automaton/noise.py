@@ -13,6 +13,7 @@ MOST_CORRELATION = 0.999999
 # Frequent switches pass for this much correlation. Too low a start is mended by the next pass; too high a one hides
 # the switches, and so confirms itself.
 DOUBTED_CORRELATION = 0.5
+SAMPLING_ERROR = 2.5  # of that first correlation, times the root of the length
 SMOOTH_SHARE = 0.3  # of the usual change of step: no parabola follows a smooth, noiseless curve more closely
 ROUNDING_SHARE = 1e-7  # of a channel's spread, times the root of its length: sums of squares resolve no less
 SPIKE_WINDOW = 7  # its median passes steps and removes runs of up to 3
@@ -46,6 +47,11 @@ class Noise(NamedTuple):
     tails: float = 0.0
 
 
+def neighbourhood_max(values: Tensor, radius: int = 1) -> Tensor:
+    """For each of values, (n,), the greatest within `radius` places."""
+    return max_pool1d(values.unsqueeze(0), 2 * radius + 1, 1, radius)[0]
+
+
 def robust_std(values: Tensor) -> float:
     """The spread about zero of values, (n,), of which up to a fifth may be wild."""
     sizes = values.abs()
@@ -59,9 +65,9 @@ def local_std(values: Tensor, least: float) -> Tensor:
     blocks = len(values) // LOCAL_BLOCK
     if blocks < 2:
         return torch.full_like(values, least)
-    quartiles = values[: blocks * LOCAL_BLOCK].abs().view(1, blocks, -1).kthvalue(3 * LOCAL_BLOCK // 4).values
-    spreads = max_pool1d(quartiles, 3, 1, 1) * (LOCAL_SHARE / UPPER_QUARTILE)
-    return pad(spreads, (0, 1), "replicate")[0].clamp_min(least).repeat_interleave(LOCAL_BLOCK)[: len(values)]
+    quartiles = values[: blocks * LOCAL_BLOCK].abs().view(blocks, -1).kthvalue(3 * LOCAL_BLOCK // 4).values
+    spreads = (neighbourhood_max(quartiles) * (LOCAL_SHARE / UPPER_QUARTILE)).clamp_min(least)
+    return torch.cat([spreads, spreads[-1:]]).repeat_interleave(LOCAL_BLOCK)[: len(values)]
 
 
 def noise_floor(values: Tensor) -> float:
@@ -107,7 +113,7 @@ def noise_from_differences(values: Tensor, floor: float) -> Noise:
     std, near = robust_std(steps), float(steps.abs().median())
     if near <= floor:
         return Noise(0.0, max(std / math.sqrt(2), floor), floor)
-    correlation = (float((steps[1:] + steps[:-1]).abs().median()) / near) ** 2 - 1
+    correlation = (float((steps[1:] + steps[:-1]).abs().median()) / near) ** 2 - 1 - SAMPLING_ERROR / len(steps) ** 0.5
     correlation = _bounded((correlation - DOUBTED_CORRELATION) / (1 - DOUBTED_CORRELATION))
     return Noise(correlation, max(std * math.sqrt((1 + correlation) / 2), floor), floor)
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d, pad
+from torch.nn.functional import pad
 
-from mts_torch.automaton.noise import Channel, local_std
+from mts_torch.automaton.noise import Channel, local_std, neighbourhood_max
 from mts_torch.automaton.partition_costs import prices_for
 
 MEMORIES = (0.0, 0.3, 0.5, 0.65, 0.76, 0.84, 0.9, 0.94, 0.965, 0.98, 0.99)  # the moving-average weights tried
@@ -47,14 +47,16 @@ def fit_wander(channel: Channel, floor: float) -> Wander:
         taps, order = _whitening_taps(spectrum, len(steps))
         response, energy = torch.fft.rfft(taps, size), float(taps @ taps)
         innovations = torch.fft.irfft(spectrum * response)[: len(steps)]
+        spreads = local_std(innovations, floor)
+        # The filter has no past for its first rows, whose errors would pass for jumps.
+        innovations[:order].clamp_(-spreads.min(), spreads.min())
         # The size that a jump at each row would have, and how much of the filter lies inside the record there.
         inside = pad(taps.square().cumsum(0), (0, len(steps) - len(taps)), value=energy).flip(0)
         matched = torch.fft.irfft(torch.fft.rfft(innovations, size) * response.conj())[: len(steps)]
         sizes = jumps + matched / inside
-        spreads = local_std(innovations, floor)
         scores = sizes * inside.sqrt() / spreads
         strengths = scores.square()
-        peaks = strengths == max_pool1d(strengths.unsqueeze(0), 2 * JUMP_SPACING + 1, 1, JUMP_SPACING)[0]
+        peaks = strengths == neighbourhood_max(strengths, JUMP_SPACING)
         found = (strengths > share * jump_price) & (peaks | (jumps != 0))
         settled = torch.equal(found, jumps != 0) and (share == 1 or not found.any())
         jumps = sizes.where(found, 0)

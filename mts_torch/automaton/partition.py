@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d, pad
+from torch.nn.functional import pad
 
+from mts_torch.automaton.noise import neighbourhood_max
 from mts_torch.automaton.partition_costs import Prices, RegressionCost
 
 PROPOSED_SHARE = 0.4  # of a cut's margin, which a row must gain in the scan
@@ -31,9 +32,8 @@ def propose(parts: Sequence[RegressionCost], prices: Prices, block: int) -> Tens
     if rows <= 3 * block:
         return even
     scans = [_scan(part, prices, block) for part in parts]
-    gains, middles = sum(gain for gain, _ in scans), scans[0][1]
-    assert isinstance(gains, Tensor)
-    peaks = gains == max_pool1d(gains.unsqueeze(0), 3, 1, 1)[0]
+    gains, middles = torch.stack([gain for gain, _ in scans]).sum(0), scans[0][1]
+    peaks = gains == neighbourhood_max(gains)
     return torch.cat([even, middles[peaks & (gains > prices.cut(PROPOSED_SHARE))]])
 
 

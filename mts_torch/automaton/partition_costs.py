@@ -90,10 +90,18 @@ class RegressionCost:
 
     def sums(self, edges: Tensor) -> Tensor:
         """The Gram matrices of the stretches between edges, which rise from 0 to the number of rows."""
-        stretches = torch.repeat_interleave(edges.diff(), output_size=self.rows)
-        vectors = self._vectors_since(edges, stretches)
+        stretches = self.stretches(edges)
+        return self.grams(self._vectors_since(edges, stretches), stretches, len(edges) - 1)
+
+    def stretches(self, edges: Tensor) -> Tensor:
+        """For each row, the stretch between edges that holds it."""
+        return torch.repeat_interleave(edges.diff(), output_size=self.rows)
+
+    @staticmethod
+    def grams(vectors: Tensor, stretches: Tensor, count: int) -> Tensor:
+        """The outer products of vectors, (size, channels, rows), summed over each of `count` stretches."""
         size, channels, _ = vectors.shape
-        grams = vectors.new_zeros(size, size, channels, len(edges) - 1)
+        grams = vectors.new_zeros(size, size, channels, count)
         for row in range(size):
             grams[row, row:].scatter_add_(-1, stretches.expand(size - row, channels, -1), vectors[row] * vectors[row:])
             grams[row + 1 :, row] = grams[row, row + 1 :]
@@ -106,7 +114,7 @@ class RegressionCost:
     def costs(self, grams: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> Tensor:
         """The cost of each stretch, over all channels."""
         squares = eliminate(grams, len(grams) - 1)[-1][0, 0]
-        return self._deviance(squares, starts, ends, prices)[0].sum(0)
+        return self.deviance(squares, starts, ends, prices)[0].sum(0)
 
     def cut_costs(self, left: Tensor, right: Tensor, edges: Sequence[Tensor], prices: Prices) -> Tensor:
         """The cost of two adjacent stretches, as (2, ...): apart, and if their fits must meet at the cut."""
@@ -124,7 +132,7 @@ class RegressionCost:
             table[:, channel, places if len(places) < self.rows else slice(None)] = columns
         return table
 
-    def _deviance(self, squares: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> tuple[Tensor, Tensor]:
+    def deviance(self, squares: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> tuple[Tensor, Tensor]:
         """Cost and variance, given the squared errors. A stretch has the usual variance or pays for its own."""
         counts = self.counts[:, ends] - self.counts[:, starts]
         squares = squares.clamp_min(0)
@@ -163,9 +171,12 @@ class TrendCost(RegressionCost):
         return grams
 
     def costs(self, grams: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> Tensor:
+        return self.degree_costs(grams, starts, ends, prices).amin(0).sum(0)
+
+    def degree_costs(self, grams: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> Tensor:
+        """The cost as a level, a line and a parabola, (3, channels, ...)."""
         fits = eliminate(self._opened(grams, starts, ends), 3)
-        costs, _ = self._priced(torch.stack([fit[-1, -1] for fit in fits]), starts, ends, prices)
-        return costs.amin(0).sum(0)
+        return self._priced(torch.stack([fit[-1, -1] for fit in fits]), starts, ends, prices)[0]
 
     def cut_costs(self, left: Tensor, right: Tensor, edges: Sequence[Tensor], prices: Prices) -> Tensor:
         starts, cuts, ends = edges
@@ -190,7 +201,7 @@ class TrendCost(RegressionCost):
             used = (degrees >= power) & (row[0] > DEPENDENT * grams[power, power])
             coefficients[power] = ((row[-1] - explained) / row[0]).where(used, 0)
         results = []
-        all_segments = torch.repeat_interleave(edges.diff(), output_size=self.rows)
+        all_segments = self.stretches(edges)
         for index, (channel, noise) in enumerate(zip(channels, noises, strict=True)):
             segments = all_segments[self.places[index]]
             level, slope, curve = (each[segments] for each in coefficients[:, index] * noise.std)
@@ -217,7 +228,7 @@ class TrendCost(RegressionCost):
 
     def _priced(self, squares: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> tuple[Tensor, Tensor]:
         """Costs and variances by degree, (3, channels, ...)."""
-        costs, variances = self._deviance(squares, starts, ends, prices)
+        costs, variances = self.deviance(squares, starts, ends, prices)
         costs[1:] += prices.slope
         costs[2] += prices.curve
         return costs, variances

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mts_torch.automaton.noise import CLIP, robust_std
 
-GROUP_ENTRIES = 2**22  # of Gram matrices, for the channels that are priced together
+GROUP_ENTRIES = 2**18  # of Gram matrices, for the channels that are priced together
 
 
 class Grid:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mts_torch.automaton.partition_transients import without_passages
 from mts_torch.automaton.switches_input import as_standard_columns, moving_channels
 from mts_torch.automaton.switches_regression import regression_switches
 from mts_torch.automaton.switches_trends import SHORTEST, trend_switches
@@ -37,7 +38,7 @@ def find_switches(y: Any, u: Any = None, *, recipe: str = "default", device: Dev
     y = as_standard_columns(y, "y", device)
     sampled = (~y.isnan().all(1)).nonzero().flatten()
     if not len(sampled):
-        raise InputError("y is all NaN. Give a series that has values.")
+        raise InputError("y is all NaN, or has no column. Give a series that has values.")
     inputs = y[:, :0] if u is None else _moving_inputs(u, y)
     channels = moving_channels(y, 2 * SHORTEST)
     if not channels:
@@ -47,7 +48,7 @@ def find_switches(y: Any, u: Any = None, *, recipe: str = "default", device: Dev
     if inputs.shape[1] and (sides := regression_switches(channels, inputs)):
         # Rows that were set aside at a cut are mostly the first of the new behaviour.
         return sampled[torch.searchsorted(sampled, sides[0], right=True)]
-    return _nearer_side(y, sampled, *trend_switches(channels))
+    return without_passages(y, _nearer_side(y, sampled, *trend_switches(channels)))
 
 
 def _nearer_side(y: Tensor, sampled: Tensor, before: Tensor, after: Tensor) -> Tensor:

@@ -21,9 +21,9 @@ def as_signals(values: Any, device: Device) -> Tensor:
 def as_standard_columns(values: Any, name: str, device: Device) -> Tensor:
     """A series or a table as (rows, columns), standardised. A constant column is all zeros; gaps stay NaN."""
     table = as_signals(values, device).detach()
-    if table.ndim not in (1, 2) or not table.numel():
+    if table.ndim not in (1, 2) or not len(table):
         raise InputError(f"{name} has shape {tuple(table.shape)}. Give (rows,) or (rows, columns), not empty.")
-    table = table.reshape(len(table), -1)
+    table = table.unsqueeze(1) if table.ndim == 1 else table
     check_no_infinity(table, name)
     return Scaler(table.device).fit(table)(table)
 

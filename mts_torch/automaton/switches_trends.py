@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d
 
-from mts_torch.automaton.hinges import find_cuts
+from mts_torch.automaton.hinges import find_cuts, hinge_count
 from mts_torch.automaton.noise import (
     Channel,
     Noise,
+    neighbourhood_max,
     noise_floor,
     noise_from_differences,
     noise_from_residuals,
@@ -23,6 +24,7 @@ from mts_torch.automaton.noise_wander import Wander, fit_wander
 from mts_torch.automaton.partition import edges_of
 from mts_torch.automaton.partition_costs import Prices, TrendCost, prices_for
 from mts_torch.automaton.partition_grid import Grid
+from mts_torch.automaton.partition_transients import at_corners, without_transients
 
 SHORTEST = 5
 BLOCK = 4
@@ -34,34 +36,41 @@ MOST_VERDICTS = 3
 PLAIN_ROWS, PLAIN_CORRELATION, PLAIN_TERMS = 200, 0.1, 0.25  # the least rows and the most slopes, for each cut
 # What trends are charged when weighed against wandering: about what each part gains on a random walk in noise.
 PLACE_CHARGE = 2.5  # times the logarithm of the rows for each cut
-TERM_CHARGE = 12.0  # for each slope and curve
+HINGE_CHARGE = 0.6  # as a share of that: the fits to a random walk seldom meet
+TERM_CHARGE = 11.0  # for each slope and curve
 
 
 class Trends(NamedTuple):
-    """Cuts as places in the grid, and for each channel the noise around its trends and their coefficients."""
+    """Cuts as places in the grid; for each channel the noise around its trends and their coefficients; the costs."""
 
     cuts: Tensor
     noises: list[Noise]
     fitted: list[int]
+    parts: list[TrendCost]
+    prices: Prices
 
 
 def trend_switches(channels: Sequence[Channel]) -> tuple[Tensor, Tensor]:
     """For each cut, the last row that was judged before it and the first after it."""
     channels = [without_holds(channel) for channel in channels]
     floors = [noise_floor(channel.values) for channel in channels]
-    channels = [without_spikes(channel, floor) for channel, floor in zip(channels, floors, strict=True)]
+    channels = measured = [without_spikes(channel, floor) for channel, floor in zip(channels, floors, strict=True)]
     grid = Grid([channel.rows for channel in channels])
     trends = _fit_trends(grid, channels, floors)
-    wander = cache(lambda index: fit_wander(channels[index], floors[index]))
+    wander = cache(lambda index: fit_wander(measured[index], floors[index]))
     doubtful = {index for index, channel in enumerate(channels) if len(channel.values) >= WANDER_ROWS}
     # Cuts that one wandering channel brought flatter the others, so those are judged again without them.
     for _ in range(MOST_VERDICTS):
-        wandering = {i for i in doubtful if not _is_plain(trends, i, grid.rows) and _wanders(wander(i), trends, i)}
+        judged = [index for index in doubtful if not _is_plain(trends, index, grid.rows)]
+        hinges = hinge_count(trends.parts, trends.cuts, trends.prices) if judged else 0
+        wandering = {index for index in judged if _wanders(wander(index), trends, index, hinges)}
         if not wandering:
             break
         channels = [wander(i).channel if i in wandering else channel for i, channel in enumerate(channels)]
         trends, doubtful = _fit_trends(grid, channels, floors), doubtful - wandering
-    return grid.around(trends.cuts)
+    before, after = grid.around(without_transients(trends.parts, trends.cuts, trends.prices))
+    sharp = at_corners(measured, floors, after)
+    return before[sharp], after[sharp]
 
 
 def _fit_trends(grid: Grid, channels: Sequence[Channel], floors: Sequence[float]) -> Trends:
@@ -85,15 +94,16 @@ def _fit_trends(grid: Grid, channels: Sequence[Channel], floors: Sequence[float]
             [noise_from_residuals(*fit, floor, trends=True) for fit, floor in zip(fits, floors, strict=True)],
         )
         paid, prices = prices, prices_for(grid.rows, eigenvalues, cuts=len(cuts))
-        if max(*map(_change, before, noises), abs(math.log(paid.margin / prices.margin))) < SETTLED:
+        changes = list(map(_change, before, noises))
+        if max(fmean(changes), max(changes) / 3, abs(math.log(paid.margin / prices.margin))) < SETTLED:
             break
-    return Trends(cuts, noises, [fitted for _, _, fitted in fits])
+    return Trends(cuts, noises, [fitted for _, _, fitted in fits], parts, prices)
 
 
 def _sudden_steps(steps: Tensor, prices: Prices) -> Tensor:
     """Rows of unusually large steps. The scan tries only every few rows, too few for a jump far above the noise."""
     sizes = steps.square().sum(0)
-    peaks = sizes == max_pool1d(sizes.unsqueeze(0), 3, 1, 1)[0]
+    peaks = sizes == neighbourhood_max(sizes)
     return (peaks & (sizes > prices.cut(STEP_SHARE))).nonzero().flatten()
 
 
@@ -112,11 +122,14 @@ def _is_plain(trends: Trends, index: int, rows: int) -> bool:
     return noise.std <= noise.floor or (levels and noise.correlation < PLAIN_CORRELATION)
 
 
-def _wanders(wander: Wander, trends: Trends, index: int) -> bool:
+def _wanders(wander: Wander, trends: Trends, index: int, hinges: int) -> bool:
     """Whether wandering describes a channel more briefly than its trends do."""
     count, cuts, fitted = len(wander.channel.values), len(trends.cuts), trends.fitted[index]
-    variance = trends.noises[index].std ** 2 * (1 - min(fitted / count, 0.5))
-    place = PLACE_CHARGE * math.log(count / (cuts + 1))
-    # Channels share a cut's place, but each gains from it.
-    charge = place * cuts / len(trends.noises) ** 0.25 + TERM_CHARGE * max(fitted - cuts - 1, 0)
+    noise = trends.noises[index]
+    variance = noise.std**2 * (1 - min(fitted / count, 0.5))
+    # In correlated noise a cut gains more by chance, since it also lowers the correlation that is believed.
+    place = PLACE_CHARGE * math.log(count / (cuts + 1)) * (1 + noise.correlation)
+    # Channels share a cut's place, but each gains from it. One cut in white noise has the benefit of the doubt.
+    places = max(cuts - (1 - HINGE_CHARGE) * hinges - (1 - noise.correlation) ** 2, 0) / len(trends.noises) ** 0.25
+    charge = place * places + TERM_CHARGE * max(fitted - cuts - 1, 0)
     return count * math.log(wander.variance / variance) + wander.price + place * wander.jumps < charge

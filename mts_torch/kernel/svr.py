@@ -9,45 +9,16 @@ from torch import Tensor
 from mts_torch.kernel.covariance import chunks
 from mts_torch.kernel.inputs import as_training
 from mts_torch.kernel.svr_solver import SVRSolution, gaussian_kernel, solve_svr
+from mts_torch.kernel.svr_tuning import SEARCH_BOX, tune_svr
 from mts_torch.numerics.checks import as_rows, check_choice, check_positive, check_seed, column_names, optional
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
-from mts_torch.numerics.swarm import particle_swarm
 
 RECIPES = ("default", "paper")
-SEARCH_BOX = ((-1.0, 2.0), (-1.0, 3.0), (-2.0, 0.0))  # log10 of C, gamma and epsilon
-FOLDS = 3
 TUNING_ROWS = 500
-TUNING_ROUNDS = 30  # of the solver, for each move of the swarm; a particle carries on from its last solution
 EXACT_ROWS = 2000
 LANDMARKS = 1000
 NEGLIGIBLE_EIGENVALUE = 1e-10  # as a share of the largest
-
-
-def tune_svr(x: Tensor, y: Tensor, box: Tensor, generator: torch.Generator) -> Tensor:
-    """The C, gamma and epsilon of least cross-validated squared error that a swarm finds, as (..., 3).
-
-    Row i is held out in fold i mod 3. All records, particles, folds and outputs are solved as one batch.
-
-    Args:
-        x: (..., rows, columns), scaled to [0, 1].
-        y: (..., outputs, rows), standardised. NaN marks gaps, and pads records to one length.
-        box: The least and the greatest log10 of each of the three, (3, 2).
-        generator: A CPU generator.
-    """
-    held_out = torch.arange(y.shape[-1], device=y.device) % FOLDS == torch.arange(FOLDS, device=y.device).unsqueeze(1)
-    y = y[..., None, :, None, :]
-    training, testing = (y.where(rows, torch.nan).flatten(-3, -2) for rows in (~held_out, held_out))
-    x, last = x.unsqueeze(-3), None
-
-    def errors(places: Tensor) -> Tensor:
-        nonlocal last
-        C, gamma, epsilon = (10**places).unbind(-1)
-        last = solve_svr(gaussian_kernel(x, x, gamma), training, C, epsilon, start=last, rounds=TUNING_ROUNDS)
-        return (last.fitted - testing).square().nanmean((-2, -1))
-
-    lower, upper = box.expand(*x.shape[:-3], -1, -1).unbind(-1)
-    return 10 ** particle_swarm(errors, lower, upper, generator=generator)[0]
 
 
 class SVR(FittedModule):

@@ -15,7 +15,8 @@ from mts_torch.numerics.distances import squared_distances
 STIFFNESS = 0.3  # the method's penalty, times C
 RELAXATION = 1.8
 ROUNDS_A_LOOK = 10  # between checks of convergence
-LEAST_EXPONENT = -60.0  # keeps products of kernel values clear of subnormal numbers, which are slow
+# Kernel values stop at about the rounding error. Smaller ones multiply to subnormal numbers, which are slow.
+LEAST_EXPONENTS = {torch.float32: -17.0, torch.float64: -40.0}
 
 
 class SVRSolution(NamedTuple):
@@ -36,7 +37,7 @@ class SVRSolution(NamedTuple):
 
 def gaussian_kernel(a: Tensor, b: Tensor, gamma: Tensor) -> Tensor:
     """exp(-gamma |a_i - b_j|^2) as (..., rows of a, rows of b), for gamma of shape (...)."""
-    return (squared_distances(a, b) * -gamma[..., None, None]).clamp_min_(LEAST_EXPONENT).exp()
+    return (squared_distances(a, b) * -gamma[..., None, None]).clamp_min_(LEAST_EXPONENTS[a.dtype]).exp_()
 
 
 def solve_svr(
@@ -53,7 +54,7 @@ def solve_svr(
     """Solve in O(rows^3 + rounds rows^2). Not differentiable.
 
     Args:
-        kernel: (..., rows, rows), in float64.
+        kernel: (..., rows, rows). In float32, estimates are good to about three digits.
         y: (..., problems, rows), NaN in the rows that a problem leaves out.
         C: The bound on the weights, (...).
         epsilon: The half-width of the tube in which errors cost nothing, (...).
@@ -88,11 +89,7 @@ def _ridge_solver(kernel: Tensor, penalty: Tensor, factored: bool) -> Callable[[
     """The map of rows v to v (K / penalty + I)^-1."""
     inner = (kernel.mT @ kernel if factored else kernel) / penalty
     inner.diagonal(dim1=-2, dim2=-1).add_(1)
-    inverse = _inverse(inner)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(inner))
     if factored:
         return lambda rows: rows - (rows @ kernel @ inverse / penalty) @ kernel.mT
     return lambda rows: rows @ inverse
-
-
-def _inverse(matrix: Tensor) -> Tensor:
-    return torch.cholesky_inverse(torch.linalg.cholesky(matrix))
