@@ -14,7 +14,7 @@ from mts_torch.validation.validator import SensorValidator
 
 
 def checked_table(table: Table, found: Audit) -> pd.DataFrame:
-    """Every row with its clear faults corrected, the sensors in `corrected`, and those that it alone makes `suspect`."""
+    """Every row with clear faults corrected. `corrected` names those sensors, and `suspect` any others flagged."""
     frame, replaced = table.frame.copy(deep=False), found.verdict.faulty.new_zeros(found.verdict.faulty.shape)
     for fault in found.faults:
         values = found.corrected[:, fault.column]

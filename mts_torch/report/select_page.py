@@ -6,7 +6,7 @@ import torch
 
 from mts_torch.records.table import Table
 from mts_torch.report.columns import with_columns
-from mts_torch.report.figures import BLUE, GREY, ORANGE, RED, Figure, bands, dots, figure, line, numbers
+from mts_torch.report.figures import BLUE, GREY, ORANGE, RED, Figure, Trace, bands, dots, figure, line, numbers, places
 from mts_torch.report.page import render_page
 from mts_torch.selection.balancing import grid_classes
 from mts_torch.selection.selector import Selection
@@ -41,10 +41,13 @@ def render(table: Table, selection: Selection) -> str:
     starts, ends = index[edges[::2]], index[edges[1::2] - 1]
     shapes = bands(starts, ends, STEADY)
 
+    def over_time(traces: list[Trace], unit: str) -> Figure:
+        return figure(traces, "", unit, 220, shapes=shapes, xaxis={"range": places(index[[0, -1]]), "automargin": True})
+
     def trend(tag: str) -> Figure:
         values = table.frame[tag]
         traces = [line(values, "all rows", GREY, 2000), dots(values.iloc[kept], "kept", BLUE, 2000)]
-        return figure(traces, "", table.units[tag], 220, shapes=shapes)
+        return over_time(traces, table.units[tag])
 
     factor = pd.Series(selection.factor.cpu().numpy(), index)
     limit = pd.Series(LIMIT, index[[0, -1]])
@@ -55,7 +58,7 @@ def render(table: Table, selection: Selection) -> str:
         summary=summary(selection),
         selection=selection,
         trends={table.label(tag): trend(tag) for tag in _most_moving(table, selection)},
-        factor=figure([line(factor, "factor", ORANGE), line(limit, "limit", RED)], "", "", 220, shapes=shapes),
+        factor=over_time([line(factor, "factor", ORANGE), line(limit, "limit", RED)], ""),
         judged=judged,
         periods=periods.nlargest(10, "Rows").sort_index(),
         period_count=len(periods),

@@ -12,7 +12,7 @@ from mts_torch.selection.steadiness import spaced
 BLOCK_ROWS = 512
 TIE = 1e-11  # of the largest squared length: closer calls than this are measured again, without cancellation
 EXACT_WORK = 4e8  # rows times kept rows; beyond it the search for a count splits the rows into cells
-CELL_ROWS = 8192
+CELL_ROWS = 4096
 SURPLUS = 0.01
 MOST_PASSES = 24
 SAME = 1e-7  # standardised rows closer than this are repeats

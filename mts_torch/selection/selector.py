@@ -189,7 +189,7 @@ def _steadiest(worst: Tensor, count: int, notes: list[str]) -> Tensor:
             "Give one in which the plant rests, or ignore steadiness with steady=False (--no-steady)."
         )
     notes.append(
-        f"Only {int(steady.sum()):,} rows are steady, fewer than the {count:,} asked for, so the least unsteady "
+        f"Too few rows are steady ({int(steady.sum()):,}) to give the {count:,} asked for, so the least unsteady "
         "make up the rest. steady=False (--no-steady) covers the operating range more evenly."
     )
     return worst <= worst.kthvalue(count).values.clamp_max(TREND)

@@ -122,6 +122,12 @@ class AANN(FittedModule):
         axes = principal_components(z).axes[:, : self.bottleneck]
         return rows @ axes @ axes.T
 
+    @torch.no_grad()
+    def reorder(self, columns: Tensor) -> None:
+        """From now on take, and give, x[..., columns] in place of x."""
+        for by_sensor in self.weights[0].T, self.weights[-1], self.biases[-1], self.scaler.mean, self.scaler.std:
+            by_sensor.copy_(by_sensor[columns])
+
     def _random_start(self) -> tuple[list[Tensor], list[Tensor]]:
         widths = (self.sensors, self.hidden, self.bottleneck, self.hidden, self.sensors)
         generator = torch.Generator("cpu").manual_seed(self.seed)

@@ -8,6 +8,7 @@ from torch import Tensor
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.pca import principal_components
 from mts_torch.selection.selector import VARIANCE_SHARE, SampleSelector
+from mts_torch.selection.steadiness import spaced
 from mts_torch.validation.aann import AANN
 from mts_torch.validation.aann import STEPS as PAPER_STEPS
 from mts_torch.validation.isolation import Straighten
@@ -16,6 +17,9 @@ STEPS = 200
 MOST_ROWS, ROW_SHARE = 1000, 0.25  # the rest stay unseen, to set the limits
 ROWS_PER_WIDTH = 30  # of the bottleneck; with fewer the network learns the noise
 WIDEST = 12
+SLOPE_ROWS = 256
+REACH = 8.0  # standard deviations; a wilder reading bends the row no further
+GRID = 2**-14  # standard deviations
 
 
 class Bends(FittedModule):
@@ -28,11 +32,12 @@ class Bends(FittedModule):
 
     network: AANN | None
     outlet: Tensor
+    slope: Tensor
 
     def __init__(self, device: Device = None) -> None:
         super().__init__(device)
         self.network = None
-        self.register_fitted("outlet")
+        self.register_fitted("outlet", "slope")
 
     @property
     def straightener(self) -> Straighten | None:
@@ -45,8 +50,13 @@ class Bends(FittedModule):
         count = min(int(ROW_SHARE * len(z)), MOST_ROWS)
         if count < ROWS_PER_WIDTH * width and not published:
             return z.new_empty(0, dtype=torch.long)
+        # Training magnifies rounding. A fixed order and grid keep the columns' order and units from showing in it.
+        order = (torch.arange(len(z), dtype=z.dtype, device=z.device).sqrt() @ z).argsort()
+        tidy = (z[:, order] / GRID).round_().mul_(GRID)
         # Transients are checked too, so the default learns from them.
-        chosen = SampleSelector(count=count, steady=published, recipe=recipe, seed=seed, device=self.device).select(z)
+        chosen = SampleSelector(count=count, steady=published, recipe=recipe, seed=seed, device=self.device).select(
+            tidy
+        )
         options: dict[str, Any] = {
             "steps": steps or (PAPER_STEPS if published else STEPS),
             "leading_only": not published,
@@ -55,20 +65,27 @@ class Bends(FittedModule):
         self.network = network.fit(chosen.rows).requires_grad_(False)
         identity = torch.eye(sensors, dtype=z.dtype, device=z.device)
         hidden = identity if published else identity - network.visible(identity, network.scaler(chosen.rows))
-        self.outlet = hidden * network.scaler.std
+        back = order.argsort()
+        self.outlet = (hidden * network.scaler.std)[back][:, back]
+        network.reorder(back)
+        self.slope = torch.zeros_like(identity)
+        if not published:
+            # Without its mean slope, a fault moves the straightened row along its own sensor, as the scan assumes.
+            sample = z[spaced(len(z), SLOPE_ROWS, z.device)]
+            self.slope = identity - self._straighten(sample, identity.expand(len(sample), -1, -1))[1].mean(0)
         return chosen.indices
 
     def forward(self, z: Tensor) -> Tensor:
-        if self.network is None:
-            return torch.zeros_like(z)
-        return self.network.reconstruct(self.network.scaler(z)) @ self.outlet + self.network.scaler.mean
+        return torch.zeros_like(z) if self.network is None else z - self._straighten(z, z.unsqueeze(1)[:, :0])[0]
 
     def _straighten(self, z: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
         """Rows less their bends, and what moves along (rows, count, sensors) directions become."""
         assert self.network is not None
-        scaler = self.network.scaler
-        output, slopes = self.network.linearise(scaler(z), directions / scaler.std.where(scaler.std > 0, torch.inf))
-        return z - scaler.mean - output @ self.outlet, directions - slopes @ self.outlet
+        near, scaler = z.clamp(-REACH, REACH), self.network.scaler
+        moves = directions * (near == z).unsqueeze(1)
+        output, slopes = self.network.linearise(scaler(near), moves / scaler.std.where(scaler.std > 0, torch.inf))
+        straight = z + near @ self.slope - scaler.mean - output @ self.outlet
+        return straight, directions + moves @ self.slope - slopes @ self.outlet
 
     def get_extra_state(self) -> dict[str, Any] | None:
         return None if self.network is None else self.network.config()

@@ -44,20 +44,20 @@ def shortest_fault(rows: int) -> int:
     return max(LEAST_ROWS, round(LEAST_SHARE * rows))
 
 
-def dense_stretches(credits: Tensor, least: float) -> list[tuple[int, int]]:
-    """The first and last row of each stretch whose credits, less a cost for each row without any, add up to `least`.
+def dense_stretches(flags: Tensor, read: Tensor, least: int) -> list[tuple[int, int]]:
+    """The first and last row of each stretch whose flags, less a cost for each other row that was read, reach `least`.
 
-    A stretch ends at its highest total, once that has fallen by `least` or to nothing. NaN rows cost nothing.
+    A stretch ends at its highest total, once that has fallen by `least` or to nothing.
     """
-    rows = (credits > 0).nonzero()[:, 0]
-    costs = SOUND_ROW_COST * (credits == 0).cumsum(0)[rows].diff(prepend=rows[:1] * 0)
+    rows = flags.nonzero()[:, 0]
+    costs = SOUND_ROW_COST * (read & ~flags).cumsum(0)[rows].diff(prepend=rows[:1] * 0)
     found, first, last, total, best = [], 0, 0, 0.0, 0.0
-    for row, credit, cost in zip(rows.tolist(), credits[rows].tolist(), costs.tolist(), strict=True):
+    for row, cost in zip(rows.tolist(), costs.tolist(), strict=True):
         total -= cost
         if total <= max(best - least, 0):
             found += [(first, last)] * (best >= least)
             first, total, best = row, 0.0, 0.0
-        total += credit
+        total += 1
         if total > best:
             last, best = row, total
     return found + [(first, last)] * (best >= least)
@@ -67,9 +67,13 @@ def lasting(validator: SensorValidator, verdict: Verdict, shortest: int) -> list
     """Where a sensor is flagged densely for `shortest` rows. Gross errors need only ten."""
     gross, found = (GROSS_SPREADS * validator.spread).maximum(GROSS_STDS * validator.scaler.std), []
     for column in verdict.faulty.any(0).nonzero()[:, 0].tolist():
-        worth = torch.where(verdict.size[:, column].abs() > gross[column], max(shortest / LEAST_ROWS, 1), 1.0)
-        credits = (worth * verdict.faulty[:, column]).masked_fill(verdict.corrected[:, column].isnan(), torch.nan)
-        found += [(column, *rows) for rows in dense_stretches(credits, shortest - 0.01)]
+        read, left = ~verdict.corrected[:, column].isnan(), verdict.size[:, column].abs() > gross[column]
+        # A sensor that is sampled in few rows is asked for as few flags.
+        own = max(round(shortest * float(read.double().mean())), min(shortest, LEAST_ROWS))
+        stretches = dense_stretches(verdict.faulty[:, column], read, own)
+        for first, last in stretches:
+            left[first : last + 1] = False
+        found += [(column, *rows) for rows in stretches + dense_stretches(left, read, LEAST_ROWS)]
     return sorted(found, key=lambda place: place[1])
 
 

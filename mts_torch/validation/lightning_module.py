@@ -18,6 +18,13 @@ LEAST_GAIN = 0.1  # in log posterior, for each step of an epoch
 LEAST_ERROR = 1e-8
 
 
+class _Rounds(torch.optim.Optimizer):
+    """Counts the rounds of `minimise`, since Lightning writes a checkpoint only after an optimiser's step."""
+
+    def step(self, closure: Any = None) -> Any:
+        return closure()
+
+
 class AANNTraining(LightningModule):
     """Trains an `AANN`, and stops the Trainer when it is done.
 
@@ -37,8 +44,9 @@ class AANNTraining(LightningModule):
         self._table: tuple[Tensor, Tensor, Tensor] | None = None
 
     def configure_optimizers(self) -> Any:
-        """L-BFGS keeps nothing between epochs, so it needs no object."""
-        return torch.optim.Adam(self.parameters(), LEARNING_RATE) if self.model.recipe == "paper" else []
+        if self.model.recipe == "paper":
+            return torch.optim.Adam(self.parameters(), LEARNING_RATE)
+        return _Rounds(self.parameters(), {})
 
     def on_train_start(self) -> None:
         if self.trainer.num_training_batches != 1 or self.trainer.world_size != 1:
@@ -99,6 +107,9 @@ class AANNTraining(LightningModule):
         self.rmse.update((scaler(self(x)) - scaler(x)).square().mean(-1).sqrt())
         self.log(name, self.rmse, batch_size=len(x), metric_attribute="rmse")
 
+    def _optimizer(self) -> Any:
+        return self.optimizers()
+
     def _squared_error(self) -> Tensor:
         assert self._table is not None
         inputs, z, weights = self._table
@@ -116,11 +127,11 @@ class AANNTraining(LightningModule):
         before = objective().detach()
         # Scaled like the RMSE, so that the first move along the gradient is short enough.
         minimise(lambda: objective() * (before / 2).exp(), self.model.parameters(), steps=steps, tolerance=0)
+        self._optimizer().step()
         return bool((before - objective()) * values / 2 < LEAST_GAIN * steps)
 
     def _adam(self, steps: int, total: int) -> bool:
-        optimizer = self.optimizers()
-        assert not isinstance(optimizer, list)
+        optimizer = self._optimizer()
         for step in range(self.steps_taken, self.steps_taken + steps):
             error = self._squared_error()
             if error <= TARGET_RMSE**2:

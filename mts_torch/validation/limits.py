@@ -58,7 +58,7 @@ def calibrate(held_out: HeldOut, false_alarms: float) -> Calibration:
     # Odds below even are errors too small to matter. Moving halfway up costs little, and spares new operating points.
     room = -limit.clamp_max(0) / 2
     density = (found.log_density / (~z.isnan()).sum(1).clamp_min(1))[unseen].quantile(STRANGE_SHARE)
-    return Calibration(torch.stack([limit + room, suspect + room, density]), _power(deviations).sqrt(), checkable)
+    return Calibration(torch.stack([limit + room, suspect + room, density]), mean_square(deviations).sqrt(), checkable)
 
 
 def redundant(z: Tensor, deviations: Tensor) -> Tensor:
@@ -67,13 +67,13 @@ def redundant(z: Tensor, deviations: Tensor) -> Tensor:
     Slow tags seem related whenever they drift at once, so they must also explain its changes within a stretch.
     """
     z = z.masked_fill(deviations.isnan(), torch.nan)
-    left = _power(deviations) / _power(z - z.nanmean(0))
+    left = mean_square(deviations) / mean_square(z - z.nanmean(0))
     lag = max(len(z) // STRETCHES // 2, 1)
     moves = [torch.cat([own[step:] - own[:-step] for step in (lag, lag + 1)]) for own in (deviations, z)]
-    return (left < TIGHT) | ((left < UNEXPLAINED) & ~(_power(moves[0]) > UNEXPLAINED * _power(moves[1])))
+    return (left < TIGHT) | ((left < UNEXPLAINED) & ~(mean_square(moves[0]) > UNEXPLAINED * mean_square(moves[1])))
 
 
-def _power(values: Tensor) -> Tensor:
+def mean_square(values: Tensor) -> Tensor:
     return values.clamp(-CLIP, CLIP).square().nanmean(0)
 
 

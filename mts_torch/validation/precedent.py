@@ -9,6 +9,7 @@ from torch import Tensor
 from mts_torch.errors import InputError
 from mts_torch.numerics.neighbours import nearest_neighbours
 from mts_torch.selection.steadiness import spaced
+from mts_torch.validation.limits import mean_square
 from mts_torch.validation.validator import SensorValidator
 
 ROWS, QUERIES = 2000, 256
@@ -16,6 +17,7 @@ PARTS = 3  # of the reference, each left out whole
 WINDOW_SHARE, LEAST_WINDOW = 0.04, 20
 CLEAR_SPREADS, CLEAR_WANDERS = 4.0, 2.0
 AGEING_STDS, AGEING_SPREADS = 0.5, 15.0  # below both, an offset may be a plant that ages
+LOOSE = 0.25  # of its standard deviation: a sensor with more spread has causes of its own, which may be all that moved
 NEIGHBOURS = 20  # more than a transient leaves on its way through
 USUAL_SHARE, FAMILIAR_SHARE = 0.75, 0.25
 
@@ -48,7 +50,12 @@ class Precedent:
                 offsets = windows.nanmedian(2).values.abs().masked_fill(windows.isnan().sum(2) > 0.75 * window, 0)
                 wander = wander.maximum(offsets.amax(0).nan_to_num())
         ageing = (AGEING_STDS * self.validator.scaler.std).minimum(AGEING_SPREADS * spread)
-        return (CLEAR_SPREADS * spread).maximum(CLEAR_WANDERS * wander).maximum(ageing)
+        # Unlike the spread, this counts the spikes that the fit set aside.
+        deviations = self.validator.check(self.rows).deviation / self.validator.scaler.std
+        loose = mean_square(deviations) > LOOSE**2
+        return (
+            (torch.where(loose, AGEING_SPREADS, CLEAR_SPREADS) * spread).maximum(CLEAR_WANDERS * wander).maximum(ageing)
+        )
 
     def covers(self, x: Tensor, column: int) -> bool:
         """Whether the other sensors put a fair share of the rows x at operating points that the reference holds.

@@ -39,6 +39,7 @@ from mts_torch.validation.regions import (
 
 LEAST_SENSORS, LEAST_ROWS = 3, 40
 FARTHEST = 1e6  # standard deviations; squares beyond this would drown the other sensors in rounding
+TRUSTED = 3.5
 BLOCK_VALUES = 2**18
 RUN_ROWS, RUN_SHARE = 25, 0.2  # flags this dense are a lasting fault, which a refit must not learn
 
@@ -52,7 +53,7 @@ class Verdict(NamedTuple):
         faulty: Whether each reading is blamed.
         corrected: x, with each blamed reading replaced by what the sound ones imply. Gaps stay gaps.
         size: The reading less its correction; 0 unless faulty.
-        deviation: Every reading less what the row's other sound readings imply. NaN for gaps and frozen sensors.
+        deviation: Every reading less what the row's other sound readings imply. NaN where it was not used.
         log_odds: Of a fault on this sensor alone, less the limit: a row is flagged only if one is positive.
         strange: For each row, whether it is unlike the training rows even when corrected: the plant has changed, or
             too many sensors are wrong. Its blame is then doubtful.
@@ -64,6 +65,9 @@ class Verdict(NamedTuple):
     deviation: Tensor
     log_odds: Tensor
     strange: Tensor
+
+    def of_columns(self, columns: list[int] | slice) -> "Verdict":
+        return Verdict._make([*(part[..., columns] for part in self[:-1]), self.strange])
 
 
 class SensorValidator(FittedModule):
@@ -149,31 +153,31 @@ class SensorValidator(FittedModule):
     @torch.no_grad()
     def check(self, x: Any) -> Verdict:
         """Judge x, (..., columns) with NaN for gaps. Each row's verdict rests on that row alone."""
-        x = as_rows(self, x, self.spread, self.names)
+        order, x = self._order(x), as_rows(self, x, self.spread, self.names)
         table = x.reshape(-1, x.shape[-1])
         check_no_infinity(table, "x")
         verdict = self._blank(table)
         for block in zip(*(part.split(self._block_rows) for part in verdict), strict=True):
             self._judge(Verdict(*block))
-        return Verdict(*(part.view(x.shape[:-1] + part.shape[1:]) for part in verdict))
+        return Verdict(*(part.view(x.shape[:-1] + part.shape[1:]) for part in verdict)).of_columns(order)
 
     forward = check
 
     @torch.no_grad()
     def fill(self, x: Any) -> Tensor:
         """x, (..., columns), with each gap set to what the row's readings imply: blank a sensor to see its value."""
-        x = as_rows(self, x, self.spread, self.names)
+        order, x = self._order(x), as_rows(self, x, self.spread, self.names)
         table = x.reshape(-1, x.shape[-1]).clone()
         check_no_infinity(table, "x")
         for block in table.split(self._block_rows):
-            z = self._standardised(block)
+            z = self._trusted(block)
             for rows, free in by_count(z.isnan()):
                 z[rows], _ = settle(
                     self._regions, self.bends.straightener, z[rows].nan_to_num(), free, NEWTON_STEPS + 1
                 )
             implied = self.scaler.inverse(torch.zeros_like(block).index_copy(1, self.used, z))
             block.copy_(implied.where(block.isnan(), block))
-        return table.view(x.shape)
+        return table.view(x.shape)[..., order]
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -183,21 +187,21 @@ class SensorValidator(FittedModule):
         A sensor is left out for as long as its flags are dense, so a lasting fault is not absorbed. The regions and
         limits are fitted again; the AANN stays.
         """
-        x = as_rows(self, x, self.spread, self.names)
+        order, x = self._order(x), as_rows(self, x, self.spread, self.names)
         verdict = self.check(as_table(self, x))
         new = self._standardised(x.masked_fill(_runs(verdict.faulty), torch.nan))
         new = new[(~new.isnan()).sum(1) >= 2]
         new = new[spaced(len(new), self.rows // 2, self.device)]
         z = torch.cat([self.history[spaced(len(self.history), self.rows - len(new), self.device)], new])
         self._learn(*without_gross_errors(without_wild_values(z)), self.used[:0])
-        return verdict
+        return verdict.of_columns(order)
 
     def follow(self, x: Any, every: int) -> Verdict:
         """Check x, (rows, columns) in time order, with a refit after `every` rows. Causal; the model stays as it is."""
-        x = as_table(self, as_rows(self, x, self.spread, self.names))
+        order, x = self._order(x), as_table(self, as_rows(self, x, self.spread, self.names))
         follower, blocks = copy.deepcopy(self), x.split(check_count("every", every))
         verdicts = [*map(follower.update, blocks[:-1]), follower.check(blocks[-1])]
-        return Verdict(*map(torch.cat, zip(*verdicts, strict=True)))
+        return Verdict(*map(torch.cat, zip(*verdicts, strict=True))).of_columns(order)
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"names": self.names}
@@ -215,6 +219,16 @@ class SensorValidator(FittedModule):
 
     def _standardised(self, x: Tensor) -> Tensor:
         return self.scaler(x)[:, self.used].clamp_(-FARTHEST, FARTHEST)
+
+    def _trusted(self, x: Tensor) -> Tensor:
+        """Standardised. A sensor that cannot be checked is ignored when far out, or others would get its blame."""
+        z = self._standardised(x)
+        return z.masked_fill_(~self.checkable[self.used] & (z.abs() > TRUSTED), torch.nan)
+
+    def _order(self, x: Any) -> list[int] | slice:
+        """The fitted columns in the order that a DataFrame has them."""
+        given, names = column_names(x), self.names
+        return slice(None) if given is None or names is None else [names.index(n) for n in given if n in names]
 
     def _learn(self, z: Tensor, completed: Tensor, seen: Tensor) -> None:
         """Fit regions without each fold in turn, take the limits from that fold, and pool the fits."""
@@ -239,8 +253,9 @@ class SensorValidator(FittedModule):
         used, (limit, suspect, least_density) = self.used, self.limits
         x, mean, std = verdict.corrected[:, used], self.scaler.mean[used], self.scaler.std[used]
         weigh = partial(weigh_faults, self._regions, self.bends.straightener, self.checkable[used])
-        found = blame(weigh, self._standardised(verdict.corrected), limit, suspect, self.most_faults)
-        blamed, sound = found.faulty.sum(1), (~(found.faulty | x.isnan())).sum(1)
+        z = self._trusted(verdict.corrected)
+        found = blame(weigh, z, limit, suspect, self.most_faults)
+        blamed, sound = found.faulty.sum(1), (~(found.faulty | z.isnan())).sum(1)
         verdict.strange[:] = (found.after.log_density < least_density * sound) & (sound > 0)
         # If blaming a third of the sensors leaves the row strange, it is the plant that has moved.
         moved = (verdict.strange & (blamed > 1) & (2 * blamed >= sound)).unsqueeze(1)

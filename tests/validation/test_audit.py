@@ -1,0 +1,92 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import mts_torch as mts
+from mts_torch.simulate.turbine import turbine
+from mts_torch.validation.audit import audit
+from mts_torch.validation.faults import dense_stretches
+from tests.devices import strict_devices
+
+
+def quick(x, **options):
+    return audit(mts.SensorValidator(steps=0), x, **options)
+
+
+def test_stretches_bridge_lapses_and_gaps_but_not_recoveries():
+    marks = "..x..." + "xxxxx.xx----xxx" + "." * 12 + "xxxxxx" + "...x"
+    flags, read = (torch.tensor([mark in kinds for mark in marks]) for kinds in ("x", "x."))
+    assert dense_stretches(flags, read, 5) == [(6, 20), (33, 38)]
+
+
+def test_each_kind_of_fault_is_listed_with_its_rows_and_size(plant):
+    clean = plant(3000)
+    x = clean.copy()
+    x[1600:1800, 1] -= 1.5
+    x[1900:2100, 5] = x[1900, 5]
+    x[2150:2300, 8] += 2 * np.random.default_rng(0).normal(size=150)
+    x[2320:2335, 7] += 20
+    x[2400:, 2] += np.linspace(0, 2, 600)
+    x[[1550, 1560], 4] += 9
+    x[1700:1720, 1] = np.nan
+    found = quick(x)
+    kinds = [(fault.column, fault.kind) for fault in found.faults]
+    assert kinds == [(1, "bias"), (5, "stuck"), (8, "erratic"), (7, "bias"), (2, "drift")]
+    bias, *_, drift = found.faults
+    assert (bias.first, bias.last) == pytest.approx((1600, 1799), abs=2)
+    assert (bias.size, drift.final_size) == pytest.approx((-1.5, 1.9), abs=0.1)
+    assert np.nanmean(abs(found.corrected.numpy() - clean)[1600:].sum(1)) < 0.12
+    assert np.array_equal(found.corrected[:1598], x[:1598])
+    assert found.corrected[1700:1720, 1].isnan().all()
+
+
+@pytest.mark.parametrize(("first", "last"), [(200, 400), (900, 1700), (700, 2000)])
+def test_a_fault_in_the_first_half_is_not_learnt(plant, first, last):
+    x = plant(2000)
+    x[first:last, 4] += 1.5
+    found = quick(x)
+    ((column, *rows, size),) = [fault[:4] for fault in found.faults]
+    assert (column, size) == (4, pytest.approx(1.5, abs=0.1))
+    assert rows == pytest.approx([first, last], abs=4)
+    assert not found.reference[first:last].any()
+
+
+def test_only_the_user_can_say_that_the_start_is_the_healthy_part(plant):
+    x = plant(2000)
+    x[300:, 4] += 1.5
+    found = quick(x)
+    assert not found.faults
+    assert "from the start" in found.doubtful[0].doubt
+    for refit in (None, 600):
+        (fault,) = quick(x, healthy=300, refit=refit).faults
+        assert (fault.column, fault.first, fault.last) == pytest.approx((4, 300, 1999), abs=2)
+
+
+def test_of_two_sensors_that_only_have_each_other_neither_is_condemned(plant):
+    x = plant(2000, 6)
+    generator = np.random.default_rng(5)
+    twins = generator.normal(size=(2000, 1)) + 0.03 * generator.normal(size=(2000, 2))
+    twins[1500:, 0] += 1
+    found = quick(np.c_[x, twins])
+    assert not found.faults
+    assert found.doubtful
+    assert all({fault.column, fault.rival} == {6, 7} for fault in found.doubtful)
+
+
+@pytest.mark.parametrize("seed", [0, 8, 9])
+def test_loads_that_the_reference_lacks_are_no_faults(seed):
+    assert not quick(turbine(seed).x[::2]).faults
+
+
+@pytest.mark.parametrize("year", [2011, 2012])
+def test_a_real_turbine_that_drifts_has_no_faults(shared, year):
+    assert not audit(mts.SensorValidator(), pd.read_csv(shared / f"data/gas_turbine/gt_{year}.csv")).faults
+
+
+def test_it_makes_no_tensor_off_its_device(plant):
+    x = torch.from_numpy(plant(300, 8))
+    x[250:, 1] += 2
+    with strict_devices():
+        found = quick(x)
+    assert [fault.column for fault in found.faults] == [1]
