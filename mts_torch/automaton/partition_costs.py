@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 
 from mts_torch.automaton.noise import Channel, Noise
 
-SLOPE_PRICE, CURVE_PRICE, VARIANCE_PRICE = 1.4, 1.15, 1.3  # times one plus the logarithm of the rows
+SLOPE_PRICE, CURVE_PRICE, VARIANCE_PRICE = 1.4, 1.0, 1.3  # times one plus the logarithm of the rows
 SPARSE_ROWS = 150  # between cuts; where they lie closer they cost less
 TAIL_PRICE = 2.0  # a variance's further price, in its own, for each unit of `Noise.tails`
 DEPENDENT = 1e-11  # a regressor with no more than this share of itself left adds nothing

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mts_torch.automaton.noise import CLIP, robust_std
+from mts_torch.automaton.noise import CLIP, Noise, robust_std
 
 GROUP_ENTRIES = 2**18  # of Gram matrices, for the channels that are priced together
+DRIFT_GROWTH = 2.0  # a drift goes on adding up beyond those rows, and the cuts have hidden some of it
+DRIFT_ROWS = 16  # summed, to show what channels share over time
 
 
 class Grid:
@@ -54,3 +56,20 @@ class Grid:
         correlation = directions @ directions.mT
         correlation.fill_diagonal_(1)
         return torch.linalg.eigvalsh(correlation)
+
+    def with_shared_drift(self, eigenvalues: Tensor, residuals: Sequence[Tensor], noises: Sequence[Noise]) -> Tensor:
+        """The eigenvalues, with the largest raised if the channels drift together.
+
+        A drift that is too faint to show in any one channel still adds up over all of them.
+        """
+        channels, blocks = len(residuals), self.rows // DRIFT_ROWS
+        if channels == 1 or blocks < 2:
+            return eigenvalues
+        table = self.times.new_zeros(channels, self.rows)
+        for row, places, values, noise in zip(table, self.places, residuals, noises, strict=True):
+            row[places[1:]] = ((values[1:] - noise.correlation * values[:-1]) / noise.std).clamp_(-CLIP, CLIP)
+        sums = table[:, : blocks * DRIFT_ROWS].unflatten(1, (blocks, DRIFT_ROWS)).sum(-1)
+        # Independent noise reaches this many times its own eigenvalue by chance (Marchenko & Pastur 1967).
+        chance = (1 + (channels / blocks) ** 0.5) ** 2
+        largest = torch.linalg.eigvalsh(sums @ sums.mT)[-1:] / (blocks * DRIFT_ROWS * chance)
+        return torch.cat([eigenvalues[:-1], DRIFT_GROWTH * largest]) if largest > eigenvalues[-1] else eigenvalues

@@ -93,7 +93,8 @@ def _fit_trends(grid: Grid, channels: Sequence[Channel], floors: Sequence[float]
             noises,
             [noise_from_residuals(*fit, floor, trends=True) for fit, floor in zip(fits, floors, strict=True)],
         )
-        paid, prices = prices, prices_for(grid.rows, eigenvalues, cuts=len(cuts))
+        lasting = grid.with_shared_drift(eigenvalues, [residuals for residuals, _, _ in fits], noises)
+        paid, prices = prices, prices_for(grid.rows, lasting, cuts=len(cuts))
         changes = list(map(_change, before, noises))
         if max(fmean(changes), max(changes) / 3, abs(math.log(paid.margin / prices.margin))) < SETTLED:
             break
