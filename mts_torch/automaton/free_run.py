@@ -1,6 +1,7 @@
 """Running the automaton on its own outputs, and tuning its laws for that."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -93,7 +94,7 @@ def tune_for_free_run(laws: Laws, guards: Guards, stretches: Stretches, seed: in
     """Set `free_weights` to lower the simulation error, which sensor noise in the regressors biases least squares
     against. Returns the error of `Stretches.error`."""
     options = [laws.free_weights]
-    if len(laws.taps) and laws.free_weights.numel() <= MOST_WEIGHTS:
+    if len(laws.taps):
         options = [_descended(options[0], lambda weights: stretches.residuals(weights, laws, None)), *options]
     if not guards.sees_signals:
         del options[1:]  # chance decides the modes of a run, so its error says nothing of the laws
@@ -104,6 +105,12 @@ def tune_for_free_run(laws: Laws, guards: Guards, stretches: Stretches, seed: in
         errors.append(_error_with(options[-1], laws, guards, stretches, seed))
     laws.free_weights = options[errors.index(min(errors))]
     return min(errors)
+
+
+def error_in_known_modes(laws: Laws, stretches: Stretches) -> float:
+    """The least mean squared simulation error that these laws can be tuned to, given the mode of every row."""
+    weights, residuals = laws.free_weights, partial(stretches.residuals, laws=laws, guards=None)
+    return float(residuals(_descended(weights, residuals)[None]).square().mean())
 
 
 def _error_with(weights: Tensor, laws: Laws, guards: Guards, stretches: Stretches, seed: int) -> float:
@@ -128,6 +135,8 @@ class _Differences:
 
 
 def _descended(weights: Tensor, residuals: Callable[[Tensor], Tensor]) -> Tensor:
+    if weights.numel() > MOST_WEIGHTS:
+        return weights
     parameters, problem = weights.reshape(1, -1).clone(), _Differences(residuals)
     # The prior is one error's worth a unit of weight: enough to hold still what the record does not determine.
     noise = float(residuals(parameters).square().mean().clamp(1e-12, 1))

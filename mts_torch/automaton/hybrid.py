@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from mts_torch.automaton.dynamics import look_back
+from mts_torch.automaton.dynamics import inputs_matter, look_back
 from mts_torch.automaton.filtering import Filter
 from mts_torch.automaton.free_run import run
 from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows, frame, held, lag_and_column, no_past, taps_within
 from mts_torch.automaton.laws import Laws
 from mts_torch.automaton.published import published_modes
-from mts_torch.automaton.recipes import Found, by_clock, by_dynamics, by_levels, without_inputs
+from mts_torch.automaton.recipes import Found, by_clock, by_dynamics, by_levels
 from mts_torch.automaton.symbols import DEEPEST, equal_width_edges, maximum_entropy_edges
 from mts_torch.automaton.visits import Visits
 from mts_torch.errors import InputError
@@ -248,12 +248,13 @@ class HybridAutomaton(FittedModule):
             taps = taps_within(lags, lags, rows.y.shape[1], columns) if dynamic else []
             visits, laws = published_modes(rows, self.starts.new_tensor(taps), self.seed)
             return Found("dynamics" if taps else "clock", visits, laws, Guards(self.device))
-        if dynamic and (self.lags is not None or self.mode_count or not without_inputs(rows, columns)):
+        asked = self.lags is not None or self.mode_count
+        found = None if dynamic and (asked or inputs_matter(rows, columns)) else by_clock(rows)
+        if found is not None and found.visits.mode_count <= (self.mode_count or math.inf):
+            return found
+        if dynamic:
             return by_dynamics(rows, columns, self.lags, self.mode_count, self.seed)
-        found = by_clock(rows)
-        if found is None or found.visits.mode_count > (self.mode_count or math.inf):
-            return by_levels(rows, columns, self.mode_count, self.seed)
-        return found
+        return by_levels(rows, columns, self.mode_count, self.seed)
 
     def _filter(self) -> tuple[Filter, Tensor, Tensor]:
         """The filter, and the scaler as a mean and a factor; kept, since a live caller brings one row at a time."""

@@ -92,7 +92,9 @@ def _without_drifted_copies(y: Tensor, visits: Visits, most: int) -> Visits:
         lag = max(int(visits.lengths.median()) // 2, 2)
         near, far, brief = ((y[step:] - y[:-step])[ages[step:] >= step] for step in (lag // 4 + 1, lag, SHORTEST_STAY))
         near, far = (moves.square().nanmedian(0).values / 0.455 for moves in (near, far))
-        growth = (far / near).log2().nan_to_num(0).clamp(0, 1)  # twice the measured exponent, since a few visits measure it badly
+        growth = (
+            (far / near).log2().nan_to_num(0).clamp(0, 1)
+        )  # twice the measured exponent, since a few visits measure it badly
         covariance = brief.T @ brief / max(len(brief), 1)
         covariance.diagonal().mul_(1.01).add_(1e-9)
         cuts = visits.starts[1:]

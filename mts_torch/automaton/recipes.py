@@ -1,7 +1,6 @@
 """From a standardised record to visits, laws and guards: the default recipe, and the published one."""
 
 import math
-import os
 from typing import NamedTuple
 
 import torch
@@ -80,8 +79,6 @@ def by_clock(rows: Rows) -> Found | None:
     laws.follow(curves).measure(rows, visits)
     charge = 0.5 * math.log(len(y)) * (size + len(visits.starts) - 1)
     gain = wander_cost(y) - wander_cost(laws.residuals(rows, visits))
-    if os.environ.get("DBG"):
-        print("clock", len(starts), visits.mode_count, len(visits.starts), inflation.max(), gain, charge)
     if len(visits.starts) == 1 or gain < charge:
         return None
     clocked = curves.shape[1] > 1
@@ -96,7 +93,3 @@ def _level_laws(rows: Rows, visits: Visits, needed: Tensor) -> Laws:
     laws = Laws(modes.device).follow(levels.unsqueeze(1)).measure(rows, visits)
     laws.watched = telling_channels(laws.residuals(rows, visits), levels, needed)
     return laws
-
-
-def without_inputs(rows: Rows, columns: int) -> bool:
-    return False

@@ -23,6 +23,7 @@ COMMANDS = {
     "check": "find sensors that disagree with the others, and what they should read",
     "impute": "fill the gaps in a table, and say how sure each fill is",
     "denoise": "find odd rows and the tags that make them so",
+    "modes": "find the operating modes, and what leads from one to the next",
     "lightning": "run the Lightning command line: fit, validate, test or predict with --config",
 }
 

@@ -1,0 +1,72 @@
+"""`mts modes`: the operating modes of a record, and what leads from one to the next."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from mts_torch.cli.output import say
+from mts_torch.cli.table_command import REPORT, RESULT, add_table_arguments, name_report, read_table, writing
+from mts_torch.errors import InputError
+
+if TYPE_CHECKING:
+    from mts_torch.records.table import Table
+
+ROWS, MODEL = "rows.csv", "automaton.mts"
+MOST_LINES = 8
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_table_arguments(parser, ROWS, MODEL)
+    add = parser.add_argument
+    add("--outputs", nargs="+", metavar="TAG", help="the tags that show the modes; by default all but the inputs")
+    add("--inputs", nargs="+", default=[], metavar="TAG", help="tags that drive them: modes are then linear dynamics")
+    add("--modes", type=int, metavar="COUNT", help="with inputs, how many; without, the most")
+    add("--lags", type=int, metavar="ROWS", help="of the past that each mode's law reads")
+
+
+def run(arguments: Namespace) -> None:
+    from mts_torch.automaton.hybrid import HybridAutomaton
+    from mts_torch.numerics.checks import check_count, optional
+    from mts_torch.report.csv_file import write_csv
+    from mts_torch.report.modes_page import render
+    from mts_torch.report.modes_tables import ModeStudy
+    from mts_torch.storage.model_file import to_bytes
+
+    if arguments.outputs and arguments.tags:
+        raise InputError("--outputs and --tags both name the tags that show the modes. Give one of them.")
+    options = {name: getattr(arguments, name) for name in ("lags", "recipe", "seed", "device")}
+    model = HybridAutomaton(mode_count=optional(check_count, "--modes", arguments.modes), **options)
+    with writing(arguments, ROWS, MODEL) as drafts:
+        table, outputs, inputs = _read(arguments)
+        model.fit(table.frame[outputs], table.frame[inputs] if inputs else None)
+        study = ModeStudy(table, outputs, inputs, model)
+        write_csv(study.segments(), drafts[RESULT])
+        write_csv(study.rows(), drafts[ROWS])
+        drafts[MODEL].write_bytes(to_bytes(model))
+        drafts[REPORT].write_text(render(study), encoding="utf-8")
+    say(study.summary())
+    if study.transitions:
+        for mode, share, visits, stay, *levels in study.mode_table(3).itertuples(index=False):
+            means = ", ".join(f"{tag} {level:.4g}" for tag, level in zip(study.telling, levels, strict=False))
+            say(f"  Mode {mode}: {share} of the rows; {visits:,} x about {stay}; {means}")
+    for each in sorted(study.transitions, key=lambda each: -each.count)[:MOST_LINES]:
+        say(f"  {each.source} -> {each.target}, {each.count:,} x: {study.guard(each)}")
+    name_report(arguments)
+
+
+def _read(arguments: Namespace) -> tuple["Table", list[str], list[str]]:
+    """The table, and the outputs and inputs as it spells them."""
+    from mts_torch.records.table import LEAST_SHARE
+
+    outputs = arguments.outputs or arguments.tags or []
+    named = [*arguments.inputs, *outputs]
+    table = read_table(Namespace(**vars(arguments) | {"tags": named}))
+    if len(table.sensors) < len(named):
+        raise InputError("A tag is named twice. Name each once, as an output or as an input.")
+    counts = table.frame.count()
+    if empty := [tag for tag in table.sensors if not counts[tag]]:
+        raise InputError(f"{empty[0]!r} has no values. Name the other tags with --outputs.")
+    inputs, outputs = table.sensors[: len(arguments.inputs)], table.sensors[len(arguments.inputs) :]
+    outputs = outputs or [tag for tag in counts.index[counts >= LEAST_SHARE * counts.max()] if tag not in inputs]
+    if not outputs:
+        raise InputError("Every tag is an input. Leave at least one for the modes to show in.")
+    return table, outputs, inputs
