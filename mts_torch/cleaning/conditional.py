@@ -141,7 +141,8 @@ def conditional_gaussian(x: Tensor, mean: Tensor, covariance: Tensor) -> tuple[T
     std = covariance.diagonal().sqrt()
     scale = torch.where(std > 0, std, 1)
     correlation = covariance / scale / scale.unsqueeze(1) + torch.diag(std == 0)
-    z = ((x - mean) / scale).reshape(-1, len(mean))
+    # NaN is put back after the arithmetic, whose gradient it would spoil.
+    z = ((x.nan_to_num() - mean) / scale).masked_fill(x.isnan(), torch.nan).reshape(-1, len(mean))
     given = Conditional(Gaps(z), torch.zeros_like(mean).unsqueeze(0), correlation.unsqueeze(0))
     filled = torch.where(x.isnan(), mean + given.residuals.view(x.shape) * std, x)
     return filled, given.covariances().view(*x.shape, len(mean)) * std * std.unsqueeze(1)
@@ -163,11 +164,12 @@ def _hash_weights(width: int) -> Tensor:
 
 def _take(values: Tensor, places: Tensor) -> Tensor:
     """values[:, places], by the quickest of torch's ways."""
-    return values.gather(1, places.view(1, -1).expand(len(values), -1)).view(len(values), *places.shape)
+    return values.gather(1, places.view(1, -1).expand(values.shape[0], -1)).view(-1, *places.shape)
 
 
 def _put(table: Tensor, places: Tensor, values: Tensor) -> None:
-    table.view(len(table), -1).scatter_(1, places.view(1, -1).expand(len(table), -1), values.flatten(1))
+    flat = values.flatten(1)
+    table.view(flat.shape[0], -1).scatter_(1, places.view(1, -1).expand_as(flat), flat)
 
 
 def _by_row(values: Tensor, batch: Batch) -> Tensor:
@@ -193,6 +195,6 @@ def _invert(matrices: Tensor) -> tuple[Tensor, Tensor]:
         pivots.append(column[:, place : place + 1])
         scaled = column / pivots[-1]
         matrices.addcmul_(column.unsqueeze(2), scaled.unsqueeze(1), value=-1)
-        scaled[:, place : place + 1] = -1 / pivots[-1]
+        scaled[:, place : place + 1] = pivots[-1].reciprocal().neg_()
         matrices[:, place] = matrices[:, :, place] = scaled
     return matrices.neg_(), torch.cat(pivots, 1).log().sum(1)

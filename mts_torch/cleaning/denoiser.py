@@ -1,23 +1,21 @@
 """Find the rows that do not belong with the rest, and the tags that make them odd."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from mts_torch.cleaning.conditional import Conditional, Gaps
-from mts_torch.cleaning.mixture import completed_by_draws, row_blocks
-from mts_torch.cleaning.regimes import Regimes, describe, further_centres
+from mts_torch.cleaning.mixture import completed_by_draws
+from mts_torch.cleaning.oddness import Reading, measure, readings
+from mts_torch.cleaning.regimes import Regimes, describe, further_centres, tag_limits
 from mts_torch.cleaning.trimming import metric, tamed_spread, trimmed_centres
 from mts_torch.cleaning.windows import training_rows
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import (
-    as_rows,
+    as_gappy_rows,
     as_table,
     check_choice,
     check_count,
-    check_no_infinity,
     check_sampled,
     check_seed,
     column_names,
@@ -31,11 +29,10 @@ RECIPES = ("default", "paper")
 TRAINING_ROWS, FEWEST_ROWS = 10_000, 5
 WILDEST = 1e6  # standard deviations; larger values count as this, so that their squares keep their precision
 MOST_BLAMED = 5
-GAP_SQUARE = 0.75
 
 
 class Assessment(NamedTuple):
-    """For each row: its score, the limit for that row, and the regime that it comes nearest to belonging to."""
+    """For each row: its score, the limit for that row, and its nearest regime."""
 
     score: Tensor
     limit: Tensor
@@ -66,8 +63,10 @@ class Denoiser(FittedModule):
 
     scaled_centres: Tensor
     scaled_metric: Tensor
+    scaled_covariance: Tensor
     medians: Tensor
     square_limits: Tensor
+    tag_limits: Tensor
     shares: Tensor
 
     def __init__(
@@ -77,27 +76,33 @@ class Denoiser(FittedModule):
         self.clusters = optional(check_count, "clusters", clusters)
         self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
         self.scaler = Scaler(device)
-        self.register_fitted("scaled_centres", "scaled_metric", "medians", "square_limits", "shares")
+        self.register_fitted("scaled_centres", "scaled_metric", "scaled_covariance")
+        self.register_fitted("medians", "square_limits", "tag_limits", "shares")
         self.names: list[str] | None = None
 
     def fit(self, x: Any) -> Self:
-        """Learn what is ordinary from x, (rows, columns), of which up to a fifth may be noise."""
+        """Learn what is ordinary from x, (rows, columns), of which up to about a tenth may be noise."""
         names, x = column_names(x), as_table(self, x)
         check_sampled(x, "x", names)
         generator = torch.Generator("cpu").manual_seed(self.seed)
         x = x[training_rows(~x.isnan(), TRAINING_ROWS, generator)]
-        if len(x) < FEWEST_ROWS:
-            raise InputError(
-                f"x has {len(x)} rows with values, too few to tell what is odd. Give {FEWEST_ROWS} or more."
-            )
+        if len(x) < (fewest := max(FEWEST_ROWS, self.clusters or 0)):
+            raise InputError(f"x has {len(x)} rows with values, too few to tell what is odd. Give {fewest} or more.")
         scaler = Scaler(self.device).fit(x)
         if self.recipe == "default":
             scaler.mean = x.nanmedian(0).values
             scaler.std = tamed_spread(x - scaler.mean) * (scaler.std > 0)
         z = _standardise(scaler, x)
+        completed = completed_by_draws(z, generator)
         find = self._paper_regimes if self.recipe == "paper" else self._trimmed_regimes
-        regimes, self.scaled_metric = find(z, completed_by_draws(z, generator), generator)
+        regimes, self.scaled_metric = find(z, completed, generator)
         self.scaled_centres, self.medians, self.square_limits, self.shares = regimes
+        reading = measure(z, self.scaled_centres, self.scaled_metric)
+        self.tag_limits = tag_limits(reading.surprises.masked_fill(z.isnan(), torch.nan), reading.nearest, regimes)
+        score, limit, regime = self._judge(reading)
+        # Unshrunk, for the values that `explain` expects.
+        residuals = (completed - self.scaled_centres[regime])[score <= limit]
+        self.scaled_covariance = (residuals.T @ residuals + self.scaled_metric) / (len(residuals) + 1)
         self.scaler, self.names = scaler, names
         return self
 
@@ -115,7 +120,7 @@ class Denoiser(FittedModule):
         return score > limit
 
     def assess(self, x: Any) -> Assessment:
-        """Scores and limits together. Near a regime that is wider than the main one, the limit is higher."""
+        """Scores and limits together. A limit is higher near a wide regime, and lower if one tag makes the score."""
         x = self._rows(x)
         score, limit, regime = self._assess(_standardise(self.scaler, x))
         return Assessment(score.view(x.shape[:-1]), limit.view(x.shape[:-1]), regime.view(x.shape[:-1]))
@@ -125,14 +130,16 @@ class Denoiser(FittedModule):
         x = self._rows(x).detach()
         z = _standardise(self.scaler, x)
         score, limit, _ = self._assess(z)
-        odd = rows = (score > limit).nonzero()[:, 0]
+        odd = rows = ((score > limit) & ~z.isnan().all(1)).nonzero()[:, 0]
         blamed, expected = torch.zeros_like(z, dtype=torch.bool), x.reshape(z.shape).clone()
         for _ in range(MOST_BLAMED):
-            tags = self._surprises(z[rows])[0].argmax(1)
+            surprises = measure(z[rows], self.scaled_centres, self.scaled_metric).surprises
+            tags = surprises.masked_fill(z[rows].isnan(), -1).argmax(1)
             blamed[rows, tags], z[rows, tags] = True, torch.nan
             score, limit, _ = self._assess(z[rows])
-            rows = rows[score > limit]
-        expected[odd] = torch.where(blamed[odd], self.scaler.inverse(self._surprises(z[odd])[1]), expected[odd])
+            rows = rows[(score > limit) & ~z[rows].isnan().all(1)]
+        suggested = self.scaler.inverse(measure(z[odd], self.scaled_centres, self.scaled_covariance).completed)
+        expected[odd] = torch.where(blamed[odd], suggested, expected[odd])
         return Explanation(blamed.view(x.shape), expected.view(x.shape))
 
     @property
@@ -154,59 +161,41 @@ class Denoiser(FittedModule):
     def _trimmed_regimes(self, z: Tensor, completed: Tensor, generator: torch.Generator) -> tuple[Regimes, Tensor]:
         centres = trimmed_centres(completed, self.clusters, generator)
         covariance = metric(completed, centres)
-        regimes = describe(_squares(z, centres, covariance), centres)
+        regimes = describe(measure(z, centres, covariance).squares, centres)
         if not self.clusters and len(further := further_centres(completed, regimes, covariance)):
             centres = torch.cat([regimes.centres, further])
             covariance = metric(completed, centres)
-            regimes = describe(_squares(z, centres, covariance), centres)
+            regimes = describe(measure(z, centres, covariance).squares, centres)
         return regimes, covariance
 
     def _paper_regimes(self, z: Tensor, completed: Tensor, generator: torch.Generator) -> tuple[Regimes, Tensor]:
         fuzzy = FuzzyCMeans(self.clusters or "auto", recipe="paper", seed=self.seed, device=self.device).fit(completed)
         covariance = torch.diag(torch.ones_like(z[0]))
-        squares = _squares(z, fuzzy.centres, covariance)
+        squares = measure(z, fuzzy.centres, covariance).squares
         return describe(squares, fuzzy.centres, mean_rule=True), covariance
 
     def _rows(self, x: Any) -> Tensor:
-        x = as_rows(self, x, self.scaler.mean, self.names)
-        check_no_infinity(x.reshape(-1, x.shape[-1]), "x", self.names)
-        return x
+        return as_gappy_rows(self, x, self.scaler.mean, self.names)
 
     def _handicaps(self) -> Tensor:
-        """What each regime's width adds to a square: the middle of a diffuse group is less ordinary than a tight one's."""
+        """What each regime's width adds to a square: a diffuse group's middle is less ordinary than a tight one's."""
         return (self.medians - self.medians[self.shares.argmax()]).clamp_min(0) * (self.recipe == "default")
 
     def _assess(self, z: Tensor) -> Assessment:
-        squares = _squares(z, self.scaled_centres, self.scaled_metric)
-        square = (squares + self._handicaps().unsqueeze(1)).amin(0)
-        beyond = (squares - self.square_limits.unsqueeze(1)).detach()
-        regime = (squares if self.recipe == "paper" else beyond).T.contiguous().argmin(1)
-        limit = square.detach() - beyond.gather(0, regime.unsqueeze(0))[0]
-        return Assessment(square.clamp_min(1e-300).sqrt(), limit.sqrt(), regime)
+        parts = [self._judge(reading) for reading in readings(z, self.scaled_centres, self.scaled_metric)]
+        return Assessment(*map(torch.cat, zip(*parts, strict=True)))
 
-    def _surprises(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """How much of each row's square would go with each tag, and the completed rows, by their nearest regimes."""
-        surprises, completed = [z[:0]], [z[:0]]
-        for given in _conditionals(z, self.scaled_centres, self.scaled_metric):
-            nearest = given.distances.argmin(0)
-            residuals = given.residuals[nearest, torch.arange(len(nearest), device=z.device)]
-            precision = given.precision[0]
-            surprises.append(((residuals @ precision).square() / precision.diagonal() + 1) * given.gaps.observed)
-            completed.append(residuals + self.scaled_centres[nearest])
-        return torch.cat(surprises), torch.cat(completed)
+    def _judge(self, reading: Reading) -> Assessment:
+        square = (reading.squares + self._handicaps().unsqueeze(1)).amin(0)
+        beyond = reading.squares.detach() - self.square_limits.unsqueeze(1)
+        if self.recipe == "paper":
+            excess = beyond.gather(0, reading.nearest.unsqueeze(0))[0]
+        else:
+            # Any regime's limit may hold a row, since a wide regime's edge can be nearer to another's centre.
+            excess = torch.maximum(beyond.amin(0), (reading.surprises - self.tag_limits[reading.nearest]).amax(1))
+        return Assessment(square.clamp_min(1e-300).sqrt(), (square.detach() - excess).sqrt(), reading.nearest)
 
 
 def _standardise(scaler: Scaler, x: Tensor) -> Tensor:
     """As (rows, columns). A constant column is 0 even in its gaps."""
-    return scaler(x).reshape(-1, x.shape[-1]).clamp(-WILDEST, WILDEST).masked_fill(scaler.std == 0, 0)
-
-
-def _conditionals(z: Tensor, centres: Tensor, covariance: Tensor) -> Iterator[Conditional]:
-    for block in row_blocks(z, len(centres)):
-        yield Conditional(Gaps(z[block]), centres, covariance.expand(len(centres), -1, -1))
-
-
-def _squares(z: Tensor, centres: Tensor, covariance: Tensor) -> Tensor:
-    """Squared distances of the observed values, (centres, rows), with a little under the usual 1 for each gap."""
-    parts = [given.distances for given in _conditionals(z, centres, covariance)]
-    return torch.cat([z.new_empty(len(centres), 0), *parts], 1).clamp_min(0) + GAP_SQUARE * z.isnan().sum(1)
+    return scaler(x).reshape(-1, x.shape[-1]).clamp_(-WILDEST, WILDEST).masked_fill_(scaler.std == 0, 0)

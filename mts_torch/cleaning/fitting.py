@@ -12,7 +12,7 @@ from mts_torch.cleaning.series import Refiner, cells_to_hide, excerpt, interval_
 from mts_torch.cleaning.windows import Layout, add_sparse, fill_windows, lay_out, training_rows
 from mts_torch.errors import InputError
 
-TOL, MAX_ITER = 1e-3, 100  # the change of log-likelihood for each observed value
+TOL, MAX_ITER = 2e-3, 100  # the change of log-likelihood for each observed value
 TRIAL_TOL = 2e-2  # more steps follow the trial
 MIXTURE_ITER, FINAL_ITER = 3, 2
 WARMING_ROWS, FINAL_NUMBERS = 20_000, 2**22
@@ -60,13 +60,13 @@ def fit_default(z: Tensor, samples: Tensor, options: Options) -> Fit:
         lags = _lags(options, halves[:, used], z.isnan()[:, used])
         refiner.halves = halves if lags else refiner.halves
     layout = _affordable(samples, lags, options) if options.lags == "auto" else lay_out(samples, lags, options.causal)
-    if (options.gaussians == 1 and not lags) or (options.gaussians is None and not options.lags):
-        start = _single(_windows(z, layout, WARMING_ROWS, options))
-        # The covariance is itself uncertain, which a fill's conditional variance leaves out.
-        std_scales = (1 + (len(layout.columns) - 1) / samples.clamp_min(1).to(z.dtype)).clamp_max(2).sqrt()
-        estimate = start if len(z) <= WARMING_ROWS else _finish(z, layout, start, FINAL_NUMBERS, options)
+    std_scales = _doubt(samples, layout)
+    if not lags and options.gaussians in ((1,) if options.lags else (1, None)):
+        estimate = _single(_windows(z, layout, WARMING_ROWS, options))
+        estimate = estimate if len(z) <= WARMING_ROWS else _finish(z, layout, estimate, FINAL_NUMBERS, options)
     else:
-        start, std_scales = _trial(z, layout, lags, refiner, options)
+        start, errors, variances = _trial(z, layout, lags, refiner, options)
+        std_scales = std_scales * interval_scales(errors, variances * std_scales.square())
         estimate = _finish(z, layout, start, FINAL_NUMBERS // 2, options)
     return Fit(layout, estimate._replace(mixture=add_sparse(estimate.mixture, layout, z)), refiner, std_scales)
 
@@ -88,6 +88,12 @@ def _affordable(samples: Tensor, lags: list[int], options: Options) -> Layout:
     return next((layout for layout in layouts if layout.dense <= widest), layouts[-1])
 
 
+def _doubt(samples: Tensor, layout: Layout) -> Tensor:
+    """The factor on each column's std for the error of the covariance itself. Sparse columns' fits allow for theirs."""
+    factors = (1 + (layout.dense - 1) / samples.clamp_min(1).double()).clamp_max(2).sqrt()
+    return factors.index_fill(0, layout.columns[layout.dense :], 1)
+
+
 def _windows(z: Tensor, layout: Layout, most: int, options: Options) -> Tensor:
     dense = layout.without_sparse()
     return dense.stack(z, training_rows((~z.isnan())[:, dense.columns.unique()], most, options.generator))
@@ -104,8 +110,14 @@ def _finish(z: Tensor, layout: Layout, start: Estimate, numbers: int, options: O
     return start._replace(mixture=fit_em(windows, start.mixture, max_iter=steps, tol=TOL).mixture)
 
 
-def _trial(z: Tensor, layout: Layout, lags: list[int], refiner: Refiner, options: Options) -> tuple[Estimate, Tensor]:
-    """Hide some values, and let their fills choose the mixture, fit the refiner and calibrate the intervals."""
+def _trial(
+    z: Tensor, layout: Layout, lags: list[int], refiner: Refiner, options: Options
+) -> tuple[Estimate, Tensor, Tensor]:
+    """Hide some values, and let their fills choose the mixture and fit the refiner.
+
+    Returns:
+        The mixture, the errors of those fills (NaN elsewhere), and the variances claimed for them.
+    """
     rows = excerpt(z, max(lags, default=0))
     hidden = torch.zeros_like(rows, dtype=torch.bool)
     dense = layout.without_sparse().columns.unique()
@@ -120,7 +132,7 @@ def _trial(z: Tensor, layout: Layout, lags: list[int], refiner: Refiner, options
     if lags:
         refiner.reaches = layout.reaches(z.shape[1])
         refiner.fit(rows, truth, fills, variances, lags)
-    return estimate, interval_scales(truth - fills, variances)
+    return estimate, truth - fills, variances
 
 
 def _candidates(windows: Tensor, options: Options) -> list[Estimate]:

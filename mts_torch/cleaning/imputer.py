@@ -13,11 +13,10 @@ from mts_torch.cleaning.series import Refiner
 from mts_torch.cleaning.windows import Layout, draw_windows, fill_windows
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import (
-    as_rows,
+    as_gappy_rows,
     as_table,
     check_choice,
     check_count,
-    check_no_infinity,
     check_sampled,
     check_seed,
     column_names,
@@ -98,7 +97,8 @@ class GaussianImputer(FittedModule):
         scaler = Scaler(self.device).fit(x)
         z, samples = scaler(x), (~x.isnan()).sum(0)
         # Constant columns need no model. If all are, the first stands in for one.
-        modelled = (scaler.std > 0) if scaler.std.any() else self._places(x) == 0
+        modelled = scaler.std > 0
+        modelled[0] |= ~modelled.any()
         options = Options(self.lags, self.causal, self.gaussians, self.search, self._generator())
         fit = RECIPES[self.recipe](z, samples * modelled, options)
         self.weights, self.window_means, self.window_covariances = fit.estimate.mixture
@@ -140,9 +140,9 @@ class GaussianImputer(FittedModule):
     @property
     def mixture(self) -> Mixture:
         """The Gaussians of one row, in the units of x. Under the paper's recipe, the states of the chain."""
-        present = self.window_lags == 0
-        spread = (
-            self.scaler.std * (self.window_columns.unsqueeze(1) == self._places(self.scaler.std)) * present.unsqueeze(1)
+        columns = torch.arange(len(self.scaler.std), device=self.device)
+        spread = self.scaler.std * (
+            (self.window_columns.unsqueeze(1) == columns) & (self.window_lags == 0).unsqueeze(1)
         )
         means = self.scaler.mean + self.window_means @ spread
         return Mixture(self.weights, means, spread.T @ self.window_covariances @ spread)
@@ -164,9 +164,7 @@ class GaussianImputer(FittedModule):
         self.names, self.history, self.converged = state["names"], state["history"], state["converged"]
 
     def _rows(self, x: Any) -> Tensor:
-        x = as_rows(self, x, self.scaler.mean, self.names)
-        check_no_infinity(x.reshape(-1, x.shape[-1]), "x", self.names)
-        return x
+        return as_gappy_rows(self, x, self.scaler.mean, self.names)
 
     def _tables(self, x: Tensor) -> Tensor:
         """Standardised, as (series, rows, columns). Unrelated rows make one series."""
@@ -185,9 +183,9 @@ class GaussianImputer(FittedModule):
             fills, variances = tables[0] if len(tables) == 1 else map(torch.cat, zip(*tables, strict=True))
             values = fills.view(x.shape).mul_(self.scaler.std).add_(self.scaler.mean)
             std = variances.detach().view(x.shape).sqrt_().mul_(self.scaler.std) if spread else variances
-        return Filled(
-            torch.where(missing, values, x), std.mul_(self.std_scales).masked_fill_(~missing, 0) if spread else std
-        )
+        if spread:
+            std.mul_(self.std_scales).masked_fill_(~missing, 0)
+        return Filled(torch.where(missing, values, x), std)
 
     def _fill_table(self, z: Tensor, spread: bool) -> tuple[Tensor, Tensor]:
         fills, variances = fill_windows(self._mixture(), self._layout(), z, spread or self.refiner.is_fitted)
@@ -211,9 +209,6 @@ class GaussianImputer(FittedModule):
 
     def _layout(self) -> Layout:
         return Layout(self.window_columns, self.window_lags, len(self.window_columns))
-
-    def _places(self, x: Tensor) -> Tensor:
-        return torch.arange(x.shape[-1], device=self.device)
 
     def _generator(self, seed: int | None = None) -> torch.Generator:
         return torch.Generator("cpu").manual_seed(self.seed if seed is None else check_seed(seed))

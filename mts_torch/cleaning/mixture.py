@@ -135,7 +135,7 @@ def fit_em(z: Tensor, start: Mixture, *, max_iter: int, tol: float, plain: bool 
         converged = done > 1 and abs(history[-1] - history[-2]) <= tol * values
         if converged or done == max_iter:
             break
-        mixture = following if plain or done == 1 else _stretch(mixture, following, stride)
+        mixture = following if plain else _stretch(mixture, following, stride)
     return Estimate(following, history, converged)
 
 

@@ -11,6 +11,7 @@ from mts_torch.numerics.neighbours import nearest_neighbours
 LIMIT_SIGMAS = 3.0
 LEAST_LIMIT = 9.0  # no row within three standard deviations is odd, even where most rows are equal
 UPPER_SHARE, UPPER_SIGMAS = 0.8, 0.8416  # the quantile that measures the scores' spread, and its normal deviate
+TAG_FACTOR, LEAST_TAG_LIMIT = (5 / 1.96) ** 2, 20.0
 COMMON_SHARE = 0.1  # of the rows; a smaller regime must be tight, or far away
 TIGHT_RADIUS, FAR_RADII = 1.6, 3.0
 SEARCHED_ROWS, MOST_SEARCHES = 1500, 16
@@ -52,6 +53,16 @@ def describe(squares: Tensor, centres: Tensor, mean_rule: bool = False) -> Regim
     )
 
 
+def tag_limits(surprises: Tensor, nearest: Tensor, regimes: Regimes) -> Tensor:
+    """For each regime and tag, the surprise that makes a row odd by itself. Among many tags, a sum would hide it.
+
+    It is five standard deviations for a normal tag, and more for one with heavy tails or in a wide regime.
+    """
+    overall = surprises.nanquantile(0.95, dim=0)
+    own = [surprises[nearest == place].nanquantile(0.9, dim=0) for place in range(len(regimes.centres))]
+    return (TAG_FACTOR * torch.fmax(overall, torch.stack(own))).clamp_min(LEAST_TAG_LIMIT)
+
+
 def further_centres(z: Tensor, known: Regimes, covariance: Tensor) -> Tensor:
     """Centres of the groups of rows beyond the known limits that hang together as a regime does, densest first.
 
@@ -64,7 +75,7 @@ def further_centres(z: Tensor, known: Regimes, covariance: Tensor) -> Tensor:
     white, centres = z @ whitening, known.centres @ whitening
     rows = (squared_distances(centres, white) > known.limits.unsqueeze(1)).all(0).nonzero()[:, 0]
     fewest = int(max(len(z) / 100, min(21, len(z) / 25), 8))
-    found = [z[:0]]
+    found = [known.centres]
     for _ in range(MOST_SEARCHES):
         if len(rows) < fewest:
             break
@@ -75,12 +86,11 @@ def further_centres(z: Tensor, known: Regimes, covariance: Tensor) -> Tensor:
         apart, nearest = squared_distances(centre, centres)[0].min(0)
         far = FAR_RADII if len(group) < COMMON_SHARE * len(z) else 1.0
         is_tight = radius <= TIGHT_RADIUS**2 * known.medians.max()
-        others = torch.cat([known.centres, *found])
-        if len(group) >= fewest and (is_tight or apart >= far**2 * radius):
-            if not _is_one_bad_tag(z, group, others[nearest], covariance, known):
-                found.append(z[group].mean(0, keepdim=True))
-                centres = torch.cat([centres, centre])
-    return torch.cat(found)
+        hangs_together = len(group) >= fewest and (is_tight or apart >= far**2 * radius)
+        if hangs_together and not _is_one_bad_tag(z, group, torch.cat(found)[nearest], covariance, known):
+            found.append(z[group].mean(0, keepdim=True))
+            centres = torch.cat([centres, centre])
+    return torch.cat(found)[len(known.centres) :]
 
 
 def _densest_group(white: Tensor, fewest: int) -> Tensor:
@@ -106,7 +116,7 @@ def _is_one_bad_tag(z: Tensor, group: Tensor, home: Tensor, covariance: Tensor, 
     precision, offset = torch.linalg.inv(covariance), z[group].mean(0) - home
     pull = precision @ offset
     explained, tag = (pull.square() / precision.diagonal()).max(0)
-    if z.shape[1] < 3 or offset @ pull - explained > 0.5 * known.medians.max():
+    if z.shape[1] < 3 or offset @ pull - explained > torch.maximum(0.5 * known.medians.max(), 0.1 * explained):
         return False
     is_scattered = (group.diff() == 1).double().mean() < 0.5
     is_frozen = z[group, tag].std() < 1e-9

@@ -44,7 +44,7 @@ def schedules(times: Places, seen: Mask, every_row: bool = False) -> Iterator[Sc
             slow[tag] = _period(times[column])
     helpers = [tag for tag in range(seen.shape[1]) if tag not in slow]
     if helpers:
-        rows = np.arange(len(times)) if every_row else _logged_rows(times, seen[:, helpers].any(1))
+        rows = np.arange(len(times)) if every_row else _logged_rows(times, np.any(seen[:, helpers], axis=1))
         slots = np.full(len(times), -1)
         slots[rows] = _shortened(np.rint(np.diff(times[rows]) / _period(times[rows])).clip(1))
         yield Schedule(helpers, [], slots, ~seen[:, helpers] & (slots >= 0)[:, None])

@@ -95,7 +95,7 @@ class Refiner(FittedModule):
             moves, errors = smooth(model, fills, missing), truth - fills
             gaps = _count_gaps(truth)
             best = ((moves * errors).nansum(0) / (moves.square() + 0 * errors).nansum(0)).nan_to_num(0.5).clamp(0, 1)
-            self.pull = torch.where(gaps > 0, torch.full_like(best, 0.5).lerp(best, _trust(gaps)), 0)
+            self.pull = torch.where(gaps > 0, torch.full_like(best, 0.5).lerp(best, _trust(3 * gaps)), 0)
             fills.addcmul_(moves, self.pull)
         errors = ((truth - fills) / variances.sqrt()).clamp(-3, 3)
         together = (errors[1:] * errors[:-1]).nansum() / (errors[1:].square() + errors[:-1].square()).nansum() * 2

@@ -22,7 +22,9 @@ class Autoregression(NamedTuple):
 
 
 def fit_autoregression(completed: Tensor, sampled: Tensor, lags: list[int]) -> Autoregression:
-    """Least squares on the completed rows that hold any sample, at as many lags near `lags` as those can support."""
+    """Least squares at as many lags near `lags` as the rows can support. `sampled` marks the rows with any sample."""
+    # The fills of an empty row lean on the rows after it, which would then seem to follow from them.
+    sampled = sampled & sampled.roll(1) & sampled.roll(2)
     width, far = completed.shape[1], max(lags)
     wanted = list(dict.fromkeys([1, 2, *lags, far + 1, max(far - 1, 1), 3]))
     wanted = wanted[: min(int(sampled.sum()) // ROWS_A_SLOPE, MOST_SLOPES) // width]

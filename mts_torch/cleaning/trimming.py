@@ -16,7 +16,7 @@ START_ROWS = 800
 APART = 4.5
 SHRINKAGE = 0.7
 WILD = 20  # standard deviations
-TIGHT, TIGHT_WEIGHT, TIGHTEST = 0.02, 0.25, 1e-3  # for eigenvalues of the correlation matrix
+TIGHT, TIGHT_WEIGHT, TIGHTEST = 0.02, 0.15, 1e-3  # for eigenvalues of the correlation matrix
 
 
 def trimmed_centres(z: Tensor, clusters: int | None, generator: torch.Generator) -> Tensor:
@@ -57,7 +57,7 @@ def metric(z: Tensor, centres: Tensor) -> Tensor:
 def tamed_spread(residuals: Tensor) -> Tensor:
     """Each column's root mean square about its median, without NaN and values far beyond nearly all the others."""
     sizes = residuals.abs()
-    fences = sizes.nanquantile(sizes.new_tensor([0.75, 0.95]), dim=0) * sizes.new_tensor([[1e4], [WILD / 2]])
+    fences = sizes.nanquantile(sizes.new_tensor([0.88, 0.95]), dim=0) * sizes.new_tensor([[30], [10]])
     # A column that mostly holds one value has no bulk to measure from.
     return _spread_within(residuals, fences.masked_fill(fences == 0, torch.inf).amin(0))
 

@@ -48,8 +48,10 @@ class Layout(NamedTuple):
         return within * z.shape[1] + self.columns, within == times
 
     def blocks(self, z: Tensor, gaussians: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """All rows' numbers and windows, in blocks that can be conditioned at once."""
-        for rows in torch.arange(len(z), device=z.device).split(WINDOW_NUMBERS // len(self.columns)):
+        """The rows whose windows have gaps, and those windows, in blocks that can be conditioned at once."""
+        has_gap = z.detach().sum(1).isnan()
+        reached = torch.stack([has_gap.roll(lag) for lag in self.lags.unique().tolist()]).any(0)
+        for rows in reached.nonzero()[:, 0].split(WINDOW_NUMBERS // len(self.columns)):
             windows = self.stack(z, rows)
             for block in row_blocks(windows, gaussians):
                 yield rows[block], windows[block]
@@ -58,7 +60,7 @@ class Layout(NamedTuple):
 def lay_out(counts: Tensor, lags: Sequence[int], causal: bool) -> Layout:
     """Stack the columns at each lag, before the row and, unless `causal`, after it. Those of count 0 are left out."""
     used = counts > 0
-    is_sparse = counts < SPARSE_SHARE * counts[used].median()
+    is_sparse = counts < SPARSE_SHARE * counts[used].double().quantile(0.5, interpolation="higher")
     dense, sparse = (used & ~is_sparse).nonzero()[:, 0], (used & is_sparse).nonzero()[:, 0]
     shifts = counts.new_tensor([0, *lags, *([] if causal else [-lag for lag in lags])])
     return Layout(
@@ -119,23 +121,22 @@ def fill_windows(mixture: Mixture, layout: Layout, z: Tensor, spread: bool) -> t
 
     Where windows reach both ways, a cell lies in several, and their fills are averaged by precision.
     """
-    fills, variances = torch.zeros_like(z), torch.zeros_like(z) if spread else z.new_zeros(())
-    two_sided = bool((layout.lags < 0).any())
-    totals = torch.zeros_like(z) if two_sided else None
-    present = (layout.lags == 0).nonzero()[:, 0]
+    two_sided, present = bool((layout.lags < 0).any()), (layout.lags == 0).nonzero()[:, 0]
+    fills = torch.zeros_like(z, memory_format=torch.contiguous_format) if two_sided else z.nan_to_num().contiguous()
+    variances, totals = (z.new_zeros(z.shape if wanted else ()) for wanted in (spread, two_sided))
     for rows, windows in layout.blocks(z, len(mixture.weights)):
         mean, variance = mixture.moments(*mixture.given(Gaps(windows))[:2], spread or two_sided)
-        run, places = slice(int(rows[0]), int(rows[-1]) + 1), layout.columns[present].expand(len(rows), -1)
+        own = (rows.unsqueeze(1) * z.shape[1] + layout.columns[present]).flatten()
         if spread:
-            variances[run].scatter_(1, places, variance.gather(1, present.expand_as(places)))
-        if totals is None:
-            fills[run].scatter_(1, places, mean.gather(1, present.expand_as(places)))
-        else:
+            variances.view(-1).scatter_(0, own, variance.gather(1, present.expand(len(rows), -1)).flatten())
+        if two_sided:
             cells, inside = layout.cells(z, rows)
             weights = inside / variance.detach().clamp_min(RIDGE)
             fills.view(-1).index_add_(0, cells.flatten(), (weights * mean).flatten())
             totals.view(-1).index_add_(0, cells.flatten(), weights.flatten())
-    return fills if totals is None else fills.div_(totals.clamp_min_(1e-300)), variances
+        else:
+            fills.view(-1).scatter_(0, own, mean.gather(1, present.expand(len(rows), -1)).flatten())
+    return torch.where(z.isnan(), fills.div_(totals.clamp_min_(1e-300)), z) if two_sided else fills, variances
 
 
 def draw_windows(mixture: Mixture, layout: Layout, z: Tensor, draws: int, noise: Callable[[Tensor], Tensor]) -> Tensor:
@@ -151,6 +152,6 @@ def draw_windows(mixture: Mixture, layout: Layout, z: Tensor, draws: int, noise:
         for draw in scatter:
             chosen = (shares.cumsum(0)[:-1] < torch.special.ndtr(noise(mean[:, :1])).T).sum(0)
             options = apart + conditional.deviations(noise(mean).expand_as(apart))
-            drawn = options[chosen, rows - rows[0]] / variance.clamp_min(RIDGE).sqrt()
+            drawn = options[chosen, torch.arange(len(rows), device=z.device)] / variance.clamp_min(RIDGE).sqrt()
             draw[rows.unsqueeze(1), layout.columns[present]] = drawn[:, present]
     return scatter

@@ -113,6 +113,13 @@ def as_rows(model: FittedModule, x: Any, fitted: Tensor, names: list[str] | None
     return x
 
 
+def as_gappy_rows(model: FittedModule, x: Any, fitted: Tensor, names: list[str] | None) -> Tensor:
+    """As `as_rows`, for a method that takes NaN for a gap and has no answer for an infinity."""
+    x = as_rows(model, x, fitted, names)
+    check_no_infinity(x.reshape(-1, x.shape[-1]), "x", names)
+    return x
+
+
 def complete_rows(x: Tensor) -> Tensor:
     """Which rows have no NaN. There must be some."""
     missing = x.isnan()

@@ -29,9 +29,10 @@ def render(result: Denoising) -> str:
 
 
 def _scores(scores: pd.DataFrame) -> Figure:
-    traces = [line(scores["score"], "score"), line(scores["limit"], "limit", GREY, POINTS)]
-    plot = figure([*traces, dots(scores["score"][scores["odd"]], "odd", RED)], "", "distance from normal", 280)
-    if (scores["score"] > 10 * scores["limit"]).any():
+    excess = scores["score"] / scores["limit"]
+    limit = line(pd.Series(1.0, scores.index[[0, -1]]), "limit", GREY)
+    plot = figure([line(excess, "rows"), limit, dots(excess[scores["odd"]], "odd", RED)], "", "score ÷ limit", 280)
+    if (excess > 10).any():
         plot["layout"]["yaxis"]["type"] = "log"
     return plot
 

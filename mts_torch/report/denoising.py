@@ -89,12 +89,12 @@ class Denoising:
         """The runs of odd rows with the highest scores, each with what its worst row read."""
         index, scores = self.table.frame.index, self.scores["score"].to_numpy()
         ranks = np.isfinite(scores).cumsum()[self.odd_rows]
-        runs = pd.Series(scores[self.odd_rows]).groupby((np.diff(ranks, prepend=-1) > 1).cumsum())
-        lines = []
-        for run in runs.max().nlargest(count).index:
-            own = runs.get_group(run)
-            ends = index[self.odd_rows[own.index[[0, -1]]]].tolist()
-            lines.append((*ends, len(own), float(own.max()), self._reason(own.idxmax())))
+        firsts, scores = np.flatnonzero(np.diff(ranks, prepend=-1) > 1), scores[self.odd_rows]
+        ends, lines = np.append(firsts[1:], len(scores)), []
+        for run in np.argsort(-np.maximum.reduceat(scores, firsts), kind="stable")[:count]:
+            first, end = firsts[run], ends[run]
+            worst, span = first + scores[first:end].argmax(), index[self.odd_rows[[first, end - 1]]].tolist()
+            lines.append((*span, int(end - first), float(scores[worst]), self._reason(worst)))
         return pd.DataFrame(lines, columns=["from", "to", "rows", "score", "at its worst"])
 
     def regimes(self) -> pd.DataFrame:

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 import mts_torch as mts
-from mts_torch.numerics.fuzzy_c_means import fuzzy_c_means, memberships
+from mts_torch.numerics.fuzzy_rounds import fuzzy_c_means, memberships
 from tests.devices import strict_devices
 
 
@@ -13,7 +13,7 @@ def blobs(count=3, columns=2, spread=1.0, box=10.0, rows=60, seed=0):
     return centres.repeat(rows, 1) + spread * torch.randn(count * rows, columns, generator=generator), centres
 
 
-@pytest.mark.parametrize("fuzziness", [1.5, 2.0])
+@pytest.mark.parametrize("fuzziness", [1.1, 1.25, 1.5, 1.7, 2.0, 3.0])
 def test_centres_are_a_fixed_point_of_the_textbook_formulas(fuzziness):
     x, _ = blobs()
     with strict_devices():
@@ -55,6 +55,56 @@ def test_restarts_run_as_a_batch():
     assert_close(together[1], fuzzy_c_means(x, starts[1], **options)[0])
 
 
+def test_one_batch_holds_different_counts():
+    x, _ = blobs()
+    active = torch.tensor([[True, True, False], [True, True, True]])
+    options = {"fuzziness": 1.5, "max_iter": 5, "tol": 0.0}
+    together = fuzzy_c_means(x, x[:3].repeat(2, 1, 1), active=active, **options)[0]
+    assert_close(together[0, :2], fuzzy_c_means(x, x[:2], **options)[0])
+    assert_close(together[1], fuzzy_c_means(x, x[:3], **options)[0])
+
+
+@pytest.mark.parametrize("clusters", ["auto", range(2, 9)])
+def test_the_elbow_finds_the_count(clusters, tmp_path):
+    x, _ = blobs(4, 8)
+    with strict_devices():
+        model = mts.FuzzyCMeans(clusters).fit(x)
+    mts.save(model, tmp_path / "clusters.mts")
+    assert mts.load(tmp_path / "clusters.mts")(x).shape == (len(x), 4)
+
+
+def test_weights_set_the_distance():
+    x, _ = blobs()
+    weights = torch.tensor([9.0, 0.25], dtype=torch.float64)
+    model = mts.FuzzyCMeans(3, tol=1e-10, weights=weights, recipe="paper").fit(x)
+    closeness = 1 / ((x.unsqueeze(1) - model.centres).square() @ weights)
+    u = closeness / closeness.sum(1, keepdim=True)
+    assert_close(model(x), u)
+    assert_close(model.centres, u.square().T @ x / u.square().sum(0).unsqueeze(1))
+
+
+def test_restarts_keep_the_least_cost():
+    x, _ = blobs(20, 3, 0.5, rows=10)
+
+    def cost(seed, restarts):
+        model = mts.FuzzyCMeans(7, fuzziness=1.5, restarts=restarts, seed=seed).fit(x)
+        return (model(x) * torch.cdist(model.scaler(x), model.scaler(model.centres))).square().sum()
+
+    gains = torch.stack([cost(seed, 1) - cost(seed, 8) for seed in range(4)])
+    assert gains.min() > -1e-4
+    assert gains.max() > 0.01
+
+
+@pytest.mark.parametrize("tol", [0, 1e-9])
+def test_a_long_table_reaches_the_same_fixed_point(tol):
+    x, _ = blobs(rows=4000)
+    with strict_devices():
+        model = mts.FuzzyCMeans(3, max_iter=60, tol=tol).fit(x)
+    weights = model(x).square()
+    assert model.converged == bool(tol)
+    assert_close(model.centres, weights.T @ x / weights.sum(0).unsqueeze(1), atol=1e-7 if tol else 1e-4, rtol=0)
+
+
 def test_units_offsets_constants_and_missing_rows_change_nothing():
     x, _ = blobs()
     units = torch.tensor([1e-9, 50.0], dtype=torch.float64)
@@ -77,6 +127,8 @@ def test_it_saves_and_loads(tmp_path):
         (lambda: mts.FuzzyCMeans(3).fit([[0.0], [1.0]] * 5), "fewer than 3 distinct rows"),
         (lambda: mts.FuzzyCMeans(0), "clusters must be.*not 0"),
         (lambda: mts.FuzzyCMeans(2, fuzziness=1), "above 1"),
+        (lambda: mts.FuzzyCMeans(2, weights=[1, 0]), "weights must be"),
+        (lambda: mts.FuzzyCMeans(2, weights=[1]).fit(blobs()[0]), "1 weights for 2 columns"),
         (lambda: mts.FuzzyCMeans(2).fit([1.0, 2.0]), "shape"),
         (lambda: mts.FuzzyCMeans(1).fit([[1.0, torch.nan]]), "column 1"),
         (lambda: mts.FuzzyCMeans(2)([[1.0]]), "not fitted"),
