@@ -15,9 +15,11 @@ from torch import Tensor
 from mts_torch.automaton.chains import advance, forward_backward
 from mts_torch.automaton.laws import FREEDOM
 from mts_torch.automaton.regression import solve
+from mts_torch.automaton.symbols import maximum_entropy_edges, symbolise
 from mts_torch.numerics.k_means import k_means
 
 HEATS = ((6, 5), (10, 2), (24, 1))  # rounds of EM, and the starts that go on after them
+MOST_BANDED = 8  # regressors whose low, middling and high values are tried as modes
 SETTLED = 2e-4  # nats a row
 POOLED_ROWS = 5.0  # of the common noise in each mode's, so that no mode shrinks onto a few rows
 
@@ -111,6 +113,9 @@ class LocalModels:
         for points in torch.cat([self.raw, self.y], 1), _nearby(self.y, 7):
             centres = k_means(points, modes + 1, generator=generator)[0]
             starts.append((torch.cdist(points, centres).argmin(1, keepdim=True) == numbers).double())
+        for column in self.raw.T[:MOST_BANDED]:
+            bands = symbolise(column, maximum_entropy_edges(column, modes + 1))
+            starts.append((bands.unsqueeze(1) == numbers).double())
         return torch.stack(starts, 1) * 0.98 + 0.02 / (modes + 1)
 
     def removals(self, fit: Clusters) -> Tensor:

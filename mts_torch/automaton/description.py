@@ -10,6 +10,7 @@ from mts_torch.automaton.history import lag_and_column
 from mts_torch.automaton.hybrid import HybridAutomaton
 from mts_torch.automaton.symbols import ALPHABET
 
+REACH = 5.0  # standard deviations, within which thresholds are looked for
 MINOR = 0.1  # of a gate's largest weight: smaller terms are held at their means
 
 
@@ -70,7 +71,10 @@ def equations(model: HybridAutomaton, names: Sequence[str]) -> list[list[str]]:
 def _threshold(model: HybridAutomaton, names: Sequence[str], source: int, target: int) -> str:
     """Where the gate makes the switch likelier than a stay."""
     guards, mean, std = model.guards, model.scaler.mean, model.scaler.std
-    linear, square = guards.gates[source, :, target].view(2, -1)
+    strengths = guards.gates[source].abs().unflatten(0, (2, len(guards.taps))).sum((0, 2))
+    if strengths.any() and (strengths >= MINOR * strengths.max()).sum() == 1:
+        return _intervals(model, names, source, target, int(strengths.argmax()))
+    linear, square = guards.gates[source, :, target].view(2, len(guards.taps))
     sizes = linear.abs() + square.abs()
     if not sizes.any():
         return ""
@@ -81,14 +85,30 @@ def _threshold(model: HybridAutomaton, names: Sequence[str], source: int, target
     ratio = mean[columns] / std[columns]
     constant = guards.base[source, target] + (square * ratio.square() - linear * ratio).sum()
     factors = torch.cat([(linear - 2 * square * ratio) / std[columns], square / std[columns].square()])
-    if len(kept) == 1 and square.any() and (root := factors[0] ** 2 - 4 * factors[1] * constant) > 0:
-        low, high = sorted(float((-factors[0] + sign * root.sqrt()) / (2 * factors[1])) for sign in (-1, 1))
-        return f"{terms[0]} {'outside' if square > 0 else 'within'} {low:.4g} to {high:.4g}"
     main = int(torch.cat([linear, square]).abs().argmax())
     terms += [f"{term}\N{SUPERSCRIPT TWO}" for term in terms]
     order = [main, *(place for place in range(len(terms)) if place != main)]
     left = _sum((factors[order] / factors[main]).tolist(), [terms[place] for place in order])
     return f"{left} {'>' if factors[main] > 0 else '<'} {float(-constant / factors[main]):.4g}"
+
+
+def _intervals(model: HybridAutomaton, names: Sequence[str], source: int, target: int, read: int) -> str:
+    """For a mode that watches one signal: the values at which this switch is likelier than a stay or any other."""
+    guards, place = model.guards, int(model.guards.taps[read])
+    z = torch.linspace(-REACH, REACH, 20_001, dtype=torch.float64, device=model.device).unsqueeze(1)
+    odds = guards.base[source] + z * guards.gates[source, read] + z**2 * guards.gates[source, read + len(guards.taps)]
+    wins = (odds[:, target] > 0) & (odds.argmax(1) == target)
+    values = z[:, 0] * model.scaler.std[place % len(names)] + model.scaler.mean[place % len(names)]
+    edges = [*[None] * int(wins[0]), *values[1:][wins.diff()].tolist(), *[None] * int(wins[-1])]
+    if not edges or edges == [None, None]:
+        return f"{_signal(place, names)} is {'high' if guards.gates[source, read, target] > 0 else 'low'}"
+    return f"{_signal(place, names)} {' or '.join(map(_span, edges[::2], edges[1::2]))}"
+
+
+def _span(low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return f"< {high:.4g}" if low is None else f"> {low:.4g}"
+    return f"from {low:.4g} to {high:.4g}"
 
 
 def _word(model: HybridAutomaton, names: Sequence[str], source: int, target: int) -> str:
@@ -99,8 +119,7 @@ def _word(model: HybridAutomaton, names: Sequence[str], source: int, target: int
     by_symbol = counts.view(-1, ALPHABET, counts.shape[1]).sum(0)
     symbol, place = int(by_symbol[:, 1 + target].argmax()), int(guards.word_taps[source, 0])
     edges = guards.word_edges[source] * model.scaler.std[place % len(names)] + model.scaler.mean[place % len(names)]
-    low, high = (f"{float(edges[at]):.4g}" if 0 <= at < len(edges) else "" for at in (symbol - 1, symbol))
-    span = f"within {low} to {high}" if low and high else f"> {low}" if low else f"< {high}"
+    span = _span(*[None, *edges.tolist(), None][symbol : symbol + 2])
     return f"{_signal(place, names)} {span} ({by_symbol[symbol, 1 + target]} of {by_symbol[symbol].sum()} such rows)"
 
 

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from mts_torch.automaton.visits import Visits
+
 BANDWIDTHS = (1e-6, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4)  # in log rows; the first leaves the counts as they are
 STRAY_SHARE = 0.02  # of visits, which may have any length without widening the kernel
 EVIDENCE = 3.0  # nats by which held-out lengths must prefer a clock to a constant chance
@@ -21,6 +23,18 @@ def counted_hazard(weights: Tensor, unfinished: Tensor) -> Tensor:
     ages = torch.arange(1, len(weights) + 1, device=weights.device)
     reaching = weights.flip(0).cumsum(0).flip(0) + (unfinished.unsqueeze(1) > ages).sum(0)
     return torch.where(reaching > 0, weights / reaching, 1.0)
+
+
+def keeps_time(visits: Visits) -> bool:
+    """Whether some mode has come twice, and every mode's whole visits are alike: too alike for chance, if long."""
+    lengths, labels, repeated = visits.lengths[:-1], visits.labels[:-1], False
+    for mode in labels.unique().tolist():
+        own = lengths[labels == mode]
+        whole = own[1:] if labels[0] == mode and own[0] < 0.98 * own.max() else own
+        if whole.min() < 0.98 * whole.max():
+            return False
+        repeated |= len(whole) > 1 and bool(whole.min() >= 20)
+    return repeated
 
 
 def timed_hazard(lengths: Tensor, unfinished: Tensor, trusting: bool) -> tuple[Tensor, float] | None:

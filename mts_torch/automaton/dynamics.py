@@ -1,7 +1,7 @@
 """Modes as linear dynamics: choosing the lags and the number of modes, then the guards."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -9,9 +9,9 @@ from torch import Tensor
 from mts_torch.automaton.alignment import realign
 from mts_torch.automaton.clustering import Clusters, LocalModels
 from mts_torch.automaton.filtering import Filter
-from mts_torch.automaton.free_run import Stretches, error_in_known_modes
+from mts_torch.automaton.free_run import Stretches, tune_in_known_modes, tune_for_free_run
 from mts_torch.automaton.guards import Guards
-from mts_torch.automaton.history import Rows, lag_and_column, taps_within
+from mts_torch.automaton.history import Rows, lag_and_column, tap, taps_within
 from mts_torch.automaton.laws import Laws
 from mts_torch.automaton.regression import moments, solve, useful_regressors
 from mts_torch.automaton.visits import Visits, one_visit, visits_of
@@ -21,12 +21,15 @@ MOST_MODES = 6
 USUAL_LAGS = 2
 MOST_LAGS = 4
 LONGEST_DELAY = 30  # rows
+DELAY_SHARE = 0.85  # of the error, that a dead time must leave
 MOST_REGRESSORS = 120
 SEARCH_ROWS = 4000
 STRETCH = 200  # rows
 LEAST_GAIN = 0.02  # nats a row, for one more mode
 PLAIN_GAIN = 0.15  # below this, it must also lower the simulation error
 RUN_SHARE = 0.8  # to this share
+LOST = 2.0  # times the simulation error in known modes
+SIMPLER_SHARE = 0.8  # of the free-run error, for fewer modes to win
 DISTINCT = 0.5  # mean squared difference of two modes' outputs, in noise variances
 
 
@@ -50,7 +53,7 @@ def inputs_matter(rows: Rows, columns: int) -> bool:
 
 
 def find_dynamics(
-    rows: Rows, columns: int, lags: int | None, mode_count: int | None, generator: torch.Generator
+    rows: Rows, columns: int, lags: int | None, mode_count: int | None, seed: int
 ) -> tuple[Visits, Laws, Guards]:
     """Cluster local models on a sample of the record, then label all of it and fit laws and guards."""
     outputs, device = rows.y.shape[1], rows.y.device
@@ -58,7 +61,8 @@ def find_dynamics(
     own, delay = look_back(len(rows.y), outputs, columns, lags)
     usual = lags if lags is not None else min(USUAL_LAGS if columns <= 6 else 1, own)
     core = taps_within(usual, usual, outputs, columns)
-    models, searched = _local_models(sample, core, taps_within(own, delay, outputs, columns), columns, mode_count)
+    searched = sorted({*core, *_delayed_taps(sample, core, delay if lags is None else 0, columns)})
+    models = _local_models(sample, searched, mode_count)
 
     def as_taps(places: list[int], *, brief: bool = False) -> Tensor:
         """`brief` leaves out the outputs' far lags, which average sensor noise but blur the rows after a switch."""
@@ -66,35 +70,68 @@ def find_dynamics(
         return torch.tensor(sorted(kept), dtype=torch.long, device=device)
 
     def run_error(part: Rows, visits: Visits) -> float:
-        laws = Laws(device).regress(part, visits, as_taps(searched, brief=True))
-        return error_in_known_modes(laws, Stretches(part, visits, columns))
+        laws = Laws(device).regress(part, visits, as_taps(searched))
+        return tune_in_known_modes(laws, Stretches(part, visits, columns))
 
-    fit = _cluster(models, mode_count, generator, lambda fit: run_error(sample, visits_of(fit.shares[:, 0].argmax(1))))
-    offered = sorted({*searched, *taps_within(own, own, outputs, columns)})
-    chosen = _chosen_taps(sample, offered, core, fit.shares[:, 0], columns) if lags is None else core
-    taps, brief, gate_taps = as_taps(chosen), as_taps(chosen, brief=True), as_taps(core + chosen, brief=True)
-    visits = visits_of(fit.shares[:, 0].argmax(1))
-    if visits.mode_count == 1:
-        visits = one_visit(len(rows.y), device)
-    else:
-        guards = Guards(device).fit(sample, visits, gate_taps)
-        options = [
-            _relabelled(rows, Laws(device).regress(sample, visits, each), guards)
-            for each in (taps, brief)[: 1 + (len(brief) < len(taps))]
-        ]
-        visits = min(options, key=lambda option: run_error(rows, option)) if len(options) > 1 else options[0]
-    return visits, Laws(device).regress(rows, visits, taps), Guards(device).fit(rows, visits, gate_taps)
+    def completed(fit: Clusters) -> Iterator[tuple[Visits, Laws, Guards]]:
+        offered = sorted({*searched, *taps_within(own, own, outputs, columns)})
+        chosen = _chosen_taps(sample, offered, core, fit.shares[:, 0], columns) if lags is None else core
+        taps, brief, gate_taps = as_taps(chosen), as_taps(chosen, brief=True), as_taps(core + chosen, brief=True)
+        visits = visits_of(fit.shares[:, 0].argmax(1))
+        if visits.mode_count == 1:
+            visits = one_visit(len(rows.y), device)
+        else:
+            guards = Guards(device).fit(sample, visits, gate_taps)
+            tried = (taps, brief) if len(brief) < len(taps) else (taps,)
+            options = [_relabelled(rows, Laws(device).regress(sample, visits, each), guards) for each in tried]
+            visits = min(options, key=lambda option: run_error(rows, option)) if len(options) > 1 else options[0]
+        yield visits, Laws(device).regress(rows, visits, taps), Guards(device).fit(rows, visits, gate_taps)
+        yield visits, Laws(device).regress(rows, visits, taps), Guards(device).fit_regions(rows, visits, gate_taps)
+
+    generator = torch.Generator("cpu").manual_seed(seed)
+    fits = _cluster(models, mode_count, generator, lambda fit: run_error(sample, visits_of(fit.shares[:, 0].argmax(1))))
+    return _best_runner((option for fit in fits for option in completed(fit)), rows, columns, seed)
 
 
-def _local_models(
-    rows: Rows, core: list[int], offered: list[int], columns: int, mode_count: int | None
-) -> tuple[LocalModels, list[int]]:
-    """EM on the core taps and on those that one model of the record finds useful, such as a delayed input."""
+def _best_runner(
+    options: Iterable[tuple[Visits, Laws, Guards]], rows: Rows, columns: int, seed: int
+) -> tuple[Visits, Laws, Guards]:
+    """The first option, tuned for free runs; or a later, simpler one if the first loses its way where that does not.
+
+    A real machine has no last mode: each further one fits a step ahead better, and is harder to guard.
+    """
+    best, least = None, math.inf
+    for visits, laws, guards in options:
+        stretches = Stretches(rows, visits, columns)
+        error = tune_for_free_run(laws, guards, stretches, seed)
+        if best is None or error < SIMPLER_SHARE * least:
+            best, least = (visits, laws, guards), error
+        if not best[2].sees_signals or least < LOST * stretches.error_in_known_modes(laws):
+            break
+    assert best is not None
+    return best
+
+
+def _delayed_taps(rows: Rows, core: list[int], longest: int, columns: int) -> list[int]:
+    """Three lags in a row of each input that acts after a dead time: they explain much that the core cannot."""
+    outputs, found = rows.y.shape[1], []
+    complete = rows.complete(torch.tensor(core, dtype=torch.long, device=rows.y.device))
+    complete[:longest] = False
+    for column in range(outputs, columns if longest > USUAL_LAGS and complete.sum() > 4 * longest else 0):
+        far = [tap(lag, column, columns) for lag in range(longest + 1)]
+        table = torch.cat([rows.windows[:, core + far], rows.y], 1)[complete]
+        sums = moments(table, torch.ones_like(table[:, :1]))[0]
+        others = [0, *(1 + at for at, place in enumerate(core) if place not in far)]
+        spans = [range(1 + len(core) + delay, 4 + len(core) + delay) for delay in range(longest - 1)]
+        picks = torch.tensor([[*others, *span, *range(-outputs, 0)] for span in spans], device=sums.device)
+        errors = solve(sums[picks.unsqueeze(2), picks.unsqueeze(1)], outputs)[1].logdet()
+        if errors.min() < errors[0] + math.log(DELAY_SHARE):
+            found += far[int(errors.argmin()) :][:3]
+    return found
+
+
+def _local_models(rows: Rows, searched: list[int], mode_count: int | None) -> LocalModels:
     outputs = rows.y.shape[1]
-    single = _chosen_taps(rows, offered, core, torch.ones_like(rows.y[:, :1]), columns)
-    delayed = [place for place in single if place not in core and place % columns >= outputs]
-    beside = {place + shift for place in delayed for shift in (-columns, columns)}.intersection(offered)
-    searched = sorted({*core, *single, *beside})
     taps = torch.tensor(searched, dtype=torch.long, device=rows.y.device)
     complete = rows.complete(taps)
     if complete.sum() < (2 + (mode_count or 0)) * (len(searched) + 1 + outputs):
@@ -102,7 +139,7 @@ def _local_models(
             f"Only {int(complete.sum())} rows, with the rows before them, are free of gaps: too few to fit "
             f"{len(searched)} regressors. Give a longer record, fewer signals or fewer lags, or fill the gaps."
         )
-    return LocalModels(rows.windows[:, taps], rows.y.nan_to_num(0), complete), searched
+    return LocalModels(rows.windows[:, taps], rows.y.nan_to_num(0), complete)
 
 
 def _relabelled(rows: Rows, laws: Laws, guards: Guards) -> Visits:
@@ -138,8 +175,11 @@ def _chosen_taps(rows: Rows, offered: list[int], core: list[int], shares: Tensor
 
 def _cluster(
     models: LocalModels, mode_count: int | None, generator: torch.Generator, run_error: Callable[[Clusters], float]
-) -> Clusters:
-    """Add modes while each pays for itself, looking one further in case two are needed at once."""
+) -> list[Clusters]:
+    """Add modes while each pays for itself, looking one further in case two are needed at once.
+
+    Returns the best fit, then those of two or more modes that it beat on the way, the fewest first.
+    """
     rows, size, outputs = float(models.counted.sum()), models.x.shape[1], models.y.shape[1]
 
     def is_better(more: Clusters, fewer: Clusters) -> bool:
@@ -152,10 +192,12 @@ def _cluster(
         return gain > charge + PLAIN_GAIN or run_error(more) < RUN_SHARE * run_error(fewer)
 
     best = latest = models.best(torch.ones_like(models.counted))
+    passed = []
     for count in range(2, (mode_count or MOST_MODES) + 1):
         latest = models.best(models.splits(latest, generator))
         if mode_count or is_better(latest, best):
             best = latest
+            passed.append(best)
         elif count > 3 or count > best.shares.shape[2] + 1:
             break
     # A poor split early on can take an extra mode to mend; without it, the rest may now do as well.
@@ -164,7 +206,7 @@ def _cluster(
         if is_better(best, fewer):
             break
         best = fewer
-    return best
+    return [best, *(fit for fit in passed if not mode_count and fit.shares.shape[2] < best.shares.shape[2])]
 
 
 def _distinct(models: LocalModels, fit: Clusters) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ HORIZON = 200
 STRETCHES = 25
 MOST_WEIGHTS = 150
 ROUNDS = 12
+FIRMNESSES = (1.0, 5.0)
 NUDGE = 1e-7
 
 
@@ -38,9 +40,11 @@ def run(
     runs, steps = len(signals), signals.shape[1] - depth
     draws = torch.rand(steps, runs, 1, generator=generator, dtype=signals.dtype, device="cpu").to(signals.device)
     each, path, outputs = torch.arange(runs, device=signals.device), [], laws.curves.shape[2]
+    gated = guards.gates.flatten(1).ne(0).any(1) & guards.dwell.eq(0).all(1)
+    firmness = torch.where(gated, guards.firmness, 1.0).unsqueeze(1)
     for step, draw in enumerate(draws):
         window = signals[:, step : step + depth + 1].flatten(1)
-        odds = guards(window)[each, modes] if guards.sees_signals else guards.base[modes]
+        odds = (guards(window) * firmness)[each, modes] if guards.sees_signals else guards.base[modes]
         odds = odds + guards.dwell[modes, ages.clamp_max(guards.dwell.shape[1] - 1), None]
         passed = (torch.nn.functional.pad(odds, (0, 1)).softmax(1).cumsum(1)[:, :-1] <= draw).sum(1)
         staying = passed == len(guards.base)
@@ -72,6 +76,9 @@ class Stretches:
         run(laws, guards, signals, self.depth, modes, ages, torch.Generator("cpu").manual_seed(seed))
         return float((signals[:, self.depth :, : self.y.shape[2]] - self.y.repeat(runs, 1, 1)).square().nanmean())
 
+    def error_in_known_modes(self, laws: Laws) -> float:
+        return float(self.residuals(laws.free_weights[None], laws, None).square().sum() / (~self.y.isnan()).sum())
+
     def residuals(self, weights: Tensor, laws: Laws, guards: Guards | None) -> Tensor:
         """The errors of a batch of `free_weights`, (batch, errors): under the record's own modes, or with `guards`
         under the chances that they give."""
@@ -90,32 +97,35 @@ class Stretches:
         return (self.y - signals[:, :, self.depth :, :outputs]).nan_to_num_(0).flatten(1)
 
 
-def tune_for_free_run(laws: Laws, guards: Guards, stretches: Stretches, seed: int) -> float:
-    """Set `free_weights` to lower the simulation error, which sensor noise in the regressors biases least squares
-    against. Returns the error of `Stretches.error`."""
-    options = [laws.free_weights]
+def tune_in_known_modes(laws: Laws, stretches: Stretches) -> float:
+    """Set `free_weights` to the least simulation error given each row's mode, and return that error.
+
+    Sensor noise in the regressors biases least squares, which a run on its own outputs then compounds.
+    """
     if len(laws.taps):
-        options = [_descended(options[0], lambda weights: stretches.residuals(weights, laws, None)), *options]
+        laws.free_weights = _descended(laws.free_weights, partial(stretches.residuals, laws=laws, guards=None))
+    return stretches.error_in_known_modes(laws)
+
+
+def tune_for_free_run(laws: Laws, guards: Guards, stretches: Stretches, seed: int) -> float:
+    """Set `free_weights` and `guards.firmness` for runs that choose their own modes, and return their error."""
+    plain = laws.free_weights
+    known = tune_in_known_modes(laws, stretches)
     if not guards.sees_signals:
-        del options[1:]  # chance decides the modes of a run, so its error says nothing of the laws
-    errors = [_error_with(weights, laws, guards, stretches, seed) for weights in options]
-    if len(options) > 1:
-        start = options[errors.index(min(errors))]
-        options.append(_descended(start, lambda weights: stretches.residuals(weights, laws, guards)))
-        errors.append(_error_with(options[-1], laws, guards, stretches, seed))
-    laws.free_weights = options[errors.index(min(errors))]
-    return min(errors)
+        return known  # chance decides the modes of a run, so its error says nothing of the laws
 
+    def tried(weights: Tensor, firmness: float) -> tuple[float, Tensor, float]:
+        laws.free_weights, guards.firmness = weights, weights.new_tensor(firmness)
+        return stretches.error(laws, guards, seed), weights, firmness
 
-def error_in_known_modes(laws: Laws, stretches: Stretches) -> float:
-    """The least mean squared simulation error that these laws can be tuned to, given the mode of every row."""
-    weights, residuals = laws.free_weights, partial(stretches.residuals, laws=laws, guards=None)
-    return float(residuals(_descended(weights, residuals)[None]).square().mean())
-
-
-def _error_with(weights: Tensor, laws: Laws, guards: Guards, stretches: Stretches, seed: int) -> float:
-    laws.free_weights = weights
-    return stretches.error(laws, guards, seed)
+    results = [tried(weights, firmness) for weights in (laws.free_weights, plain) for firmness in FIRMNESSES]
+    error, weights, _ = min(results, key=itemgetter(0))
+    if len(laws.taps) and error > 1.2 * known:
+        weights = _descended(weights, partial(stretches.residuals, laws=laws, guards=guards))
+        results += [tried(weights, firmness) for firmness in FIRMNESSES]
+    error, laws.free_weights, firmness = min(results, key=itemgetter(0))
+    guards.firmness = weights.new_tensor(firmness)
+    return error
 
 
 class _Differences:

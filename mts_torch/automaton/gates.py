@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-RIDGE = 1e-5  # on standardised signals; weak, so that a crisp threshold comes out crisp
+RIDGE = 1e-6  # on standardised signals; weak, so that a crisp threshold comes out crisp
 NEWTON_STEPS = 25
 MOST_STAYS = 4000
 
@@ -37,7 +37,7 @@ def fit_gate(x: Tensor, outcomes: Tensor, offsets: Tensor) -> Gate:
     exits = int(outcomes.max())
     problem = x, outcomes, offsets, counts
     weights = x.new_zeros(x.shape[1], exits)
-    weights[0] = (outcomes.bincount()[1:] / (counts * offsets.sigmoid()).sum() / 2).log()
+    weights[0] = (outcomes.bincount(counts)[1:] / (counts * offsets.sigmoid()).sum() / 2).log()
     free = torch.ones_like(weights, dtype=torch.bool)
     best = Gate(weights, math.inf)
     start = weights
@@ -57,9 +57,8 @@ def fit_gate(x: Tensor, outcomes: Tensor, offsets: Tensor) -> Gate:
 
 
 def _thinned(outcomes: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows and what each counts for: every exit with the two stays before it, and a share of the other stays."""
-    leaving = outcomes > 0
-    near = leaving | leaving.roll(-1) | leaving.roll(-2)
+    """Rows and what each counts for: those around each change of outcome, and a share of the others."""
+    near = (outcomes != outcomes.roll(1)) | (outcomes != outcomes.roll(-1)) | (outcomes != outcomes.roll(-2))
     stride = math.ceil(len(outcomes) / MOST_STAYS)
     rows = (near | (torch.arange(len(outcomes), device=outcomes.device) % stride == 0)).nonzero()[:, 0]
     return rows, torch.where(near[rows], 1.0, float(stride)).double()

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from mts_torch.automaton.dwell import timed_hazard
-from mts_torch.automaton.gates import fit_gate
+from mts_torch.automaton.dwell import keeps_time, timed_hazard
+from mts_torch.automaton.gates import Gate, fit_gate
 from mts_torch.automaton.history import Rows, tap
 from mts_torch.automaton.symbols import ALPHABET, DEEPEST, learn_outcomes, symbolise
 from mts_torch.automaton.visits import Visits
@@ -15,7 +15,7 @@ from mts_torch.numerics.module import Device, FittedModule
 
 NEVER = -40.0  # log-odds of a switch that was not seen
 SURPRISE = 0.02  # the share of switches that the filter expects to ignore the guards
-MOST_GATE_ROWS = 50_000  # a mode
+MOST_SWITCHES = 3000
 
 
 class Guards(FittedModule):
@@ -29,6 +29,7 @@ class Guards(FittedModule):
         counts: (modes, modes): the switches seen.
         occupancy: (modes,): the rows spent in each.
         dwell: (modes, ages); the last age stands for all later ones.
+        firmness: A factor on the gates in free runs, whose signals lack the noise that softened them.
         taps: What the gates read from a row's window.
         word_taps: (modes, depth): the signal whose symbols each mode watches, newest first.
         word_edges: (modes, alphabet - 1): the bins of that signal.
@@ -41,6 +42,7 @@ class Guards(FittedModule):
     dwell: Tensor
     taps: Tensor
     gates: Tensor
+    firmness: Tensor
     word_taps: Tensor
     word_edges: Tensor
     word_odds: Tensor
@@ -48,7 +50,7 @@ class Guards(FittedModule):
 
     def __init__(self, device: Device = None) -> None:
         super().__init__(device)
-        self.register_fitted("base", "dwell", "gates", "word_edges", "word_odds")
+        self.register_fitted("base", "dwell", "gates", "firmness", "word_edges", "word_odds")
         self.register_fitted("counts", "occupancy", "taps", "word_taps", "word_counts", dtype=torch.long)
 
     @property
@@ -63,36 +65,55 @@ class Guards(FittedModule):
         stays = (self.occupancy - self.counts.sum(1)).double().clamp_min(0.5)
         self.base = (self.counts / stays.unsqueeze(1)).log().clamp_min(NEVER)
         self.dwell, self.gates = self.base.new_zeros(modes, 1), self.base.new_zeros(modes, 0, modes)
+        self.firmness = self.base.new_ones(())
         self.taps, self.word_taps = labels[:0].clone(), labels.new_zeros(modes, 0)
         return self
 
     def fit(self, rows: Rows, visits: Visits, taps: Tensor, *, clocked: bool = False) -> "Guards":
         """For each mode, keep what best explains its exits: chance, its age, a gate on `taps`, or age and gate.
 
+        If `fit_regions` explains them all as well, it takes their place: every visit then informs every threshold.
         `clocked` says that the outputs follow the mode clock, so that even one visit's length is believed.
         """
         self.count(visits)
-        sources, outcomes, ages = _outcomes(visits)
+        clocked = clocked or keeps_time(visits)
         gates = self.base.new_zeros(visits.mode_count, 2 * len(taps), visits.mode_count)
-        tables = []
+        studied = _studied(visits)
+        sources, outcomes, ages = (part[-studied:] for part in _outcomes(visits))
+        x, tables, total = rows.windows[-studied:, taps], [], 0.0
         for mode in range(visits.mode_count):
-            exits = self.counts[mode].nonzero()[:, 0]
-            table, cost = self._time(mode, visits, clocked) if len(exits) else (self.base.new_zeros(1), 0.0)
-            if len(taps) and len(exits):
-                own = (sources == mode).nonzero()[-MOST_GATE_ROWS:, 0]
-                exits, numbers = torch.cat([outcomes.new_zeros(1), outcomes[own]]).unique(return_inverse=True)
-                x = rows.windows[:, taps][own + 1]
-                timed = table[ages[own].clamp_max(len(table) - 1)].clamp(-8, 8) if len(table) > 1 else None
-                cost *= len(own) / int((sources == mode).sum())
-                if len(exits) > 1 and (found := _best_gate(x, numbers[1:], timed, cost)):
-                    weights, with_age = found
-                    table = table.clamp(-8, 8) if with_age else table.new_zeros(1)
-                    self.base[mode] = NEVER
-                    self.base[mode, exits[1:] - 1] = weights[0]
-                    gates[mode, : len(weights) - 1, exits[1:] - 1] = weights[1:]
+            own = sources == mode
+            table, cost = self._time(mode, visits, clocked) if self.counts[mode].any() else (self.base.new_zeros(1), 0)
+            cost *= int(own.sum()) / int(self.occupancy[mode])
+            exits, numbers = torch.cat([outcomes.new_zeros(1), outcomes[own]]).unique(return_inverse=True)
+            timed = table[ages[own].clamp_max(len(table) - 1)].clamp(-8, 8) if len(table) > 1 else None
+            if len(taps) and len(exits) > 1 and (found := _best_gate(x[own], numbers[1:], timed, cost)):
+                (weights, cost), with_age = found
+                table = table.clamp(-8, 8) if with_age else table.new_zeros(1)
+                self.base[mode] = NEVER
+                self.base[mode, exits[1:] - 1] = weights[0]
+                gates[mode, : len(weights) - 1, exits[1:] - 1] = weights[1:]
             tables.append(table)
-        used = gates.unflatten(1, (2, len(taps))).ne(0).any(3).any(1).any(0)
-        self.taps, self.gates, self.dwell = taps[used], gates[:, used.repeat(2)], stack_held(tables)
+            total += cost
+        self._keep(taps, gates)
+        self.dwell = stack_held(tables)
+        if len(taps) and visits.mode_count > 1:
+            charge = 0.5 * math.log(studied) * (int(self.counts.count_nonzero()) - visits.mode_count + 1)
+            self.fit_regions(rows, visits, taps, total + charge)
+        return self
+
+    def fit_regions(self, rows: Rows, visits: Visits, taps: Tensor, ceiling: float = math.inf) -> "Guards":
+        """Give each mode a region of the signals, whatever the mode before; unless that costs more than `ceiling`."""
+        studied, modes = _studied(visits), visits.mode_count
+        present, labels = visits.modes[-studied:].unique(return_inverse=True)
+        found = _best_gate(rows.windows[-studied:, taps], labels, None, ceiling) if len(present) == modes > 1 else None
+        if found is None:
+            return self if ceiling < math.inf else self.count(visits)
+        weights = found[0].weights
+        weights = torch.nn.functional.pad(weights, (1, 0, 0, 1 + 2 * len(taps) - len(weights)))
+        odds = weights - weights.T.unsqueeze(2)
+        self.count(visits)._keep(taps, odds[:, 1:])
+        self.base = odds[:, 0].clone().fill_diagonal_(NEVER)
         return self
 
     def fit_words(self, rows: Rows, visits: Visits, columns: int, partition: Callable[[Tensor], Tensor]) -> "Guards":
@@ -150,13 +171,17 @@ class Guards(FittedModule):
         entries = chances[..., 1:] + chances[..., 0].diag_embed()
         return (1 - SURPRISE) * entries + surprises + (SURPRISE - surprises.sum(1)).diag()
 
+    def _keep(self, taps: Tensor, gates: Tensor) -> None:
+        used = gates.unflatten(1, (2, len(taps))).ne(0).any(3).any(1).any(0)
+        self.taps, self.gates = taps[used], gates[:, used.repeat(2)]
+
     def _time(self, mode: int, visits: Visits, clocked: bool) -> tuple[Tensor, float]:
         """Give the mode a clock if its lengths call for one. Returns its dwell table, and the cost of its exits."""
         own, lengths = visits.labels == mode, visits.lengths
         unfinished = lengths[-1:][own[-1:]]
         own[-1] = False
-        if own[1:].any():
-            own[0] = False  # its start was not seen
+        if own[1:].any() and lengths[0] < 0.98 * lengths[1:][own[1:]].min():
+            own[0] = False  # the record may have opened after its start
         counts = self.counts[mode].double()
         total, shares = counts.sum(), counts / counts.sum()
         choice_cost = -float(counts.xlogy(shares).sum())
@@ -173,15 +198,20 @@ def stack_held(tables: list[Tensor]) -> Tensor:
     return torch.stack([table[ages.clamp_max(len(table) - 1)] for table in tables])
 
 
+def _studied(visits: Visits) -> int:
+    """How many of the last rows teach the gates."""
+    return max(visits.rows - max(int(visits.starts[-MOST_SWITCHES:][0]), 1), 1)
+
+
 def _outcomes(visits: Visits) -> tuple[Tensor, Tensor, Tensor]:
     """For each row but the last: its mode, what came next (0 for a stay, else 1 + the mode entered), and its age."""
     modes, ages = visits.modes, visits.ages
     return modes[:-1], torch.where(ages[1:] == 0, modes[1:] + 1, 0), ages[:-1]
 
 
-def _best_gate(x: Tensor, outcomes: Tensor, timed: Tensor | None, cost: float) -> tuple[Tensor, bool] | None:
-    """The weights of a gate that costs less than `cost`, if there is one, and whether it adds to the dwell term."""
-    blind, switches = torch.zeros_like(x[:, 0]), int((outcomes > 0).sum())
+def _best_gate(x: Tensor, outcomes: Tensor, timed: Tensor | None, cost: float) -> tuple[Gate, bool] | None:
+    """A gate that costs less than `cost`, if there is one, and whether it adds to the dwell term."""
+    blind, switches = torch.zeros_like(x[:, 0]), int(outcomes.diff().count_nonzero()) / 2
     best = None
     for features, offsets in (x, blind), (torch.cat([x, x.square()], 1), blind), (x, timed):
         if offsets is None or cost < 0.3 * switches + math.log(len(x)):  # nothing is left to explain
@@ -190,5 +220,5 @@ def _best_gate(x: Tensor, outcomes: Tensor, timed: Tensor | None, cost: float) -
         # The dwell table has seen these very exits, so a gate on top of it must gain more.
         charged = gate.cost + (switches if offsets is timed else 0)
         if gate.weights[1:].any() and charged < cost:
-            best, cost = (gate.weights, offsets is timed), charged - math.log(len(x))
+            best, cost = (gate._replace(cost=charged), offsets is timed), charged - math.log(len(x))
     return best

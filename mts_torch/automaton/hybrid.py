@@ -261,7 +261,8 @@ class HybridAutomaton(FittedModule):
         if self._prepared is None or self._prepared[1] is not self.scaler._buffers["mean"]:
             _ = self.visits
             std = self.scaler.std
-            self._prepared = Filter(self.laws, self.guards), self.scaler.mean, torch.where(std > 0, 1 / std, 0)
+            tracker = Filter(self.laws, self.guards, by_age=self.structure != "levels")
+            self._prepared = tracker, self.scaler.mean, torch.where(std > 0, 1 / std, 0)
         return self._prepared
 
     def _unknown(self) -> FilterState:

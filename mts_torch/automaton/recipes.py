@@ -9,7 +9,6 @@ from torch import Tensor
 from mts_torch.automaton.alignment import realign
 from mts_torch.automaton.dynamics import find_dynamics
 from mts_torch.automaton.filtering import Filter
-from mts_torch.automaton.free_run import Stretches, tune_for_free_run
 from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows
 from mts_torch.automaton.laws import LEAST_VARIANCE, Laws
@@ -33,9 +32,7 @@ class Found(NamedTuple):
 
 
 def by_dynamics(rows: Rows, columns: int, lags: int | None, mode_count: int | None, seed: int) -> Found:
-    visits, laws, guards = find_dynamics(rows, columns, lags, mode_count, torch.Generator("cpu").manual_seed(seed))
-    tune_for_free_run(laws, guards, Stretches(rows, visits, columns), seed)
-    return Found("dynamics", visits, laws, guards)
+    return Found("dynamics", *find_dynamics(rows, columns, lags, mode_count, seed))
 
 
 def by_levels(rows: Rows, columns: int, mode_count: int | None, seed: int) -> Found:

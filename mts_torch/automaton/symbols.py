@@ -62,7 +62,7 @@ def learn_outcomes(
 ) -> DMarkovMachine:
     """The machine for any outcome that follows a word, such as a switch of mode.
 
-    D rises from 0 while that lowers the loss on held-out stretches of the record.
+    D is the least, up to DEEPEST, that no greater one plainly beats on held-out stretches of the record.
 
     Args:
         longest_words: (rows,), of DEEPEST symbols, or of `depth` if that is given.
@@ -82,8 +82,7 @@ def learn_outcomes(
         prior = (total > 0) / (total > 0).sum().clamp_min(1) if shorter is None else shorter.repeat(1, alphabet, 1)
         shorter = (counts + prior) / (counts.sum(-1, keepdim=True) + 1)
         machine = DMarkovMachine(total[0], shorter[-1], length, -float(held_out.xlogy(shorter[:-1]).sum()))
-        if best is not None and depth is None and machine.loss >= best.loss:
-            break
-        best = machine
+        if best is None or depth is not None or machine.loss < best.loss - 1:
+            best = machine
     assert best is not None
     return best

@@ -64,7 +64,9 @@ class ModeStudy:
 
     def guard(self, transition: Transition) -> str:
         shortest, usual, longest = map(self.span, transition.stays.tolist())
-        after = f"after {usual}" + (f" ({shortest} to {longest})" if shortest != longest else "")
+        after = f"after {'about ' * (shortest != longest)}{usual}" + (
+            f" ({shortest.removesuffix(' rows')} to {longest})" if shortest != longest else ""
+        )
         if transition.condition:
             return f"when {transition.condition}" + (f", {after}" if transition.timed else "")
         return after if transition.timed else f"by chance, {after}"
