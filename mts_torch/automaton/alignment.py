@@ -23,7 +23,7 @@ def realign(rows: Rows, visits: Visits, laws: Laws) -> Visits:
         return visits
     shifts = torch.arange(-REACH, REACH + 1, device=rows.y.device)
     cuts = (visits.starts.unsqueeze(1) + shifts).clamp(1, visits.rows - 1)
-    cuts[0] = (visits.starts[0] + shifts).clamp_max(0)
+    cuts[0] = (visits.starts[0] + shifts * (visits.starts[0] < 0)).clamp_max(0)
     ends = torch.cat([cuts[1:], torch.full_like(cuts[:1], visits.rows)])
     costs, choices = 1e-6 * shifts.abs().double(), []
     for visit, (mode, starts, stops) in enumerate(zip(visits.labels.tolist(), cuts, ends, strict=True)):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mts_torch.automaton.chains import advance, forward_backward
+from mts_torch.automaton.chains import forward_backward
 from mts_torch.automaton.laws import FREEDOM
 from mts_torch.automaton.regression import solve
 from mts_torch.automaton.symbols import maximum_entropy_edges, symbolise

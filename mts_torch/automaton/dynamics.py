@@ -9,7 +9,7 @@ from torch import Tensor
 from mts_torch.automaton.alignment import realign
 from mts_torch.automaton.clustering import Clusters, LocalModels
 from mts_torch.automaton.filtering import Filter
-from mts_torch.automaton.free_run import Stretches, tune_in_known_modes, tune_for_free_run
+from mts_torch.automaton.free_run import Stretches, tune_for_free_run, tune_in_known_modes
 from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows, lag_and_column, tap, taps_within
 from mts_torch.automaton.laws import Laws

@@ -55,7 +55,7 @@ class Filter:
         self.moves = None if guards.sees_signals else guards.moves(self.levels)
 
     def unknown(self) -> Tensor:
-        """The belief at a moment picked at random; a record's own start, at age 0, gets half the weight."""
+        """The belief at a moment picked at random."""
         shares = self.guards.occupancy.double() / self.guards.occupancy.sum()
         staying = (-self.dwell - self.guards.base.logsumexp(1, keepdim=True)).sigmoid()
         reached = torch.nn.functional.pad(staying[:, :-1].cumprod(1), (1, 0), value=1.0)
@@ -137,7 +137,6 @@ class Filter:
         leaving, destinations = odds.logsumexp(-1, keepdim=True), odds.softmax(-1)
         surprises = self.guards.surprises()
         unforeseen = surprises.sum(1, keepdim=True)
-        # A timed exit may also fail to come; the rest of what SURPRISE takes from the guards stays put.
         curves = self.curves[:, : self.laws.curves.shape[1] if self.laws.curves.shape[1] == 1 else None, self.watched]
         chances, expected = belief.new_empty(count, 2, modes), belief.new_empty(count, 2, self.curves.shape[2])
         size = max(BLOCK // (4 * modes * self.ages * len(self.watched)), 1)

@@ -180,7 +180,7 @@ class Guards(FittedModule):
         own, lengths = visits.labels == mode, visits.lengths
         unfinished = lengths[-1:][own[-1:]]
         own[-1] = False
-        if own[1:].any() and lengths[0] < 0.98 * lengths[1:][own[1:]].min():
+        if own[1:].sum() > 1 or (own[1:].any() and lengths[0] < 0.98 * lengths[1:][own[1:]].min()):
             own[0] = False  # the record may have opened after its start
         counts = self.counts[mode].double()
         total, shares = counts.sum(), counts / counts.sum()

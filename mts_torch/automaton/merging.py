@@ -102,7 +102,7 @@ def merge_segments(y: Tensor, starts: Tensor, variance: Tensor, inflation: Tenso
         match = book.nearest(*spans[segment], any_age=segment == 0)
         labels[segment] = book.enter(*spans[segment], match)
         if segment == 0 and match:
-            firsts[0] = -max(match[1], 0)
+            firsts[0] = -match[1] * (match[1] > 2 * SLACK)
         if len(book.curves) > 3 * MOST_MODES + len(spans) // 20:
             return None
     visits = _healed(book, spans, firsts, labels)
@@ -182,7 +182,7 @@ def _healed(book: _ModeBook, spans: list[tuple[int, int]], firsts: list[int], la
             match = book.nearest(spans[last][0], spans[segment][1], any_age=last == 0)
             if match and len(book.totals[match[0]][0]) + 2 * SLACK >= spans[segment][1] - spans[last][0]:
                 labels[last] = match[0]
-                firsts[last] = firsts[last] if last else -max(match[1], 0)
+                firsts[last] = firsts[last] if last else -match[1] * (match[1] > 2 * SLACK)
                 book.members[match[0]] += 1
                 continue
             for mode in pair:

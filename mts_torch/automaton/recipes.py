@@ -67,11 +67,12 @@ def by_clock(rows: Rows) -> Found | None:
     if visits is None:
         return None
     laws, noise = Laws(device), variance * inflation
-    for _ in range(4):
-        laws.follow(mode_curves(y, visits, noise)[0]).measure(rows, visits)
-        before, visits = visits.starts, realign(rows, visits, laws)
-        if before.equal(visits.starts):
-            break
+    visits = _aligned(rows, visits, noise)
+    # A misplaced cut leaves a scrap that looks like a mode of its own, until the cut has been moved.
+    if (visits.labels.bincount() == 1).any() and len(visits.starts) > 2 * visits.mode_count:
+        again = merge_segments(y, visits.starts.clamp_min(0), variance, inflation, loosely=False)
+        if again is not None and again.mode_count < visits.mode_count:
+            visits = _aligned(rows, again, noise)
     curves, size = mode_curves(y, visits, noise, kernel=True)
     laws.follow(curves).measure(rows, visits)
     charge = 0.5 * math.log(len(y)) * (size + len(visits.starts) - 1)
@@ -82,6 +83,16 @@ def by_clock(rows: Rows) -> Found | None:
     return Found(
         "clock" if clocked else "levels", visits, laws, Guards(device).fit(rows, visits, laws.taps, clocked=clocked)
     )
+
+
+def _aligned(rows: Rows, visits: Visits, noise: Tensor) -> Visits:
+    """Fit the curves and move the cuts in turn."""
+    for _ in range(4):
+        laws = Laws(rows.y.device).follow(mode_curves(rows.y, visits, noise)[0]).measure(rows, visits)
+        before, visits = visits.starts, realign(rows, visits, laws)
+        if before.equal(visits.starts):
+            break
+    return visits
 
 
 def _level_laws(rows: Rows, visits: Visits, needed: Tensor) -> Laws:

@@ -35,10 +35,9 @@ def test_segments_rows_model_and_report(tmp_path, capsys):
 def test_guards_are_in_plant_units(tmp_path, capsys):
     y, u, *_ = hybrid_record("input", samples=800)
     assert run(tmp_path, {"level": 5 + 2 * y, "Valve": 50 + 40 * u}, "--inputs", "valve", "--modes", "3") == 0
-    guards = [line.split("when Valve[-1] ")[1] for line in capsys.readouterr().out.splitlines() if "->" in line]
-    edges = [float(guard.split()[-1]) for guard in guards]
-    assert sorted({round(edge / 4) for edge in edges if abs(edge - 66) > 2}) in ([9], [10], [9, 10])
-    assert any(abs(edge - 66) < 2 for edge in edges)
+    guards = [line for line in capsys.readouterr().out.splitlines() if "->" in line]
+    assert all(": when Valve[-1] " in guard for guard in guards), guards
+    assert sorted({float(guard.split()[-1]) for guard in guards}) == pytest.approx([38, 66], abs=1)
 
 
 @pytest.mark.parametrize("values", [[7.0] * 50, [1.0, 2.0, 1.5], np.random.default_rng(0).normal(size=900).cumsum()])

@@ -1,0 +1,81 @@
+"""The hybrid automaton on input-driven systems, beside one ARX model; and its speed on a plant's table.
+
+python scripts/benchmark_automaton.py systems|speed [--seeds 1]
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+import mts_torch as mts
+from mts_torch.simulate.hybrid import SYSTEMS, hybrid_record
+
+TRAINING, FRESH = 2000, 1000
+NOISES = {"in the state": {}, "on the sensor": {"disturbance": 0.0, "sensor_noise": 0.05}}
+
+
+def arx_run(y: np.ndarray, u: np.ndarray) -> np.ndarray:
+    """The free run over the fresh rows of one second-order least-squares model."""
+
+    def regressors(y: np.ndarray, row: int) -> list[float]:
+        return [y[row - 1], y[row - 2], u[row], u[row - 1], u[row - 2], 1]
+
+    weights = np.linalg.lstsq([regressors(y, row) for row in range(2, TRAINING)], y[2:TRAINING])[0]
+    run = y.copy()
+    for row in range(TRAINING, len(y)):
+        run[row] = weights @ regressors(run, row)
+    return run[TRAINING:]
+
+
+def systems(seeds: int) -> None:
+    print("system, noise, seed: modes found, fresh rows named rightly, free-run RMSE over one ARX model's")
+    for name in SYSTEMS:
+        for where, noise in NOISES.items():
+            for seed in range(seeds):
+                y, u, _, modes = hybrid_record(name, samples=TRAINING + FRESH, seed=seed, **noise)
+                model = mts.HybridAutomaton().fit(y[:TRAINING], u[:TRAINING])
+                found = model.modes.numpy()
+                names = np.array([np.bincount(modes[:TRAINING][found == mode]).argmax() for mode in np.unique(found)])
+                chances, _ = model.filter(y[TRAINING:], u[TRAINING:], model.end_state)
+                right = np.mean(names[chances.argmax(1)] == modes[TRAINING:])
+                runs = model.simulate(u[TRAINING:], runs=10).numpy(), arx_run(y, u)
+                ours, theirs = (np.sqrt(np.mean((run - y[TRAINING:]) ** 2)) for run in runs)
+                print(f"{name}, {where}, {seed}: {len(names)}, {right:.1%}, {ours / theirs:.2f}", flush=True)
+
+
+def processor_seconds(job) -> float:
+    start = time.process_time()
+    job()
+    return time.process_time() - start
+
+
+def speed() -> None:
+    generator, rows = np.random.default_rng(0), 1_000_000
+    drift = np.fft.irfft(np.fft.rfft(generator.normal(size=(12, rows))) * np.fft.rfft(0.98 ** np.arange(rows))).T / 5
+    table = drift + 4 * generator.normal(size=(3, 12))[np.arange(rows) // 300 % 3]
+    model = mts.HybridAutomaton().fit(table[:500])
+    print(
+        f"fit, 5,000 x 12: {processor_seconds(lambda: model.fit(table[:5000])):.2f} s, {model.visits.mode_count} modes"
+    )
+
+    def row_by_row() -> None:
+        state = model.end_state
+        for row in table[5000:7000]:
+            _, state = model.filter(row, state=state)
+
+    print(f"filter, one row: {processor_seconds(row_by_row) / 2000 * 1e6:.0f} microseconds")
+    print(f"filter, {rows:,} rows: {processor_seconds(lambda: model.filter(table)):.2f} s")
+    seconds = processor_seconds(lambda: model.fit(table[:100_000]))
+    print(f"fit, 100,000 x 12: {seconds:.2f} s, {model.visits.mode_count} modes")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["systems", "speed"])
+    parser.add_argument("--seeds", type=int, default=1)
+    arguments = parser.parse_args()
+    if arguments.what == "systems":
+        systems(arguments.seeds)
+    else:
+        speed()
