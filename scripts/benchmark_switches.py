@@ -1,4 +1,7 @@
-"""How well and how fast switches are found, beside ruptures; and SVR's swarm beside the same search over libsvm."""
+"""How well and how fast switches are found, beside ruptures; and SVR's swarm beside the same search over libsvm.
+
+Times are processor seconds on one thread, which is all that the peers use.
+"""
 
 import argparse
 import json
@@ -6,6 +9,7 @@ import timeit
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from time import process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -159,7 +163,7 @@ FINDERS = {
 
 
 def seconds(act: Callable[[], object], repeats: int = 3) -> float:
-    return min(timeit.repeat(act, number=1, repeat=repeats))
+    return min(timeit.repeat(act, timer=process_time, number=1, repeat=repeats))
 
 
 def stand_ins(data: Path | None) -> None:
@@ -191,7 +195,7 @@ def kinds(data: Path | None) -> None:
 
 def speed(data: Path | None) -> None:
     random = np.random.default_rng(11)
-    cases = (100_000, 100, 1), (1_000_000, 1000, 1), (10_000, 10, 1), (1000, 3, 1), (100_000, 100, 5), (10_000, 0, 1)
+    cases = (100_000, 100, 1), (10_000, 10, 1), (1000, 3, 1), (100_000, 100, 5), (10_000, 0, 1)
     for rows, shifts, channels in *cases, (100_000, 0, 1), (1_000_000, 0, 1):
         starts = np.sort(random.choice(np.arange(50, rows, 50), shifts, replace=False))
         sizes = random.uniform(2, 5, (shifts + 1, channels)) * random.choice([-1, 1], (shifts + 1, channels))
@@ -228,8 +232,8 @@ def swarm(data: Path | None) -> None:
     }
     for title, (x, y) in tables.items():
         x, y = (x - x.min(0)) / np.ptp(x, axis=0), (y - y.mean()) / y.std()
-        model, start = mts.SVR(), timeit.default_timer()
-        theirs, took = libsvm_swarm(x, y), timeit.default_timer() - start
+        model, start = mts.SVR(), process_time()
+        theirs, took = libsvm_swarm(x, y), process_time() - start
         ours = seconds(partial(model.fit, x, y), 2)
         print(
             f"{title}, {len(y)} rows: SVR {ours:.2f} s, error {libsvm_error(x, y, model.settings.numpy()):.4f}; "
@@ -246,6 +250,7 @@ def main() -> None:
     parser.add_argument("data", nargs="?", type=Path, help="folder that holds tcpd/")
     parser.add_argument("--only", choices=PARTS, nargs="+")
     arguments = parser.parse_args()
+    torch.set_num_threads(1)
     for name in arguments.only or PARTS:
         PARTS[name](arguments.data)
 

@@ -17,6 +17,7 @@ HINGE_SHARE = 0.6  # of a cut's margin: a hinge has no step to pay for
 NEAR_ROWS = 6  # all tried, on each side
 FAR_ROWS = 10  # tried at growing distances beyond those, up to half-way to the next cut
 MOST_MOVES = 8
+FENCE = 6  # shortest segments; two cuts closer than this are tried as one
 
 
 def find_cuts(parts: Sequence[RegressionCost], hints: Tensor, prices: Prices, block: int, shortest: int) -> Tensor:
@@ -24,12 +25,14 @@ def find_cuts(parts: Sequence[RegressionCost], hints: Tensor, prices: Prices, bl
     # Until the cuts are placed there are no parabolas, since one would swallow gentle kinks.
     straight = prices._replace(curve=torch.inf)
     cuts = best_cuts(parts, torch.cat([propose(parts, straight, block), hints]), straight, shortest)
-    close = cuts.diff() < 2 * shortest + block
-    if close.any():
-        # Two close cuts may only be fencing in a switch whose own row was not proposed.
-        close[1:] &= ~close[:-1].clone()
-        middles = (cuts + pad(cuts.diff() * close, (0, 1)) // 2)[~pad(close, (1, 0))]
-        cuts = best_cuts(parts, torch.cat([cuts, settle(parts, middles, prices, shortest)]), straight, shortest)
+    cuts = settle(parts, cuts, prices, shortest)
+    close = cuts.diff() < FENCE * shortest
+    if not close.any():
+        return cuts
+    # Two close cuts may only be fencing in a switch whose own row was not proposed.
+    close[1:] &= ~close[:-1].clone()
+    middles = (cuts + pad(cuts.diff() * close, (0, 1)) // 2)[~pad(close, (1, 0))]
+    cuts = best_cuts(parts, torch.cat([cuts, settle(parts, middles, prices, shortest)]), straight, shortest)
     return settle(parts, cuts, prices, shortest)
 
 

@@ -208,3 +208,8 @@ def test_every_tensor_is_made_on_the_inputs_device(title, recipe):
 def test_bad_input_is_named(arguments, options, message):
     with pytest.raises(mts.InputError, match=message):
         mts.find_switches(*arguments, **options)
+
+
+def test_small_steps_in_a_long_record_are_not_fenced_in_by_two_hinges():
+    y = np.arange(100_000) // 1000 % 2 * 2.5 + np.random.default_rng(0).normal(size=100_000)
+    assert found(y) == pytest.approx(list(range(1000, 100_000, 1000)), abs=4)
