@@ -16,7 +16,7 @@ RATIO = (2 - LEVEL_GAIN) * SPREAD_GAIN / NOISE_GAIN  # of the sums of squares th
 WARM_UP = 50  # samples that give the starting noise
 MEDIAN_TO_STD = 1 / 0.6745
 FLOOR = 1e-14  # of the starting variance, added to both estimates so that a frozen series reads 1
-SLAB_VALUES = 2**19  # worked on at once, which then stay in the cache
+SLAB_VALUES = 2**18  # worked on at once, which then stay in the cache
 
 
 class RStatistic(FittedModule):
@@ -50,7 +50,7 @@ class RStatistic(FittedModule):
         if x.ndim != 2 or not x.shape[1] or x.shape[1] != (columns or x.shape[1]):
             raise InputError(f"x has shape {tuple(x.shape)}. Give (rows, {columns or 'columns'}).")
         if self.filters.numel():
-            return self._advance(x, _empty_like(x))
+            return self._advance(x, _empty(x.shape, x))
         check_no_infinity(x, "x")
         rows = torch.cat([self.waiting, x]) if self.waiting.numel() else x
         if len(rows) < WARM_UP * self.stride:
@@ -70,7 +70,7 @@ class RStatistic(FittedModule):
         floor = (FLOOR * noise).clamp_min(1e-290)
         self.filters = torch.stack([first.flatten(), torch.zeros_like(noise), noise, noise, floor])
         self.waiting = x.new_empty(0)
-        r = _empty_like(x)
+        r = _empty(x.shape, x)
         r[: self.stride] = x[: self.stride] * 0 + 1
         self._advance(x[self.stride :], r[self.stride :])
         return r
@@ -79,17 +79,18 @@ class RStatistic(FittedModule):
         """Write R for the rows x to r. With a stride, each column is that many interleaved series."""
         filters, width = self.filters, self.filters.shape[1]
         size = max(SLAB_VALUES // width // LONGEST_CHUNK, 1) * LONGEST_CHUNK * self.stride
+        scratch = _empty((2, min(size, len(x)) * x.shape[1] + (LONGEST_CHUNK + 1) * width), x)
         for first in range(0, len(x), size):
             slab, out = x[first : first + size], r[first : first + size]
             spare = -len(slab) % self.stride
             if not spare and (slab.sum() + filters[0].sum()).isfinite():
                 counts = torch.full((width,), len(slab) // self.stride, device=self.device)
-                filters = _filter(slab.reshape(-1, width), filters, counts, out.view(-1, width))
+                filters = _filter(slab.reshape(-1, width), filters, counts, out.view(-1, width), scratch)
                 continue
             if slab.isinf().any():
                 check_no_infinity(x, "x")
             padded = torch.nn.functional.pad(slab, (0, 0, 0, spare), value=torch.nan)
-            values, filters = _filter_past_gaps(padded.reshape(-1, width), filters)
+            values, filters = _filter_past_gaps(padded.reshape(-1, width), filters, scratch)
             out.copy_(values.view(padded.shape)[: len(slab)])
             filters = filters.roll(spare * x.shape[1], 1)
         self.filters = filters
@@ -119,16 +120,17 @@ def r_statistic(x: Any, *, stride: int = 1) -> Tensor:
     return statistic._start(table).view(series.shape).movedim(0, time)
 
 
-def _filter(series: Tensor, filters: Tensor, counts: Tensor, out: Tensor) -> Tensor:
+def _filter(series: Tensor, filters: Tensor, counts: Tensor, out: Tensor, scratch: Tensor) -> Tensor:
     """Write R for (steps, series) to `out`, and return the filters after each series' own count of steps."""
     last, error, spread, noise, floor = filters
-    steps = torch.empty_like(series)
-    torch.sub(series[1:], series[:-1], out=steps[1:])
-    steps[0] = series[0] - last
-    steps = chunked(steps).contiguous()
+    torch.sub(series[1:], series[:-1], out=out[1:])
+    out[0] = series[0] - last
+    chunks = chunked(out)
+    steps, squares = scratch[:, : chunks.numel()].unflatten(1, chunks.shape)
+    steps.copy_(chunks)
     ends, columns = (counts - 1).clamp_min(0), torch.arange(len(last), device=last.device)
     final = ends % len(steps), ends // len(steps), columns
-    noises = accumulate(steps.square(), 1 - NOISE_GAIN, noise)
+    noises = accumulate(torch.mul(steps, steps, out=squares), 1 - NOISE_GAIN, noise)
     # Filtering the steps, not the values, loses no digits to an offset.
     error = accumulate(steps, 1 - LEVEL_GAIN, error)[final]
     spreads = accumulate(steps.square_(), 1 - SPREAD_GAIN, spread / RATIO)
@@ -142,7 +144,7 @@ def _filter(series: Tensor, filters: Tensor, counts: Tensor, out: Tensor) -> Ten
     return filters
 
 
-def _filter_past_gaps(series: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
+def _filter_past_gaps(series: Tensor, filters: Tensor, scratch: Tensor) -> tuple[Tensor, Tensor]:
     """Each series' samples are moved up to close its gaps, filtered, and moved back."""
     missing = series.isnan()
     places = (~missing).cumsum(0)
@@ -151,10 +153,10 @@ def _filter_past_gaps(series: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
     closed = series.new_zeros(len(series) + 1, series.shape[1]).scatter_(0, places, series.nan_to_num())
     started, r = filters.clone(), torch.empty_like(closed)
     started[0] = torch.where(filters[0].isnan(), closed[0], filters[0])
-    after = _filter(closed, started, counts, r)
+    after = _filter(closed, started, counts, r, scratch)
     return r.gather(0, places).masked_fill_(missing, torch.nan), torch.where(counts > 0, after, filters)
 
 
-def _empty_like(x: Tensor) -> Tensor:
+def _empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
     """NumPy asks for huge pages and torch does not; without them, first touching a result costs a third of the work."""
-    return torch.from_numpy(np.empty(x.shape)) if x.device.type == "cpu" else x.new_empty(x.shape)
+    return torch.from_numpy(np.empty(shape)) if like.device.type == "cpu" else like.new_empty(shape)

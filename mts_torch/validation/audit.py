@@ -75,7 +75,7 @@ def audit(
     if refit is not None and end < len(x):
         verdict = Verdict(*map(torch.cat, zip(verdict, validator.follow(x[end:], refit), strict=True)))
     precedent = Precedent(validator, sample)
-    found, corrected = _sized(x, verdict, lasting(validator, verdict, shortest), precedent, healthy is None)
+    found, corrected = _sized(x, verdict, lasting(validator, x, verdict, shortest), precedent, healthy is None)
     faults, doubtful = ([fault for fault in found if bool(fault.doubt) == doubted] for doubted in (False, True))
     return Audit(faults, doubtful, corrected, verdict, reference, precedent.clear, shortest)
 
@@ -93,6 +93,8 @@ def _sized(
         fault = describe((column, first, last), x, verdict, errors, precedent)
         if guessed and first <= START * len(x) and not fault.doubt:
             fault = fault._replace(doubt="it was so from the start, so the later rows may be the wrong ones")
+        if fault.kind == "bias":
+            errors.masked_fill_(verdict.strange[first : last + 1], fault.size)
         found.append((fault, readings if fault.doubt else readings - errors))
     for fault, values in found:
         table[fault.first : fault.last + 1, fault.column] = values
@@ -110,7 +112,7 @@ def _scouted(validator: SensorValidator, x: Tensor) -> Tensor:
             reference = sample[known & ~suspect]
             scout = quick_twin(validator).fit(reference)
             verdict = scout.check(sample)
-            found = lasting(scout, verdict, shortest_fault(len(rows)))
+            found = lasting(scout, sample, verdict, shortest_fault(len(rows)))
             found = [place for place in found if (~known & ~suspect & half)[place[1] : place[2]].any()]
             precedent = Precedent(scout, reference)
             for column, first, last in found:

@@ -2,16 +2,17 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from mts_torch.validation.precedent import Precedent
+from mts_torch.validation.precedent import FAMILIAR_SHARE, Precedent
 from mts_torch.validation.validator import SensorValidator, Verdict
 
 LEAST_ROWS, LEAST_SHARE = 10, 0.01  # of the record, for the shortest fault
 SOUND_ROW_COST = 0.5  # so a fault goes on while over a third of its rows are flagged
 GROSS_SPREADS, GROSS_STDS = 10.0, 3.0  # a gross error is beyond both
 STRANGE_SHARE = 0.5
+JUMP_ROWS, JUMP_SLACK = 3, 0.35
+DRIFT_SHARE = 0.7  # of a drift's final size that counts, since so few rows give that size
 RIVAL_SHARE = 0.2  # of the blame
 
 Place = tuple[int, int, int]  # column, first row, last row
@@ -63,7 +64,7 @@ def dense_stretches(flags: Tensor, read: Tensor, least: int) -> list[tuple[int, 
     return found + [(first, last)] * (best >= least)
 
 
-def lasting(validator: SensorValidator, verdict: Verdict, shortest: int) -> list[Place]:
+def lasting(validator: SensorValidator, x: Tensor, verdict: Verdict, shortest: int) -> list[Place]:
     """Where a sensor is flagged densely for `shortest` rows. Gross errors need only ten."""
     gross, found = (GROSS_SPREADS * validator.spread).maximum(GROSS_STDS * validator.scaler.std), []
     for column in verdict.faulty.any(0).nonzero()[:, 0].tolist():
@@ -73,7 +74,8 @@ def lasting(validator: SensorValidator, verdict: Verdict, shortest: int) -> list
         stretches = dense_stretches(verdict.faulty[:, column], read, own)
         for first, last in stretches:
             left[first : last + 1] = False
-        found += [(column, *rows) for rows in stretches + dense_stretches(left, read, LEAST_ROWS)]
+        stretches = [_while_stuck(x[:, column], *rows) for rows in stretches + dense_stretches(left, read, LEAST_ROWS)]
+        found += [(column, *rows) for rows in _joined(stretches, verdict.strange)]
     return sorted(found, key=lambda place: place[1])
 
 
@@ -82,6 +84,9 @@ def describe(place: Place, x: Tensor, verdict: Verdict, errors: Tensor, preceden
     column, first, last = place
     rows = slice(first, last + 1)
     read = ~x[rows, column].isnan()
+    strange = verdict.strange[rows][read].double().mean()
+    if strange < 1 - FAMILIAR_SHARE:  # the others size a fault badly where the row is strange
+        read &= ~verdict.strange[rows]
     values, errors = x[rows, column][read], errors[read]
     tenth = max(len(errors) // 10, 1)
     size, early, late = (float(part.median()) for part in (errors, errors[:tenth], errors[-tenth:]))
@@ -91,21 +96,51 @@ def describe(place: Place, x: Tensor, verdict: Verdict, errors: Tensor, preceden
         kind = "erratic"
     else:
         kind = "drift" if abs(late) > 1.5 * abs(early) and abs(early) < abs(size) < abs(late) else "bias"
-    typical = max(float(errors.abs().median()), abs(late) * (kind == "drift"))
-    strange = verdict.strange[rows][read].double().mean()
+    typical = max(float(errors.abs().median()), DRIFT_SHARE * abs(late) * (kind == "drift"))
     doubt, rival = "", _rival(verdict, column, rows)
-    if strange > STRANGE_SHARE or not precedent.covers(verdict.corrected[rows], column):
+    unfamiliar = strange > STRANGE_SHARE or not precedent.covers(verdict.corrected[rows], column)
+    jumped = _jumped_alone(place, x, early, precedent)
+    if unfamiliar and not jumped:
         doubt = "the plant was in an unfamiliar state"
-    elif typical < precedent.clear[column]:
+    elif typical < precedent.clear[column] and (kind != "stuck" or precedent.rests(column)):
         doubt = "a healthy plant can drift this far"
-    elif rival is not None:
+    elif rival is not None and not jumped:
         doubt = "another sensor would explain it as well"
     return Fault(column, first, last, size, late, kind, doubt, rival)
 
 
+def _jumped_alone(place: Place, x: Tensor, early: float, precedent: Precedent) -> bool:
+    """Whether the reading stepped by its whole error while the others stood still, which no new operating point does."""
+    column, first, _ = place
+    if not JUMP_ROWS <= first <= len(x) - JUMP_ROWS or abs(early) < precedent.clear[column]:
+        return False
+    before, after = x[first - JUMP_ROWS : first + JUMP_ROWS].unflatten(0, (2, -1)).nanmedian(1).values
+    validator = precedent.validator
+    steps = ((after - before) / validator.scaler.std).nan_to_num().where(validator.checkable, 0).abs()
+    own, steps[column] = float(steps[column]), 0
+    return bool(abs((after - before)[column] / early - 1) < JUMP_SLACK and steps.max() < JUMP_SLACK * own)
+
+
+def _while_stuck(values: Tensor, first: int, last: int) -> tuple[int, int]:
+    """A stretch of one repeated value, widened to the whole repeat: a stuck sensor is right now and then."""
+    moved = ((values != values[first]) & ~values.isnan()).nonzero()[:, 0]
+    before, after = moved[moved < first], moved[moved > first]
+    end = int(after[0]) if len(after) else len(values)
+    return (first, last) if end <= last else (int(before[-1]) + 1 if len(before) else 0, end - 1)
+
+
+def _joined(stretches: list[tuple[int, int]], strange: Tensor) -> list[tuple[int, int]]:
+    """Stretches become one if they overlap, or if the rows between are mostly too strange to be judged."""
+    joined: list[tuple[int, int]] = []
+    for first, last in sorted(stretches):
+        same = joined and (first <= joined[-1][1] or strange[joined[-1][1] : first].double().mean() > STRANGE_SHARE)
+        joined.append((joined[-1][0], max(joined.pop()[1], last)) if same else (first, last))
+    return joined
+
+
 def _rival(verdict: Verdict, column: int, rows: slice) -> int | None:
     odds, faulty = verdict.log_odds[rows], verdict.faulty[rows]
-    shares = odds[odds.amax(1) > 0].softmax(1).mean(0)
+    shares = odds[(odds.amax(1) > 0) & ~verdict.strange[rows]].softmax(1).mean(0)
     shares[column] = 0
     rival = int(shares.argmax())
     both_faulty = faulty[faulty[:, column], rival].double().mean() > 0.2

@@ -11,11 +11,11 @@ from torchmetrics import MeanMetric
 from mts_torch.errors import InputError
 from mts_torch.training.lbfgs import minimise
 from mts_torch.validation.aann import AANN
+from mts_torch.validation.posterior import Posterior
 
-STEPS_PER_EPOCH = 100  # an epoch costs Lightning several small steps, and L-BFGS its memory
+STEPS_PER_EPOCH = 200  # L-BFGS starts each epoch with no memory, and takes dozens of steps to regain its pace
 LEARNING_RATE, TARGET_RMSE = 0.015, 0.05  # the paper's
-LEAST_GAIN = 0.1  # in log posterior, for each step of an epoch
-LEAST_ERROR = 1e-8
+LEAST_GAIN = 0.2  # in log posterior, for each step of an epoch
 
 
 class _Rounds(torch.optim.Optimizer):
@@ -28,7 +28,7 @@ class _Rounds(torch.optim.Optimizer):
 class AANNTraining(LightningModule):
     """Trains an `AANN`, and stops the Trainer when it is done.
 
-    The training loader gives the whole table as one batch, (x, weights). An epoch is up to 100 steps and logs
+    The training loader gives the whole table as one batch, (x, weights). An epoch is up to 200 steps and logs
     `train_rmse`. That, `val_rmse` and `test_rmse` are means of the rows' RMSE, in standard deviations.
 
     Args:
@@ -64,7 +64,10 @@ class AANNTraining(LightningModule):
         elif problem != self._problem:
             raise InputError("The checkpoint comes from other data or settings. Resume with those, or start afresh.")
         z = self.model.scaler(x)
-        self._problem, self._table = problem, (self.model.visible(z, z), z, weights / z.numel())
+        self._problem, self._table = (
+            problem,
+            (self.model.visible(z, z), z, weights),
+        )
 
     def training_step(self, batch: Any) -> None:
         if not self.finished:
@@ -110,30 +113,25 @@ class AANNTraining(LightningModule):
     def _optimizer(self) -> Any:
         return self.optimizers()
 
-    def _squared_error(self) -> Tensor:
-        assert self._table is not None
-        inputs, z, weights = self._table
-        return (weights @ (self.model.reconstruct(inputs) - z).square()).sum()
-
+    @torch.no_grad()
     def _lbfgs(self, steps: int) -> bool:
-        """Maximise the posterior under Gaussian noise of unknown size, and a standard normal prior on the weights."""
         assert self._table is not None
-        values = self._table[0].numel()
-
-        def objective() -> Tensor:
-            weights = torch.cat([weight.flatten() for weight in self.model.weights])
-            return (self._squared_error() + LEAST_ERROR).log() + weights.dot(weights) / values
-
-        before = objective().detach()
-        # Scaled like the RMSE, so that the first move along the gradient is short enough.
-        minimise(lambda: objective() * (before / 2).exp(), self.model.parameters(), steps=steps, tolerance=0)
+        parameters = [*self.model.weights, *self.model.biases]
+        posterior = Posterior(*self._table, [parameter.shape for parameter in parameters])
+        vector = torch.cat([parameter.flatten() for parameter in parameters]).double().requires_grad_()
+        before = posterior(vector)
+        scale = (before / 2).exp()  # about the RMSE, so that the first move along the gradient is short enough
+        minimise(lambda: posterior(vector) * scale, [vector], steps=steps, tolerance=0)
+        for parameter, values in zip(parameters, posterior.split(vector), strict=True):
+            parameter.copy_(values)
         self._optimizer().step()
-        return bool((before - objective()) * values / 2 < LEAST_GAIN * steps)
+        return bool((before - posterior(vector)) * posterior.values / 2 < LEAST_GAIN * steps)
 
     def _adam(self, steps: int, total: int) -> bool:
-        optimizer = self._optimizer()
+        assert self._table is not None
+        optimizer, (inputs, z, weights) = self._optimizer(), self._table
         for step in range(self.steps_taken, self.steps_taken + steps):
-            error = self._squared_error()
+            error = (weights @ (self.model.reconstruct(inputs) - z).square()).sum() / z.numel()
             if error <= TARGET_RMSE**2:
                 return True
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 + math.cos(math.pi * step / total)) / 2

@@ -18,6 +18,7 @@ WINDOW_SHARE, LEAST_WINDOW = 0.04, 20
 CLEAR_SPREADS, CLEAR_WANDERS = 4.0, 2.0
 AGEING_STDS, AGEING_SPREADS = 0.5, 15.0  # below both, an offset may be a plant that ages
 LOOSE = 0.25  # of its standard deviation: a sensor with more spread has causes of its own, which may be all that moved
+RESTING_SHARE = 0.1
 NEIGHBOURS = 20  # more than a transient leaves on its way through
 USUAL_SHARE, FAMILIAR_SHARE = 0.75, 0.25
 
@@ -56,6 +57,11 @@ class Precedent:
         return (
             (torch.where(loose, AGEING_SPREADS, CLEAR_SPREADS) * spread).maximum(CLEAR_WANDERS * wander).maximum(ageing)
         )
+
+    def rests(self, column: int) -> bool:
+        """Whether the sensor often repeats its value when healthy, as a set point or a valve at its stop does."""
+        values = self.rows[~self.rows[:, column].isnan(), column]
+        return bool((values.diff() == 0).double().mean() > RESTING_SHARE)
 
     def covers(self, x: Tensor, column: int) -> bool:
         """Whether the other sensors put a fair share of the rows x at operating points that the reference holds.

@@ -16,7 +16,7 @@ CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 @pytest.mark.parametrize(("config", "recipe"), [("turbine.yaml", "default"), ("turbine_paper.yaml", "paper")])
 def test_a_resumed_run_gives_the_network_that_python_fits(config, recipe, tmp_path, monkeypatch, capsys):
     def lightning(command, *words):
-        small = ["--data.rows", "1500", "--model.model.steps", "130", "--trainer.accelerator", "cpu"]
+        small = ["--data.rows", "1500", "--model.model.steps", "210", "--trainer.accelerator", "cpu"]
         return main(["lightning", command, "--config", str(CONFIGS / config), *small, *map(str, words)])
 
     monkeypatch.chdir(tmp_path)
@@ -27,7 +27,7 @@ def test_a_resumed_run_gives_the_network_that_python_fits(config, recipe, tmp_pa
     assert lightning("fit", "--ckpt_path", checkpoint, "--out", "aann.mts") == 0
 
     data, saved = TurbineData(rows=1500, recipe=recipe), mts.load("aann.mts")
-    assert torch.equal(saved(data.test), mts.AANN(6, steps=130, recipe=recipe).fit(data.selection.rows)(data.test))
+    assert torch.equal(saved(data.test), mts.AANN(6, steps=210, recipe=recipe).fit(data.selection.rows)(data.test))
     printed = float(re.search(r"test RMSE (\S+)", capsys.readouterr().out)[1])
     assert printed == pytest.approx(saved.error(data.test).mean().item(), rel=1e-3)
 

@@ -5,6 +5,7 @@ from sklearn.decomposition import PCA
 
 import mts_torch as mts
 from mts_torch.simulate.turbine import steady_grid, turbine
+from mts_torch.validation.posterior import Posterior
 
 GRID = steady_grid()
 
@@ -47,6 +48,17 @@ def test_its_slopes_equal_those_of_autograd():
     network, (z, direction) = mts.AANN(5, 3), torch.from_numpy(np.random.default_rng(0).normal(size=(2, 7, 5)))
     output, slopes = network.linearise(z, direction.unsqueeze(1))
     torch.testing.assert_close((output, slopes[:, 0]), torch.autograd.functional.jvp(network.reconstruct, z, direction))
+
+
+def test_the_written_gradient_equals_that_of_autograd():
+    network, z = mts.AANN(5, 3), torch.from_numpy(np.random.default_rng(0).normal(size=(7, 5)))
+    parameters, weights = [*network.weights, *network.biases], torch.linspace(0, 2, 7).double()
+    error = (weights @ (network.reconstruct(z) - z).square()).sum() / 35
+    loss = error.log() + sum(matrix.square().sum() for matrix in network.weights) / 35
+    expected = torch.cat([slope.flatten() for slope in torch.autograd.grad(loss, parameters)])
+    vector = torch.cat([own.detach().flatten() for own in parameters])
+    found = Posterior(z, z, weights, [own.shape for own in parameters]).evaluate(vector)
+    torch.testing.assert_close(found, (loss.detach(), expected))
 
 
 def test_with_leading_only_the_minor_components_do_not_reach_it():

@@ -33,7 +33,8 @@ def test_each_kind_of_fault_is_listed_with_its_rows_and_size(plant):
     found = quick(x)
     kinds = [(fault.column, fault.kind) for fault in found.faults]
     assert kinds == [(1, "bias"), (5, "stuck"), (8, "erratic"), (7, "bias"), (2, "drift")]
-    bias, *_, drift = found.faults
+    bias, stuck, *_, drift = found.faults
+    assert (stuck.first, stuck.last) == (1900, 2099)
     assert (bias.first, bias.last) == pytest.approx((1600, 1799), abs=2)
     assert (bias.size, drift.final_size) == pytest.approx((-1.5, 1.9), abs=0.1)
     assert np.nanmean(abs(found.corrected.numpy() - clean)[1600:].sum(1)) < 0.12
