@@ -19,7 +19,7 @@ class Transition(NamedTuple):
 
     Attributes:
         source, target: Modes.
-        count: How often it happened.
+        seen: How often it happened.
         share: Of the source's exits.
         condition: What the guard asks of the signals, or "" if it reads none.
         timed: Whether the guard reads the time spent in the source.
@@ -28,7 +28,7 @@ class Transition(NamedTuple):
 
     source: int
     target: int
-    count: int
+    seen: int
     share: float
     condition: str
     timed: bool

@@ -210,7 +210,7 @@ def _cluster(
 
 
 def _distinct(models: LocalModels, fit: Clusters) -> float:
-    """How far apart the two nearest modes' laws are, on the rows of one of them. Modes that differ only in noise are one."""
+    """The least distance of one mode's law from another's, on its own rows. Noise alone makes no mode."""
     shares = fit.shares[:, 0] * models.counted[:, 0]
     weights, covariance = solve(moments(models.table[:, 1:], shares * fit.trust[:, 0]), models.y.shape[1])
     variance = covariance.diagonal(dim1=1, dim2=2)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mts_torch.automaton.chains import advance, forward, forward_backward
@@ -60,13 +62,6 @@ class Filter:
         staying = (-self.dwell - self.guards.base.logsumexp(1, keepdim=True)).sigmoid()
         reached = torch.nn.functional.pad(staying[:, :-1].cumprod(1), (1, 0), value=1.0)
         return shares.unsqueeze(1) * reached / reached.sum(1, keepdim=True)
-
-    def step(self, belief: Tensor, y: Tensor) -> Tensor:
-        """One row of a `static` filter in as few operations as can be; y is (1, outputs). Gaps give NaN."""
-        residuals = y.index_select(1, self.watched) - self.levels
-        squares = (residuals.unsqueeze(1) @ self.whole.whitener).square_().sum((1, 2))
-        assert self.moves is not None
-        return (belief.T @ self.moves).log_().add_(self.whole.log_density(squares)).softmax(1)
 
     def run(self, belief: Tensor, rows: Rows, *, predicting: bool = False) -> tuple[Tensor, Tensor]:
         """Each row's chances given itself and the past, (rows, modes), and the last belief.
@@ -151,6 +146,35 @@ class Filter:
             if predicting:
                 expected[span] = both.flatten(2) @ self.curves.flatten(0, 1)
         return (expected + chances @ self.laws(rows.windows) if predicting else chances[:, 1]), belief
+
+
+class OneRow:
+    """A `static` filter on the CPU, for a caller with one row at a time. NumPy does such small sums five times faster.
+
+    Args:
+        tracker: The filter.
+        mean: (outputs,), in the signals' units.
+        factor: (outputs,): what standardises them.
+    """
+
+    def __init__(self, tracker: Filter, mean: Tensor, factor: Tensor) -> None:
+        assert tracker.moves is not None
+        whitener, constant, power = tracker.whole
+        self.mean, self.factor, self.watched = mean.numpy(), factor.numpy(), tracker.watched.numpy()
+        self.whitener, self.centres = whitener.numpy(), advance(tracker.levels, whitener).numpy()
+        self.constant, self.power, self.moves = constant.numpy(), float(power), tracker.moves.numpy()
+
+    def __call__(self, y: NDArray[np.float64], belief: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
+        """The chances (1, modes), the belief and the standardised row; None if the row has a gap."""
+        if not np.isfinite(y).all():
+            return None
+        z = (y - self.mean) * self.factor
+        residuals = z[self.watched] @ self.whitener - self.centres
+        squares = np.minimum(np.vecdot(residuals, residuals), FARTHEST)
+        scores = self.constant + self.power * np.log1p(squares)
+        chances = (belief.numpy()[:, 0] @ self.moves) * np.exp(scores - scores.max())
+        chances /= chances.sum()
+        return torch.from_numpy(chances[None]), torch.from_numpy(chances[:, None].copy()), torch.from_numpy(z[None])
 
 
 def _age_rows(

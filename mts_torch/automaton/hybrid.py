@@ -4,11 +4,12 @@ import math
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mts_torch.automaton.dynamics import inputs_matter, look_back
-from mts_torch.automaton.filtering import Filter
+from mts_torch.automaton.filtering import Filter, OneRow
 from mts_torch.automaton.free_run import run
 from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows, frame, held, lag_and_column, no_past, taps_within
@@ -46,6 +47,13 @@ class FilterState(NamedTuple):
 
     belief: Tensor
     recent: Tensor
+
+
+class _Prepared(NamedTuple):
+    tracker: Filter
+    mean: Tensor
+    factor: Tensor
+    one_row: OneRow | None
 
 
 class HybridAutomaton(FittedModule):
@@ -105,13 +113,12 @@ class HybridAutomaton(FittedModule):
         self.structure, self.rows, self.flat = "", 0, True
         self.names: list[str] | None = None
         self.input_names: list[str] | None = None
-        self._prepared: tuple[Filter, Tensor, Tensor] | None = None
+        self._prepared: _Prepared | None = None
 
     @property
     def visits(self) -> Visits:
         """The training record's segments."""
-        if not self.rows:
-            raise InputError("This HybridAutomaton is not fitted. Call fit first.")
+        self._check_fitted()
         return Visits(self.starts, self.labels, self.rows)
 
     @property
@@ -127,7 +134,7 @@ class HybridAutomaton(FittedModule):
     @property
     def end_state(self) -> FilterState:
         """The filter's state at the end of the training record, for rows that carry straight on from it."""
-        visits, belief = self.visits, torch.zeros_like(self._filter()[0].dwell)
+        visits, belief = self.visits, torch.zeros_like(self._filter().tracker.dwell)
         belief[visits.labels[-1], (visits.lengths[-1] - 1).clamp_max(belief.shape[1] - 1)] = 1
         return FilterState(belief, self.recent)
 
@@ -177,12 +184,13 @@ class HybridAutomaton(FittedModule):
         Returns:
             Probabilities (rows, modes), and the state to pass with the next rows.
         """
-        tracker, z = self._filter()[0], self._standardised(y, u)
+        tracker, mean, _, one_row = self._filter()
         belief, recent = state or self._unknown()
-        if tracker.static and len(z) == 1:
-            chances = tracker.step(belief, z)
-            if not math.isnan(chances.tolist()[0][0]):
-                return chances, FilterState(chances.T.clone(), torch.cat([recent[1:], z]))
+        if one_row and u is None and type(y) in (np.ndarray, Tensor) and y.shape in (mean.shape, (1, len(mean))):
+            row = y.detach().cpu().numpy() if isinstance(y, Tensor) else y
+            if row.dtype.kind == "f" and (result := one_row(row.ravel(), belief)):
+                return result[0], FilterState(result[1], torch.cat([recent[1:], result[2]]))
+        z = self._standardised(y, u)
         if not len(z):
             return belief.new_empty(0, len(belief)), FilterState(belief, recent)
         rows, recent = frame(z, self.laws.curves.shape[2], recent, self.slow)
@@ -191,7 +199,7 @@ class HybridAutomaton(FittedModule):
 
     def forward(self, y: Any, u: Any = None, state: FilterState | None = None) -> Tensor:
         """One-step predictions, shaped like y: each row's outputs given its inputs and all earlier rows. Causal."""
-        tracker, z, outputs = self._filter()[0], self._standardised(y, u), self.laws.curves.shape[2]
+        tracker, z, outputs = self._filter().tracker, self._standardised(y, u), self.laws.curves.shape[2]
         belief, recent = state or self._unknown()
         if not len(z):
             return self._in_units(z[:, :outputs])
@@ -256,22 +264,28 @@ class HybridAutomaton(FittedModule):
             return by_dynamics(rows, columns, self.lags, self.mode_count, self.seed)
         return by_levels(rows, columns, self.mode_count, self.seed)
 
-    def _filter(self) -> tuple[Filter, Tensor, Tensor]:
-        """The filter, and the scaler as a mean and a factor; kept, since a live caller brings one row at a time."""
-        if self._prepared is None or self._prepared[1] is not self.scaler._buffers["mean"]:
-            _ = self.visits
-            std = self.scaler.std
+    def _filter(self) -> _Prepared:
+        """Kept, since a live caller brings one row at a time; made afresh once the module has moved."""
+        if self._prepared is None or self._prepared.mean is not self.scaler.mean:
+            self._check_fitted()
+            mean, std = self.scaler.mean, self.scaler.std
             tracker = Filter(self.laws, self.guards, by_age=self.structure != "levels")
-            self._prepared = tracker, self.scaler.mean, torch.where(std > 0, 1 / std, 0)
+            factor = torch.where(std > 0, 1 / std, 0)
+            quick = tracker.static and mean.is_cpu and len(mean) == tracker.curves.shape[2]
+            self._prepared = _Prepared(tracker, mean, factor, OneRow(tracker, mean, factor) if quick else None)
         return self._prepared
 
+    def _check_fitted(self) -> None:
+        if not self.rows:
+            raise InputError("This HybridAutomaton is not fitted. Call fit first.")
+
     def _unknown(self) -> FilterState:
-        return FilterState(self._filter()[0].unknown(), torch.full_like(self.recent, torch.nan))
+        return FilterState(self._filter().tracker.unknown(), torch.full_like(self.recent, torch.nan))
 
     def _last_residual(self, state: FilterState) -> Tensor:
         """Of the row that a state ends on, (1, outputs)."""
         outputs, (belief, recent) = self.laws.curves.shape[2], state
-        expected = belief.flatten() @ self._filter()[0].curves.flatten(0, 1)
+        expected = belief.flatten() @ self._filter().tracker.curves.flatten(0, 1)
         return recent[-1:, :outputs] - expected - belief.sum(1) @ self.laws(held(recent).flatten())
 
     def _table(self, values: Any, name: str, columns: int, names: list[str] | None) -> Tensor:
@@ -285,7 +299,7 @@ class HybridAutomaton(FittedModule):
         return table
 
     def _standardised(self, y: Any, u: Any) -> Tensor:
-        tracker, mean, factor = self._filter()
+        tracker, mean, factor, _ = self._filter()
         outputs = tracker.curves.shape[2]
         signals = self._table(y, "y", outputs, self.names)
         if u is not None or len(mean) > outputs:

@@ -15,6 +15,7 @@ HIGHEST_DEGREE = 4
 SLACK = 4  # rows by which a cut may be off
 CHANCE = 20.0  # a distance that noise reaches, times the rows compared
 ALIKE = 0.05  # of the signal's variance: curves this close are one mode
+DOUBTFUL = 30.0  # noise variances of squared error
 KERNEL_AGES = 200
 
 
@@ -109,6 +110,24 @@ def merge_segments(y: Tensor, starts: Tensor, variance: Tensor, inflation: Tenso
     return visits if visits.mode_count <= MOST_MODES else None
 
 
+def without_doubtful_cuts(y: Tensor, visits: Visits, noise: Tensor) -> Tensor:
+    """The starts, less any between two one-off modes that one quadratic nearly fits, where one is unusually brief.
+
+    A cut that barely paid for itself should not found a mode too.
+    """
+    starts, alone = visits.starts.clamp_min(0), (visits.labels.bincount() == 1)[visits.labels]
+    lengths, kept = starts.diff(append=starts.new_tensor([len(y)])), torch.ones_like(alone)
+    brief = lengths < 0.55 * lengths.max()
+    for cut in (alone[1:] & alone[:-1] & (brief[1:] | brief[:-1])).nonzero()[:, 0].tolist():
+        first = int(starts[: cut + 1][kept[: cut + 1]][-1])
+        both = y[first : int(starts[cut + 1] + lengths[cut + 1])]
+        joined, apart = (
+            segment_residuals(both, starts.new_tensor(own)) for own in ([0], [0, int(starts[cut + 1]) - first])
+        )
+        kept[cut + 1] = ((joined.square() - apart.square()).nansum(0) / noise).sum() > DOUBTFUL + 3 * y.shape[1]
+    return starts[kept]
+
+
 def wander_cost(y: Tensor) -> float:
     """The negative log-likelihood of each column given its own recent values and means, as for a wandering signal."""
     cost, rows = 0.0, torch.arange(1, len(y), device=y.device)
@@ -131,15 +150,15 @@ class _ModeBook:
         self.curves: list[Tensor] = []
         self.members: list[int] = []
 
-    def nearest(self, first: int, end: int, *, any_age: bool = False, least: int = 1) -> tuple[int, int] | None:
-        """The nearest mode of `least` members that these rows could belong to, and the age that the first would have."""
+    def nearest(self, first: int, end: int, *, any_age: bool = False) -> tuple[int, int] | None:
+        """The nearest mode with members that these rows could belong to, and the age that the first would have."""
         values = self.y[first:end]
         own = polynomial_curve(values.nan_to_num(0), (~values.isnan()).double(), self.variance * self.inflation)[0]
         errors = (values - own).square().nanmean(0)
         allowed = self.tolerance + CHANCE * self.inflation / (~values.isnan()).sum(0).clamp_min(1)
         best, match = 1.0, None
         for mode, curve in enumerate(self.curves):
-            if self.members[mode] < least:
+            if not self.members[mode]:
                 continue
             spare = max(len(curve) - len(values), 0) if any_age else 0
             slack = min(SLACK + len(values) // 50, len(curve) - 1)

@@ -13,7 +13,13 @@ from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows
 from mts_torch.automaton.laws import LEAST_VARIANCE, Laws
 from mts_torch.automaton.levels import MOST_LEVELS, find_levels, settled_visits, telling_channels
-from mts_torch.automaton.merging import merge_segments, mode_curves, segment_residuals, wander_cost
+from mts_torch.automaton.merging import (
+    merge_segments,
+    mode_curves,
+    segment_residuals,
+    wander_cost,
+    without_doubtful_cuts,
+)
 from mts_torch.automaton.regression import persistence, redundancy
 from mts_torch.automaton.switches import find_switches
 from mts_torch.automaton.visits import Visits
@@ -69,8 +75,8 @@ def by_clock(rows: Rows) -> Found | None:
     laws, noise = Laws(device), variance * inflation
     visits = _aligned(rows, visits, noise)
     # A misplaced cut leaves a scrap that looks like a mode of its own, until the cut has been moved.
-    if (visits.labels.bincount() == 1).any() and len(visits.starts) > 2 * visits.mode_count:
-        again = merge_segments(y, visits.starts.clamp_min(0), variance, inflation, loosely=False)
+    if (visits.labels.bincount() == 1).any():
+        again = merge_segments(y, without_doubtful_cuts(y, visits, noise), variance, inflation, loosely=False)
         if again is not None and again.mode_count < visits.mode_count:
             visits = _aligned(rows, again, noise)
     curves, size = mode_curves(y, visits, noise, kernel=True)

@@ -48,8 +48,8 @@ def run(arguments: Namespace) -> None:
         for mode, share, visits, stay, *levels in study.mode_table(3).itertuples(index=False):
             means = ", ".join(f"{tag} {level:.4g}" for tag, level in zip(study.telling, levels, strict=False))
             say(f"  Mode {mode}: {share} of the rows; {visits:,} x about {stay}; {means}")
-    for each in sorted(study.transitions, key=lambda each: -each.count)[:MOST_LINES]:
-        say(f"  {each.source} -> {each.target}, {each.count:,} x: {study.guard(each)}")
+    for each in sorted(study.transitions, key=lambda each: -each.seen)[:MOST_LINES]:
+        say(f"  {each.source} -> {each.target}, {each.seen:,} x: {study.guard(each)}")
     name_report(arguments)
 
 

@@ -64,12 +64,12 @@ def scalogram(study: ModeStudy, tag: str) -> Figure:
     scales = np.geomspace(1, max(len(means) / 40, 2), 24)
     sizes = wavelet_transform(means, scales).abs() / torch.from_numpy(np.sqrt(scales)).unsqueeze(1)
     width = -(-len(means) // SCALOGRAM_COLUMNS)
-    sizes = torch.nn.functional.max_pool1d(sizes, width, ceil_mode=True).numpy()
+    peaks = torch.nn.functional.max_pool1d(sizes, width, ceil_mode=True).numpy()
     heatmap = {
         "type": "heatmap",
         "x": places(values.index[:: stride * width]),
         "y": numbers(scales * stride),
-        "z": (100 * sizes / (sizes.max() or 1)).round().astype(int).tolist(),
+        "z": (100 * peaks / (peaks.max() or 1)).round().astype(int).tolist(),
         "colorscale": [[0, "#ffffff"], [1, "#12355f"]],
         "showscale": False,
         "hoverinfo": "x+y",
@@ -86,13 +86,13 @@ def diagram(study: ModeStudy) -> Figure:
     """Modes on a circle, and an arrow for each kind of switch; the commonest carry their guards."""
     count = len(study.levels)
     nodes = np.exp(1j * (np.pi - 2 * np.pi * np.arange(count) / count)) * (count > 1)
-    ranked = sorted(study.transitions, key=lambda each: -each.count)
+    ranked = sorted(study.transitions, key=lambda each: -each.seen)
     traces: list[dict[str, Any]] = []
     notes = []
     for rank, each in enumerate(ranked):
         path = _arc(nodes[each.source], nodes[each.target])
-        stroke = {"color": colour(each.source), "width": 1 + 2.5 * each.count / ranked[0].count}
-        text = "<br>".join(map(plain, textwrap.wrap(f"{each.count:,}x {study.guard(each)}", 34)))
+        stroke = {"color": colour(each.source), "width": 1 + 2.5 * each.seen / ranked[0].seen}
+        text = "<br>".join(map(plain, textwrap.wrap(f"{each.seen:,}x {study.guard(each)}", 34)))
         sizes = [0] * (len(path) - 1) + [14]
         head = {"symbol": "arrow", "angleref": "previous", "size": sizes, "color": stroke["color"], "opacity": 1}
         traces.append(

@@ -98,7 +98,7 @@ class ModeStudy:
 
     def transition_table(self) -> pd.DataFrame:
         rows = [
-            (each.source, each.target, each.count, f"{each.share:.0%}", self.guard(each)) for each in self.transitions
+            (each.source, each.target, each.seen, f"{each.share:.0%}", self.guard(each)) for each in self.transitions
         ]
         return pd.DataFrame(rows, columns=["From", "To", "Times seen", "Share of exits", "Guard"])
 

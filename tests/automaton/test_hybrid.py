@@ -200,7 +200,7 @@ def test_symbols_guard_a_threshold_on_the_input():
 def test_models_load_in_a_new_process_without_lightning(tmp_path):
     answers = []
     for kind in "levels", "jump", "input":
-        model, y, u, _ = fitted(kind)
+        model, _, u, _ = fitted(kind)
         mts.save(model, tmp_path / kind)
         answers.append(float(model.simulate(50 if u is None else np.zeros(50)).sum() + model.modes.sum()))
     code = (
