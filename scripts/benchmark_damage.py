@@ -1,9 +1,10 @@
 """What a plant's mishaps cost the soft sensor: RMSE on damaged cases over that on the undamaged ones.
 
-python scripts/benchmark_damage.py CASES [--only DAMAGE...] [--seed N]
+python scripts/benchmark_damage.py CASES [--only DAMAGE...] [--on CASE...] [--seed N]
 """
 
 import argparse
+import re
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,26 @@ def dead_key_sensor(case: Case, key: str) -> dict[str, float]:
     return shares
 
 
+def faulty_key_sensor(case: Case, key: str, clean: pd.DataFrame) -> dict[str, float]:
+    """RMSE over the undamaged run's once the tag is dead, biased by 2 sd, or drifts by 3 sd; and the share named."""
+    sensors, truth = case.plant.sensors, case.plant.truth
+    after = sensors.index[sensors.index >= case.split]
+    start, std, row = after[len(after) // 4], sensors[key][: case.split].std(), {}
+    since = np.cumsum(sensors.index >= start)
+    faults = {
+        "dead": np.where(since, np.nan, 0),
+        "biased": 2 * std * (since > 0),
+        "drifting": 3 * std * since / since[-1],
+    }
+    for name, fault in faults.items():
+        damaged = case.plant._replace(sensors=sensors.assign(**{key: sensors[key] + fault}))
+        rows = estimate(case._replace(plant=damaged))[start:]
+        row[f"key {name}"] = score(rows, truth)["rmse"] / score(clean[start:], truth)["rmse"]
+        if name != "dead":
+            row[f"named if {name}"] = rows["reason"].str.contains(f"reads (?:high|low): {re.escape(key)}").mean()
+    return row
+
+
 def damage_row(case: Case, names: list[str], seed: int) -> dict[str, float]:
     plant = case.plant
     clean = mts.backtest(mts.SoftSensor(plant.target, plant.lab_delay), mts.read(plant.sensors, plant.lab), case.split)
@@ -89,6 +110,7 @@ def damage_row(case: Case, names: list[str], seed: int) -> dict[str, float]:
         same_rows = plant.truth[damaged.truth.dropna().index]
         rmse = score(estimate(case._replace(plant=damaged)), damaged.truth)["rmse"]
         row[name] = rmse / score(clean.estimates, same_rows)["rmse"]
+    row |= faulty_key_sensor(case, clean.inputs[0].tag, clean.estimates) if "faulty" in names else {}
     return row | (dead_key_sensor(case, clean.inputs[0].tag) if "dead" in names else {})
 
 
@@ -102,12 +124,14 @@ def refinery_row(seed: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", type=Path)
-    everything = [*DAMAGES, "dead", "refinery"]
+    everything = [*DAMAGES, "dead", "faulty", "refinery"]
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--on", nargs="+", default=CASES, metavar="CASE")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     if arguments.only != ["refinery"]:
-        rows = {name: damage_row(load_case(arguments.cases / name), arguments.only, arguments.seed) for name in CASES}
+        cases = {name: load_case(arguments.cases / name) for name in arguments.on}
+        rows = {name: damage_row(case, arguments.only, arguments.seed) for name, case in cases.items()}
         print(pd.DataFrame(rows).sort_index().to_string(float_format="%.3f"))
     if "refinery" in arguments.only:
         table = pd.DataFrame({f"seed {seed}": refinery_row(seed) for seed in range(arguments.seed, arguments.seed + 8)})

@@ -56,6 +56,8 @@ def describe_fit(sensor: "SoftSensor") -> None:
     facts, effects = state.facts, state.memory.effects
     used = [sensor.tags[column] for column in effects.argsort()[::-1] if effects[column] > 0.01 * effects.sum()]
     say(f"Fitted {facts.target} on {len(state.memory.labs)} lab results. Main inputs: {', '.join(used) or 'none'}.")
+    if modal := [member.name for member in state.members if member.name.endswith(("mode", "modes"))]:
+        say(f"The sensors show {modal[0]} of operation{'' if modal[0] == '1 mode' else ', each with a model'}.")
     late = [f"{tag} ({describe_duration(d)})" for tag, d in zip(sensor.tags, facts.delays, strict=True) if d > 1]
     if late:
         say(f"Used only once known: {', '.join(late)}. --delay TAG=0 says that a tag is not late.")

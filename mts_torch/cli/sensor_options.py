@@ -34,7 +34,7 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
     add("--target", metavar="NAME", help="the lab quantity to estimate (required)")
     add("--lab-delay", metavar="DURATION", help="from sample to result: 2h, or 0 (required without reported times)")
     add("--inputs", nargs="+", metavar="TAG", help="the tags to use; by default as many as the results support")
-    add("--model", choices=["auto", "fuzzy", "lssvm", "ensemble"], help="auto (the default) mixes the methods")
+    add("--model", choices=["auto", "fuzzy", "lssvm", "ensemble", "modes"], help="auto (the default) mixes the methods")
     add("--reference", type=Path, metavar="MODEL", help="a sister unit's model, to start from with few results")
     add("--config", type=Path, metavar="YAML", help="a file of these options; the command line overrides it")
     add("--seed", type=int, help="of the fuzzy member's first rules (default 0)")

@@ -37,7 +37,7 @@ class Kernel(NamedTuple):
     Attributes:
         drifts, rates: Variance and 1 / tau of the fast, slow, smooth and gain drift, (4,).
         weights: The diagonal of W.
-        radial_weights: The diagonal of R, or None without an RBF term.
+        radial_weights: The diagonal of R over the leading features, or None without an RBF term.
     """
 
     drifts: Tensor
@@ -73,11 +73,13 @@ class Kernel(NamedTuple):
 
     def norms(self, features: Tensor) -> Tensor | None:
         """What `similarity` needs of its second argument, worth keeping for stored rows."""
-        return None if self.radial_weights is None else features.square() @ self.radial_weights
+        weights = self.radial_weights
+        return None if weights is None else features[:, : len(weights)].square() @ weights
 
     def similarity(self, a: Tensor, b: Tensor, b_norms: Tensor | None = None) -> Tensor:
         """The RBF term at unit variance."""
         assert self.radial_weights is not None
+        a, b = a[:, : len(self.radial_weights)], b[:, : len(self.radial_weights)]
         scaled = a * self.radial_weights
         norms = (scaled * a).sum(1, keepdim=True) + (b.square() @ self.radial_weights if b_norms is None else b_norms)
         return norms.addmm_(scaled, b.mT, beta=-1, alpha=2).clamp_min_(-LARGEST_EXPONENT).exp_()
@@ -115,7 +117,7 @@ class _Gram(torch.autograd.Function):
             gain_once = flat[3] @ weighted.mul_(apart).flatten()
             weights = (x * (torch.addcmul(kernel.linear, decays[3], kernel.drifts[3]).mul_(upstream) @ x)).sum(0)
         if similarity is not None:
-            weighted = upstream * similarity
+            weighted, x = upstream * similarity, x[:, : len(kernel.radial_weights)]
             sums = weighted.sum(0) + weighted.sum(1)
             radial, radial_weights = (
                 sums.sum() / 2,

@@ -1,24 +1,37 @@
 """The second half of a fit: members are chosen, tuned under Lightning, and given their first weights."""
 
+import copy
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
 from mts_torch.errors import InputError
 from mts_torch.kernel.tuning import tune
 from mts_torch.sensor import screening
-from mts_torch.sensor.feed import Floats
+from mts_torch.sensor.cross_checks import learn_cross_checks, odd_results
+from mts_torch.sensor.feed import Flags, Floats
 from mts_torch.sensor.learner import Learner, condition, review_doubts
 from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, NONLINEAR, choose_tags, optimism, tune_members
 from mts_torch.sensor.members import Member
 from mts_torch.sensor.mixture import member_weights
 from mts_torch.sensor.playback import Progress
-from mts_torch.sensor.pupils import adopted, pupil
+from mts_torch.sensor.pupils import adopted, modal, pupil
 from mts_torch.sensor.state import SensorState
 from mts_torch.sensor.survey import Survey
 
 SCREENING_ROUNDS = 3
+LARGEST_DISCOUNT = 16.0  # in variances of the target
+MOST_ODD = 0.25  # with more of the results on odd rows, odd is usual
 MOST_SHIFTS, TRAINING_SHIFT = 5, 6.0  # deviations; higher than live, since every sample time is tried
 PUPIL_PENALTY = 1.1  # a pupil has seen every result through its teacher, so it starts with errors above the teacher's
+
+
+class Issued(NamedTuple):
+    """A member's errors and variances for the stored results, from what was known when each was sampled."""
+
+    errors: Floats
+    variance: Floats
 
 
 def fit_members(found: Survey, model: str, sister: SensorState | None, seed: int, progress: Progress) -> None:
@@ -26,44 +39,77 @@ def fit_members(found: Survey, model: str, sister: SensorState | None, seed: int
     state, memory = found.state, found.state.memory
     stage = "Tuning the members"
     progress(stage, 0.0)
-    _fit_kernels(state)
+    _fit_kernels(state, odd_results(found, seed))
     progress(stage, 0.7)
-    errors, variances = _first_errors(state)
-    readers = [place for place, member in enumerate(state.members) if member.tags]
-    best = min(readers, key=lambda place: np.square(errors[place]).mean(), default=0)
-    grid = state.as_tensor(found.grid)
-    kernels = len(errors)
-    if model in ("fuzzy", "ensemble") and not (readers and len(grid)):
-        raise InputError(f"The {model} model needs an input, and the lab results support none. Name one with --inputs.")
-    if readers and len(grid) and model != "lssvm" and not any(state.facts.signs):
-        teacher, error = condition(state, state.members[best]), float(np.square(errors[best]).mean())
-        state.lineup.append(pupil(state, teacher, error, grid, model, seed))
-        errors, variances = [*errors, PUPIL_PENALTY * errors[best]], [*variances, variances[best]]
+    issued = [_tuned_errors(state, member) for member in state.members]
+    kernels = len(issued)
+    for member, errors in _further_members(found, model, seed, issued):
+        state.lineup.append(member)
+        issued.append(errors)
     for member in [] if sister is None else [adopted(state, sister, recentred) for recentred in (False, True)]:
         state.lineup.append(member)
-        sister_errors, sister_variance = _issued_errors(state, member)
-        errors, variances = [*errors, sister_errors], [*variances, sister_variance]
-    memory.mixed = [model in ("auto", "lssvm") or place >= kernels for place in range(len(errors))]
-    _first_scores(state, np.stack(errors, axis=1), variances)
+        issued.append(_issued_errors(state, member))
+    memory.mixed = [model in ("auto", "lssvm") or place >= kernels for place in range(len(issued))]
+    _first_scores(state, issued)
     if not all(memory.mixed):
         _dismiss_teachers(state, kernels)
-    Learner(state).measure_effects()
+    learner = Learner(state)
+    learner.measure_effects()
+    learn_cross_checks(found, learner.slopes(), seed)
     progress(stage, 1.0)
 
 
-def _fit_kernels(state: SensorState) -> None:
-    """Choose, tune and screen in turn, since wild results mislead the first two and the screen needs a model."""
+def _further_members(found: Survey, model: str, seed: int, issued: list[Issued]) -> list[tuple[Member, Issued]]:
+    """The members that are built on the kernels, each with its first errors."""
+    state = found.state
+    members, grid = state.members, state.as_tensor(found.grid)
+    readers = [place for place, member in enumerate(members) if member.tags]
+    if model not in ("auto", "lssvm") and not (readers and len(grid)):
+        raise InputError(f"The {model} model needs an input, and the lab results support none. Name one with --inputs.")
+    if not (readers and len(grid)) or model == "lssvm" or any(state.facts.signs):
+        return []
+    further: list[tuple[Member, Issued]] = []
+    squares = [float(np.square(own.errors).mean()) for own in issued]
+    best = min(readers, key=squares.__getitem__)
+    if model != "modes":
+        errors, variance = issued[best]
+        taught = pupil(state, condition(state, members[best]), squares[best], grid, model, seed)
+        further.append((taught, Issued(PUPIL_PENALTY * errors, variance)))
+    # Modes that mattered would let the kernels beat the lab results alone, if only through the tags that show them.
+    if model == "modes" or (model == "auto" and squares[best] < squares[0]):
+        widest = members[readers[-1]]
+        member: Member | None = modal(state, condition(state, widest), grid, seed)
+        if member is None and model == "modes":
+            member = copy.deepcopy(widest)
+            member.name = "1 mode"
+        further += [] if member is None else [(member, _tuned_errors(state, member))]
+    return further
+
+
+def _discount(state: SensorState, odd: Flags, blind: Floats) -> None:
+    """A result on an odd row counts only as far as the others bear it out, so a rare but real condition stays."""
     labs = state.memory.labs
+    if odd.any():
+        errors, variance = (part.cpu().numpy() for part in condition(state, state.members[NONLINEAR]).left_out_errors())
+        excess = errors**2 - 2 * variance * max(screening.stretch(errors, variance), 0.5) ** 2
+        labs.blind = blind + odd * screening.coarse(excess.clip(0, LARGEST_DISCOUNT))
+
+
+def _fit_kernels(state: SensorState, odd: Flags) -> None:
+    """Choose, tune and screen in turn, since wild results mislead the first two and the screen needs a model."""
+    labs, blind = state.memory.labs, state.memory.labs.blind
     state.lineup.append(Member("lab results alone", state.device))
     choose_tags(state)
     # A tuned kernel can bend to explain a wrong result; one at its priors cannot.
     _find_shifts(state)
     review_doubts(state, state.members[NONLINEAR])
+    labs.blind = blind + odd * (odd.mean() < MOST_ODD) * LARGEST_DISCOUNT  # or the first tuning would bend to them
     for number in range(SCREENING_ROUNDS):
         new = choose_tags(state)
         new = new if number else state.members
         tune_members(state, new, FIRST_STEPS, tune)
         tune_members(state, [member for member in state.members if member not in new], 2 * LATER_STEPS, tune)
+        _discount(state, odd, blind)
         before, shifted = labs.doubt, _find_shifts(state)
         review_doubts(state, state.members[NONLINEAR])
         if not shifted and np.array_equal(before >= screening.HELD_BACK, labs.doubt >= screening.HELD_BACK):
@@ -100,25 +146,24 @@ def _find_shifts(state: SensorState) -> bool:
     return True
 
 
-def _issued_errors(state: SensorState, member: Member) -> tuple[Floats, Floats]:
+def _issued_errors(state: SensorState, member: Member) -> Issued:
     labs = state.memory.labs
     counts = torch.as_tensor(labs.known_counts(labs.sampled), device=state.device)
     errors, variance = (part.cpu().numpy() for part in condition(state, member).issued_errors(counts))
     # The first few are guesses from the prior, and say little about a member.
     ramp = np.minimum(np.arange(len(labs)) / 5, 1)
-    return errors * ramp * (labs.doubt < screening.HELD_BACK), np.maximum(variance, 1e-12)
+    return Issued(errors * ramp * (labs.doubt < screening.HELD_BACK), np.maximum(variance, 1e-12))
 
 
-def _first_errors(state: SensorState) -> tuple[list[Floats], list[Floats]]:
-    issued = [_issued_errors(state, member) for member in state.members]
-    errors = [error * optimism(state, member) for member, (error, _) in zip(state.members, issued, strict=True)]
-    return errors, [variance for _, variance in issued]
+def _tuned_errors(state: SensorState, member: Member) -> Issued:
+    errors, variance = _issued_errors(state, member)
+    return Issued(errors * optimism(state, member), variance)
 
 
-def _first_scores(state: SensorState, errors: Floats, variances: list[Floats]) -> None:
-    labs = state.memory.labs
+def _first_scores(state: SensorState, issued: list[Issued]) -> None:
+    labs, errors = state.memory.labs, np.stack([own.errors for own in issued], axis=1)
     weights = member_weights(errors, state.memory.mixed)
-    scores = np.abs(errors @ weights) / np.sqrt(variances[int(weights.argmax())])
+    scores = np.abs(errors @ weights) / np.sqrt(issued[int(weights.argmax())].variance)
     labs.errors = errors / np.maximum(scores / screening.DOUBTFUL, 1)[:, None]
     labs.score = np.where((labs.doubt < screening.HELD_BACK) & (np.arange(len(labs)) >= 5), scores, np.nan)
 

@@ -1,19 +1,23 @@
 """The mixture at work: it estimates, and learns from each lab result."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 from mts_torch.sensor import screening
 from mts_torch.sensor.ensemble_member import EnsembleMember, EnsemblePosterior
-from mts_torch.sensor.feed import Flags, Floats, Times
+from mts_torch.sensor.feed import Floats, Times
 from mts_torch.sensor.lab_table import CAPACITY, SLACK, LabTable
 from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, choose_tags, tune_members, tune_without_trainer
 from mts_torch.sensor.members import Member
+from mts_torch.sensor.mending import Mender
 from mts_torch.sensor.mixture import interval_factor, member_weights, recent_mean_squares
+from mts_torch.sensor.modes_member import ModesMember
 from mts_torch.sensor.posterior import Posterior
 from mts_torch.sensor.state import SensorState
 
-PULL_MARGIN = 0.5  # an input counts up to this share of its known range beyond that range
+FREEDOM = 4  # of the Student t errors under which a result judges a fault
 TUNING_GROWTH, LONGEST_UNTUNED, CHOOSING_GROWTH = 1 / 3, 250, 2
 
 
@@ -41,19 +45,16 @@ class Learner:
         self.state, self.facts, self.memory, self.device = state, state.facts, state.memory, state.device
         self._refactorise()
 
-    def bounded(self, windows: Floats) -> Floats:
-        """Windows with each input's pull bounded. Proven tags' bounds follow the lab results, and so real drift."""
-        return np.minimum(np.maximum(windows, self._lowest), self._highest)
-
     @torch.inference_mode()
     def estimate(self, windows: Floats, times: Times, lost: Floats | None, *, in_sample: bool = False) -> Floats:
         """Means and variances, (2, rows), in the members' scale.
 
         Args:
+            windows: From `mender`.
             lost: For each row, how far to fall back on the member that reads no sensor, from 0 to 1.
             in_sample: The times are before stored results. Only the leading member is asked.
         """
-        x = torch.as_tensor(self.bounded(windows), device=self.device)
+        x = torch.as_tensor(windows, device=self.device)
         clock = np.empty((2, len(times)))
         clock[0] = (times - self.memory.history.origin) / self.facts.interval
         clock[1] = self.memory.labs.shifted_at(times) if in_sample else self._shifted
@@ -73,8 +74,9 @@ class Learner:
     def learn(self, lab: LabTable) -> None:
         """Compare one result with the estimate for its sample time, then learn it as far as it is believed."""
         memory, labs = self.memory, self.memory.labs
-        lab.windows, lab.shifted = self.bounded(lab.windows), labs.shifted_at(lab.sampled)
-        lab.blind = self._blindness(lab.dead)
+        lab.shifted = labs.shifted_at(lab.sampled)
+        mended = self.mender.witnessed(lab.windows, lab.dead, partial(self._odds, lab))
+        lab.windows, lab.blind = mended.windows, screening.coarse(np.minimum(mended.unknown @ memory.effects, 1))
         rows, known_count = self.state.rows(lab), int(labs.known_counts(lab.sampled)[0])
         compared = torch.stack([posterior.compare(rows, known_count) for posterior in self.posteriors])
         means, variances, issued_means, issued_variances = compared.cpu().numpy().T
@@ -133,10 +135,27 @@ class Learner:
     def measure_effects(self) -> None:
         """Store the effects. A tag that is dead keeps its last one, since it shows none."""
         memory, effects = self.memory, self.effects(self.slopes())
+        for posterior, weight in zip(self.posteriors, self.weights.tolist(), strict=True):
+            if weight and isinstance(posterior.member, ModesMember):  # a gate is flat within a mode, so slopes miss it
+                for tag in posterior.member.gate_tags():
+                    effects[tag] = max(effects[tag], weight**2 * self._loss_without(posterior, tag))
         memory.effects = np.where(memory.labs.dead[-1], np.maximum(effects, memory.effects), effects)
+        self._reweigh()
 
-    def _blindness(self, dead: Flags) -> Floats:
-        return screening.coarse(np.minimum(dead @ self.memory.effects, 1))
+    @torch.no_grad()
+    def _loss_without(self, posterior: Posterior, tag: int) -> float:
+        """The variance that a member's estimates would gain, were one tag's readings those of other times."""
+        windows = self.state.rows().windows
+        others, now = windows.clone(), posterior.summary().latest.expand(len(windows))
+        others[:, :, tag] = windows[:, :, tag].roll(len(windows) // 2, 0)
+        return float((posterior.forecast(others, now) - posterior.forecast(windows, now)).square().mean()) / 2
+
+    def _odds(self, lab: LabTable, windows: Floats, others: Floats) -> float:
+        """The log odds that a result came from `windows` rather than `others`, under heavy-tailed errors."""
+        both = np.concatenate([windows, others])
+        means, variances = self.estimate(both, lab.sampled.repeat(2), None, in_sample=True)
+        squares = (lab.value - means) ** 2 / (variances[0] * (self.factor / screening.NORMAL_90) ** 2)
+        return float(np.diff((FREEDOM + 1) / 2 * np.log1p(squares / FREEDOM))[0])
 
     def _accept_shift(self, latest: slice) -> None:
         """Believe the latest results after all, and let the bias step just before the first of them."""
@@ -187,7 +206,6 @@ class Learner:
         self.mean_square = float(recent_mean_squares(labs.errors)[self.lead])
         weighted = enumerate(zip(self.posteriors, self.weights.tolist(), strict=True))
         self._followers = [pair for place, pair in weighted if pair[1] and place != self.lead]
-        self.margin = margin = PULL_MARGIN * (memory.high - memory.low)
-        self._lowest, self._highest, self._shifted = memory.low - margin, memory.high + margin, labs.shifted.max()
+        self.mender, self._shifted = Mender(self.state, self.mean_square), labs.shifted.max()
         self.latest_sample = int(labs.sampled.max())
         self.doubting = bool((labs.doubt[-2:] >= screening.HELD_BACK).all())

@@ -13,7 +13,7 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.condition import Comparison, parse_condition
 from mts_torch.sensor.feed import Times, lab_companions
 
-MODELS = ("auto", "fuzzy", "lssvm", "ensemble")
+MODELS = ("auto", "fuzzy", "lssvm", "ensemble", "modes")
 LONGEST_DELAY = 3653 * 86_400 * 10**9
 SIGNS = {"+": 1, "-": -1, 1: 1, -1: -1}
 

@@ -1,6 +1,7 @@
 """Dataclasses of arrays as nested tensors and JSON, which is what a `state_dict` and a model file hold."""
 
 from dataclasses import fields, is_dataclass
+from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -24,6 +25,8 @@ def unpack(kind: Any, packed: Any) -> Any:
     """The inverse of `pack`, for a value of type `kind`."""
     if isinstance(packed, torch.Tensor):
         return packed.cpu().numpy().copy()
+    if packed is not None and get_origin(kind) is UnionType:
+        kind = get_args(kind)[0]
     if isinstance(kind, type) and is_dataclass(kind):
         kinds = get_type_hints(kind)
         return kind(**{name: unpack(kinds[name], item) for name, item in packed.items()})

@@ -6,17 +6,22 @@ from torch import Tensor
 
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
 from mts_torch.kernel.tuning import tune
+from mts_torch.selection.selector import SampleSelector
+from mts_torch.selection.steadiness import spaced
 from mts_torch.sensor.averages import Average, choose_averages, projection
 from mts_torch.sensor.ensemble_member import EnsembleMember
 from mts_torch.sensor.feed import Floats
 from mts_torch.sensor.fuzzy_member import FuzzyMember
 from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, tune_members
 from mts_torch.sensor.members import Member, WindowMember
+from mts_torch.sensor.modes_member import ModesMember, find_modes
 from mts_torch.sensor.posterior import Posterior
 from mts_torch.sensor.state import SensorState
 
 MOST_AVERAGES, RESULTS_AN_AVERAGE = 16, 6
 MOST_RULES, RESULTS_A_RULE = 6, 30
+REFERENCE_ROWS, SELECTED_ROWS = 3000, 1000
+MODE_ROWS, MODE_TAGS = 6000, 12
 FAR_FUTURE = 1e9  # in lab intervals: every drift has faded
 
 
@@ -32,6 +37,23 @@ def pupil(state: SensorState, teacher: Posterior, error: float, grid: Tensor, mo
     if model == "ensemble":
         return _ensemble_pupil(state, teacher, averages)
     return _fuzzy_pupil(state, teacher, grid, averages, seed)
+
+
+@torch.no_grad()
+def modal(state: SensorState, teacher: Posterior, grid: Tensor, seed: int) -> ModesMember | None:
+    """A model for each operating mode, on the teacher's main tags; None if the record has one mode."""
+    windows = state.rows().windows
+    found = find_modes(grid[spaced(len(grid), MODE_ROWS, state.device), 0], windows[:, 0], seed)
+    if found is None:
+        return None
+    pulls = (teacher.slopes(windows) * (windows - windows.mean(0))).square().sum((0, 1)).tolist()
+    tags = sorted(sorted(teacher.member.tags, key=lambda tag: -pulls[tag])[:MODE_TAGS])
+    member = ModesMember(f"{len(found[0])} modes", tags, windows.shape[1], len(found[0]), state.device)
+    member.levels, member.loadings, member.thresholds = found
+    assert isinstance(teacher.member, WindowMember)
+    member.take_dynamics(teacher.member)
+    tune_members(state, [member], 3 * LATER_STEPS, tune)
+    return member
 
 
 def _lag_times(state: SensorState) -> Floats:
@@ -61,6 +83,7 @@ def _fuzzy_pupil(
     facts, rows = state.facts, state.rows()
     member = _fuzzy_member(state, "fuzzy", averages)
     believed = (rows.doubt == 0) & (rows.blind == 0)
+    grid = _thinned(grid, member.inputs(grid))
     windows = torch.cat([rows.windows[believed], grid])
     far = windows.new_full((len(windows),), FAR_FUTURE)
     fill, variance = teacher.distribution(windows, far, rows.shifted.max().expand(len(windows)))
@@ -76,6 +99,17 @@ def _fuzzy_pupil(
     )
     tune_members(state, [member], 2 * LATER_STEPS, tune)
     return member
+
+
+def _thinned(grid: Tensor, inputs: Tensor) -> Tensor:
+    """At most REFERENCE_ROWS rows: most spread over time, and the rest over the inputs, so rare conditions survive.
+
+    Transients stay in, since the inputs are lag averages.
+    """
+    if len(grid) <= REFERENCE_ROWS:
+        return grid
+    selected = SampleSelector(count=SELECTED_ROWS, steady=False, device=grid.device).select(inputs).indices
+    return grid[torch.cat([selected, spaced(len(grid), REFERENCE_ROWS - SELECTED_ROWS, grid.device)]).unique()]
 
 
 @torch.no_grad()

@@ -173,8 +173,9 @@ class Replay:
                 if len(block) == len(rows.times)
                 else Screened(*(getattr(rows, f.name)[block] for f in fields(rows)))
             )
-            lost, harm, verdicts, codes = assess(learner, part)
-            mean, variance = learner.estimate(history.windows(places[block]), part.times, lost, in_sample=in_sample)
+            mended = learner.mender(history.windows(places[block]), part.dead)
+            lost, harm, verdicts, codes = assess(learner, part, mended)
+            mean, variance = learner.estimate(mended.windows, part.times, lost, in_sample=in_sample)
             reach = np.sqrt(np.maximum(variance, 0) + harm) * learner.factor
             numbers = np.array([mean, mean - reach, mean + reach]) * facts.std + facts.mean
             yield Issued(

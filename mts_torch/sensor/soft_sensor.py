@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class SoftSensor(FittedModule):
-    """An online mixture of LSSVM and fuzzy-transfer members on learned dynamics, with a 90% interval and a status.
+    """An online mixture of LSSVM, fuzzy and per-mode members on learned dynamics, with a 90% interval and a status.
 
     It is causal: after training, the estimate for a time depends only on what was known at that time.
 
@@ -29,14 +29,14 @@ class SoftSensor(FittedModule):
         target: The lab quantity.
         lab_delay: From sample to result, such as "2h" or 0. Needed unless the results have reported times.
         inputs: The tags to use. By default, as many as the lab results support.
-        model: "auto" mixes all members; "lssvm", "fuzzy" or "ensemble" uses that method alone.
+        model: "auto" mixes all members; "lssvm", "fuzzy", "ensemble" or "modes" uses that method alone.
         delays: How late other tags are known, such as {"analyser": "15min"}.
         running: When the unit runs, such as "feed > 50". By default shutdowns are found from the data.
         exclude_tags: Tags never to use.
         exclude_periods: (start, end) pairs that are neither learnt from nor trusted.
         gain_signs: The sign, "+" or "-", that a tag's steady-state gain must have.
         limits: The target's physical (low, high); either may be None.
-        seed: Of the fuzzy member's first rules.
+        seed: Of every random start.
         device: "cpu" (the default), "cuda", "cuda:N" or "auto".
     """
 
@@ -69,7 +69,7 @@ class SoftSensor(FittedModule):
         self.delays = {tag: options.duration_text(delay) for tag, delay in given_delays.items()}
         given_signs = options.by_tag("gain_signs", gain_signs, "{reflux: +}")
         self.gain_signs = {tag: options.gain_sign(tag, sign) for tag, sign in given_signs.items()}
-        if self.gain_signs and model in ("fuzzy", "ensemble"):
+        if self.gain_signs and model not in ("auto", "lssvm"):
             raise InputError(f"The {model} model cannot keep to gain signs. Use --model auto or lssvm.")
         self.running = None if running is None else str(running)
         if self.running is not None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from mts_torch.errors import InputError
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.sensor.ensemble_member import EnsembleMember
+from mts_torch.sensor.faults import FaultWatch
 from mts_torch.sensor.feed import Arrivals, Flags, Floats, LabResult
 from mts_torch.sensor.fuzzy_member import FuzzyMember
 from mts_torch.sensor.guard import Guard, GuardMemory
@@ -17,10 +18,13 @@ from mts_torch.sensor.history import History
 from mts_torch.sensor.lab_table import LabTable
 from mts_torch.sensor.ledger import HeldBack, Ledger
 from mts_torch.sensor.members import LabRows, Member, WindowMember
+from mts_torch.sensor.modes_member import ModesMember
 from mts_torch.sensor.packing import pack, unpack
+from mts_torch.sensor.stand_ins import StandIns
+from mts_torch.validation.validator import SensorValidator
 
 SAVED_REFUSALS = 1000
-MEMBER_KINDS = {member.kind: member for member in (Member, WindowMember, FuzzyMember, EnsembleMember)}
+MEMBER_KINDS = {member.kind: member for member in (Member, WindowMember, FuzzyMember, EnsembleMember, ModesMember)}
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class Memory:
         mixed: Which members may have weight.
         tuned_count, chosen_count: How many results were stored at the last tuning, and the last choice of tags.
         waiting_labs, waiting_inputs: Values that were given early, and become known after `now`.
+        stand_ins, watch: None if the tags are too few to check each other, and in files of format 1.
     """
 
     now: int
@@ -103,6 +108,8 @@ class Memory:
     chosen_count: int
     waiting_labs: list[LabResult]
     waiting_inputs: dict[str, Arrivals]
+    stand_ins: StandIns | None = None
+    watch: FaultWatch | None = None
 
 
 class SensorState(FittedModule):
@@ -114,6 +121,7 @@ class SensorState(FittedModule):
     def __init__(self, device: Device = None) -> None:
         super().__init__(device)
         self.lineup = nn.ModuleList()
+        self.validator: SensorValidator | None = None
 
     @property
     def members(self) -> list[Member]:
@@ -141,10 +149,13 @@ class SensorState(FittedModule):
         self.memory.history.trim()
         memory = replace(self.memory, refused=self.memory.refused[-SAVED_REFUSALS:])
         members = [[member.kind, member.config()] for member in self.members]
-        return {"members": pack(members), "facts": pack(self.facts), "memory": pack(memory)}
+        validator = None if self.validator is None else self.validator.config()
+        return {"members": pack(members), "facts": pack(self.facts), "memory": pack(memory), "validator": validator}
 
     def set_extra_state(self, state: dict[str, Any] | None) -> None:
         members = state["members"] if state else []
         self.lineup = nn.ModuleList(MEMBER_KINDS[kind](**config, device=self.device) for kind, config in members)
+        validator = state.get("validator") if state else None  # format 1 has none
+        self.validator = None if validator is None else SensorValidator(**validator, device=self.device)
         if state:
             self.facts, self.memory = unpack(Facts, state["facts"]), unpack(Memory, state["memory"])

@@ -14,6 +14,7 @@ from mts_torch.records.record import Record
 from mts_torch.sensor import screening
 from mts_torch.sensor.feed import (
     Arrivals,
+    Flags,
     Floats,
     LabResult,
     Times,
@@ -37,16 +38,17 @@ from mts_torch.sensor.state import Facts, Memory, SensorState
 from mts_torch.sensor.tag_ranking import rank_tags
 
 FEWEST_RESULTS = 10
-GRID_ROWS = 3000
+GRID_ROWS = 12_000
 HORIZON_ROWS = 20_000
 SETTLING_ROWS = 16
 
 
 class Survey(NamedTuple):
-    """A state without members, and windows on a sample of the fast grid."""
+    """A state without members, and windows on a sample of the fast grid, with the tags that were dead there."""
 
     state: SensorState
     grid: Floats
+    dead: Flags
 
 
 def survey(
@@ -192,6 +194,7 @@ def _observe(
     events = union([times[times.searchsorted(start) :], *(channel.times for channel in inputs.values())])
     guard_memory, history = GuardMemory.empty(habits), History.empty(origin, period, lags, horizon + span, len(inputs))
     guard, tables, reasons, grid = facts.guard(guard_memory), list[LabTable](), list[str](), list[Floats]()
+    dead: list[Flags] = []
     wanted, taken = events[events.searchsorted(sampled[0]) :], 0
     wanted = wanted[np.unique(np.linspace(0, len(wanted) - 1, grid_rows).astype(int))] if len(wanted) else wanted
     for piece, raw in chunks(inputs, events):
@@ -202,7 +205,9 @@ def _observe(
             table, refusals = lab_at(facts, history, results[taken:due])
             tables, reasons, taken = [*tables, table], reasons + refusals, due
         alive = (rows.phase == RUNNING) & ~(rows.dead.all(1) & bool(inputs))
-        grid.append(history.windows(first + np.flatnonzero(np.isin(piece, wanted) & alive)))
+        taken_rows = np.flatnonzero(np.isin(piece, wanted) & alive)
+        grid.append(history.windows(first + taken_rows))
+        dead.append(rows.dead[taken_rows])
         progress("Reading the training rows", int(events.searchsorted(piece[-1], "right")) / len(events))
 
     refused = [HeldBack(r.sampled, r.value, None, why) for r, why in zip(results, reasons, strict=True) if why]
@@ -235,7 +240,7 @@ def _observe(
         waiting_labs=[],
         waiting_inputs={},
     )
-    return Survey(state, np.concatenate(grid).clip(low - reach, high + reach))
+    return Survey(state, np.concatenate(grid).clip(low - reach, high + reach), np.concatenate(dead))
 
 
 def _standardised(facts: Facts, labs: LabTable) -> tuple[Facts, LabTable]:

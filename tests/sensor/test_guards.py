@@ -97,7 +97,8 @@ def test_real_drift_is_followed_far_outside_the_training_range(plant):
 def test_a_key_tag_far_out_of_range_is_named(plant, sensor):
     sensors = plant.sensors.copy()
     sensors.loc[LATER : LATER + HOUR, KEY] += 25
-    assert sensor.predict(mts.read(sensors, plant.lab))["reason"][LATER + HOUR] == f"outside the known range: {KEY}"
+    reason = sensor.predict(mts.read(sensors, plant.lab))["reason"][LATER + HOUR]
+    assert reason == f"faulty, reads high: {KEY}; outside the known range: {KEY}"
 
 
 def test_excluded_periods_teach_nothing(plant):

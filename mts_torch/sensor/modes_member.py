@@ -1,0 +1,106 @@
+"""The member with a model for each operating mode."""
+
+import torch
+from torch import Tensor
+
+from mts_torch.automaton.hybrid import HybridAutomaton
+from mts_torch.numerics.module import Device
+from mts_torch.sensor.members import FeatureMap, WindowMember
+
+LEAST_AGREEMENT = 0.9  # of the gate with the automaton
+FEWEST_RESULTS = 5  # in a mode
+BANDS = 5
+RIDGE = 0.01
+
+
+class ModesMember(WindowMember):
+    """A window member whose gains and offset differ by mode, about a model that all modes share.
+
+    Each lag window is gated by the mode that its own readings show, so a switch reaches the estimate through the
+    same dead time and lag as any other input. A mode with few results stays near the shared model.
+
+    Args:
+        modes: How many there are.
+
+    Attributes:
+        levels: Each mode's mean row, (modes, watched tags).
+        loadings, thresholds: The gate is softmax(row @ loadings + thresholds).
+        bands: For the offset and each tag, a few averages over windows, (1 + tags, bands, windows). A mode's own
+            terms read these and not every window, so that many modes stay cheap.
+        band_priors: The logarithm of each band's usual share of those terms.
+    """
+
+    kind = "modes"
+    levels: Tensor
+    loadings: Tensor
+    thresholds: Tensor
+    bands: Tensor
+    band_priors: Tensor
+
+    def __init__(self, name: str, tags: list[int], windows: int, modes: int, device: Device = None) -> None:
+        super().__init__(name, tags, windows, True, [0] * len(tags), device)
+        self.modes = modes
+        self.own_logits = self.new_parameter(1 + len(tags), BANDS)
+        self.own_share = self.new_parameter(1)
+        self.register_fitted("levels", "loadings", "thresholds", "bands", "band_priors")
+
+    def feature_map(self) -> FeatureMap:
+        zero, columns, bands = self.as_tensor([0.0]), self.columns, self.bands
+        levels = torch.nn.functional.pad(self.levels[:, columns], (1, 0), value=-1).mT.unsqueeze(1)
+
+        def features(windows: Tensor) -> tuple[Tensor, Tensor]:
+            chances, chosen = (windows @ self.loadings + self.thresholds).softmax(2), windows.index_select(2, columns)
+            gated = (torch.nn.functional.pad(chosen, (1, 0)).mT.unsqueeze(3) - levels) * chances.unsqueeze(1)
+            return torch.cat([chosen.flatten(1), (bands @ gated).flatten(1)], 1), zero
+
+        return features
+
+    def feature_weights(self) -> tuple[Tensor, Tensor | None]:
+        shared, radial = super().feature_weights()
+        share = (1.5 * self.own_share).sigmoid()
+        sizes = (1.5 * self.own_logits + self.band_priors).flatten().softmax(0).repeat_interleave(self.modes)
+        return torch.cat([shared * (1 - share), sizes * share]), radial
+
+    @torch.no_grad()
+    def take_dynamics(self, teacher: WindowMember) -> None:
+        """Start from a tuned member that reads these tags or more, and cut each tag's lag profile into bands."""
+        places = [teacher.tags.index(tag) for tag in self.tags]
+        self.scalars.copy_(teacher.scalars)
+        self.tag_logits.copy_(teacher.tag_logits[:, places])
+        self.lag_logits.copy_(teacher.lag_logits[:, [0, 1, *(2 + place for place in places)]])
+        weights = super().feature_weights()[0].view(self.windows, -1)
+        profiles = torch.cat([weights.sum(1, keepdim=True), weights], 1).mT.sqrt()
+        shares = profiles / profiles.sum(1, keepdim=True)
+        band = ((shares.cumsum(1) - shares / 2) * BANDS).long()
+        bands = shares.unsqueeze(1) * (band.unsqueeze(1) == torch.arange(BANDS, device=self.device).unsqueeze(1))
+        self.bands = bands / bands.sum(2, keepdim=True).clamp_min(1e-12)
+        self.band_priors = (bands * profiles.square().sum(1).view(-1, 1, 1).sqrt()).sum(2).clamp_min(1e-12).log()
+
+    def gate_tags(self) -> list[int]:
+        """The tags that do most to tell the modes apart."""
+        parts = ((self.levels - self.levels.mean(0)).mT * self.loadings).sum(1).abs()
+        return (parts > 0.2 * parts.max()).nonzero()[:, 0].tolist()
+
+
+def find_modes(rows: Tensor, lab_rows: Tensor, seed: int) -> tuple[Tensor, Tensor, Tensor] | None:
+    """The levels, loadings and thresholds of the modes that a HybridAutomaton finds in rows, (rows, tags).
+
+    A late lab result needs the mode at its sample time, and a lag window the mode of long ago. A linear
+    discriminant of the automaton's modes gives both from the windows alone.
+
+    Returns:
+        None unless one row can tell the modes apart, and two of them have lab results.
+    """
+    modes = HybridAutomaton(seed=seed, device=rows.device).fit(rows).modes
+    members = (modes.unsqueeze(1) == modes.unique()).to(rows.dtype)
+    if members.shape[1] < 2:
+        return None
+    levels = (members / members.sum(0)).mT @ rows
+    residuals = rows - members @ levels
+    covariance = residuals.mT @ residuals / len(rows) + RIDGE * torch.diag(torch.ones_like(rows[0]))
+    loadings = torch.linalg.solve(covariance, levels.mT)
+    thresholds = -0.5 * (levels.mT * loadings).sum(0)
+    gated, sampled = (torch.addmm(thresholds, some, loadings).argmax(1) for some in (rows, lab_rows))
+    agreement = (gated == members.argmax(1)).to(rows.dtype).mean()
+    told = agreement >= LEAST_AGREEMENT and (sampled.bincount() >= FEWEST_RESULTS).sum() >= 2
+    return (levels, loadings, thresholds) if told else None
