@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import skfuzzy
+import torch
 from cleaning_data import air_quality, rates, rmse, turbine, wisconsin
 from sklearn.ensemble import IsolationForest
 from sklearn.exceptions import ConvergenceWarning
@@ -22,15 +23,17 @@ from mts_torch.cleaning.series import NORMAL_90
 from mts_torch.simulate.noisy_tables import chain, clusters_with_noise, hide
 
 SEEDS = 3
+# With OMP_NUM_THREADS=1, processor time, which other work on the machine does not stretch.
+clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
 
 
 def race(ours: Callable[[], object], peer: Callable[[], object]) -> str:
     """The quickest of three runs each, in turn."""
     times = np.empty((3, 2))
     for run, place in np.ndindex(times.shape):
-        start = time.perf_counter()
+        start = clock()
         (ours, peer)[place]()
-        times[run, place] = time.perf_counter() - start
+        times[run, place] = clock() - start
     mine, theirs = times.min(0)
     return f"{mine:.3f} s against {theirs:.3f} s, {theirs / mine:.1f} times"
 
@@ -63,9 +66,9 @@ def filling(data: Path | None) -> None:
             results = []
             for seed in range(SEEDS):
                 gappy, hidden = hide(x, run=run, seed=seed)
-                start = time.perf_counter()
+                start = clock()
                 values, std = (part.numpy() for part in mts.GaussianImputer("auto").fit(gappy).fill(gappy))
-                took = time.perf_counter() - start
+                took = clock() - start
                 covered = (np.abs(values - x) <= NORMAL_90 * std)[hidden].mean()
                 others = impute(gappy, lags="auto", causal=True), impute(gappy), iterative(gappy)
                 results.append([covered, took, *(rmse(filled, x, hidden) for filled in (values, *others))])
@@ -125,10 +128,10 @@ def memory(data: Path | None) -> None:
         x[:, column] = np.convolve(x[:, column], np.ones(10), "same")  # gives the lags something to find
     x = hide(x)[0]
     for lags in 0, "auto":
-        start = time.perf_counter()
+        start = clock()
         mts.GaussianImputer(lags).fit(x).fill(x)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(f"1,000,000 x 20, lags={lags}: {time.perf_counter() - start:.1f} s, peak {peak:.2f} GB", flush=True)
+        print(f"1,000,000 x 20, lags={lags}: {clock() - start:.1f} s, peak {peak:.2f} GB", flush=True)
 
 
 PARTS = {part.__name__: part for part in (memory, filling, detection, clustering, speed)}

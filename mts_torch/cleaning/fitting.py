@@ -17,7 +17,6 @@ TRIAL_TOL = 2e-2  # more steps follow the trial
 MIXTURE_ITER, FINAL_ITER = 3, 2
 WARMING_ROWS, FINAL_NUMBERS = 20_000, 2**22
 WIDEST_WINDOW, ROWS_A_VARIABLE = 128, 10
-WIDEST_WITH_THREE_LAGS = 64  # the third adds little to the smoother
 MOST_GAUSSIANS, MOST_MIXED_VARIABLES = 6, 400
 MIXED_ERROR = 0.97  # the share of one Gaussian's squared error that a mixture must beat
 
@@ -84,7 +83,6 @@ def _affordable(samples: Tensor, lags: list[int], options: Options) -> Layout:
     """The layout with as many of the lags as the rows can support and EM can fit quickly."""
     widest = min(WIDEST_WINDOW, int(samples[samples > 0].median()) // ROWS_A_VARIABLE)
     layouts = [lay_out(samples, lags[:count], options.causal) for count in range(len(lags), -1, -1)]
-    layouts = layouts[1:] if len(lags) == 3 and layouts[0].dense > WIDEST_WITH_THREE_LAGS else layouts
     return next((layout for layout in layouts if layout.dense <= widest), layouts[-1])
 
 
