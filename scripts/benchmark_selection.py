@@ -64,20 +64,20 @@ def training(_):
     rows = []
     for seed in range(5):
         (x, transient), fresh = turbine(seed), turbine(seed + 100)
-        chosen, selecting = timed(mts.SampleSelector(0.1).select, x)
-        row = {"kept %": 100 * len(chosen.rows) / len(x), "transient %": 100 * transient[chosen.indices].mean()}
-        row["select s"], test = selecting, fresh.x[~fresh.transient]
-        for name, own in ("kept", chosen.rows), ("steady", x[chosen.steady]):
-            network, row[f"{name} s"] = timed(mts.AANN(6).fit, own)
-            row[f"{name} RMSE"] = np.sqrt((((network(test).detach().numpy() - test) / x.std(0)) ** 2).mean(1)).mean()
-            _, row[f"{name} 300 steps s"] = timed(mts.AANN(6, steps=300).fit, own)
-        rows.append(row)
-    table = pd.DataFrame(rows)
-    table.loc["mean"] = table.mean()
-    table["faster"] = table["steady s"] / table["kept s"]
-    table["faster a step"] = table.pop("steady 300 steps s") / table.pop("kept 300 steps s")
-    table["more error %"] = 100 * (table["kept RMSE"] / table["steady RMSE"] - 1)
-    print(table.to_string(float_format="{:.3g}".format))
+        sets = {f"{share:.0%} selected": timed(mts.SampleSelector(share).select, x) for share in (0.08, 0.1)}
+        places = {name: (chosen.indices, seconds) for name, (chosen, seconds) in sets.items()}
+        places["passed the gate"] = sets["10% selected"][0].steady.numpy(), 0
+        places["truly steady"] = ~transient, 0
+        for name, (own, selecting) in places.items():
+            network, seconds = timed(mts.AANN(6).fit, x[own])
+            test = fresh.x[~fresh.transient]
+            error = np.sqrt((((network(test).detach().numpy() - test) / x.std(0)) ** 2).mean(1)).mean()
+            briefly = timed(mts.AANN(6, steps=200).fit, x[own])[1]
+            rows.append(
+                [name, 100 * len(x[own]) / len(x), 100 * transient[own].mean(), selecting, seconds, briefly, error]
+            )
+    table = pd.DataFrame(rows, columns=["set", "rows %", "transient %", "select s", "train s", "200 steps s", "RMSE"])
+    print(table.groupby("set", sort=False).mean().round(5).to_string())
 
 
 def large(_):

@@ -110,7 +110,7 @@ def describe(place: Place, x: Tensor, verdict: Verdict, errors: Tensor, preceden
 
 
 def _jumped_alone(place: Place, x: Tensor, early: float, precedent: Precedent) -> bool:
-    """Whether the reading stepped by its whole error while the others stood still, which no new operating point does."""
+    """Whether the reading stepped by its whole error while the others stood still, as at no change of load."""
     column, first, _ = place
     if not JUMP_ROWS <= first <= len(x) - JUMP_ROWS or abs(early) < precedent.clear[column]:
         return False

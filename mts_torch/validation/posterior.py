@@ -62,5 +62,5 @@ class _WithGradient(torch.autograd.Function):
         return value
 
     @staticmethod
-    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:
         return outer * context.gradient, None

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +26,7 @@ USUAL_SHARE, FAMILIAR_SHARE = 0.75, 0.25
 
 def quick_twin(validator: SensorValidator) -> SensorValidator:
     """An unfitted validator with the same limits, fewer rows and no AANN."""
-    options = validator.config() | {"steps": 0, "rows": ROWS, "recipe": "default"}
+    options: dict[str, Any] = {**validator.config(), "steps": 0, "rows": ROWS, "recipe": "default"}
     return SensorValidator(**options, device=validator.device)
 
 
