@@ -1,7 +1,6 @@
 """The LightningModule behind both `MultiRateFuzzy.fit` and `mts lightning`."""
 
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,22 +11,11 @@ from torchmetrics import MeanSquaredError
 from mts_torch.errors import InputError
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
 from mts_torch.fuzzy.stages import Stage
+from mts_torch.training.whole_table import WholeTable
+
+__all__ = ["FuzzyTraining", "WholeTable"]  # programs written for the first release import both from here
 
 STEPS_PER_EPOCH = 10  # an epoch costs Lightning about as much as one small step
-
-
-class WholeTable:
-    """A data loader with one batch: filling gaps needs all the rows, in order. Training chunks them by itself."""
-
-    def __init__(self, x: Any, y: Any, **options: Any) -> None:
-        # In a dict, Lightning would move a reference model to this one's device.
-        self.batch = (x, y, SimpleNamespace(**options)) if options else (x, y)
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        yield self.batch
 
 
 class FuzzyTraining(LightningModule):

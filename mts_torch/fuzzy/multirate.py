@@ -104,8 +104,9 @@ class MultiRateFuzzy(FittedModule):
                 only if this unit's samples speak for it; the new model then has its rules and consequents.
                 Otherwise the fit is the one without it.
         """
-        from mts_torch.fuzzy.lightning_module import FuzzyTraining, WholeTable
+        from mts_torch.fuzzy.lightning_module import FuzzyTraining
         from mts_torch.training.trainer import run_quietly
+        from mts_torch.training.whole_table import WholeTable
 
         theirs = getattr(reference, "names", None)
         if theirs and len(theirs) == len(column_names(x) or ()):  # another count is refused later

@@ -3,8 +3,8 @@
 import torch
 from lightning.pytorch import LightningDataModule
 
-from mts_torch.fuzzy.lightning_module import WholeTable
 from mts_torch.simulate.mackey_glass import mackey_glass
+from mts_torch.training.whole_table import WholeTable
 
 
 class MackeyGlassData(LightningDataModule):

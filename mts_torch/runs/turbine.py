@@ -3,10 +3,10 @@
 import torch
 from lightning.pytorch import LightningDataModule
 
-from mts_torch.fuzzy.lightning_module import WholeTable
 from mts_torch.numerics.checks import check_count
 from mts_torch.selection.selector import SampleSelector
 from mts_torch.simulate.turbine import turbine
+from mts_torch.training.whole_table import WholeTable
 
 
 class TurbineData(LightningDataModule):

@@ -1,6 +1,7 @@
 """L-BFGS for small, smooth objectives."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,58 +11,73 @@ LONGEST_MOVE = 2.0  # parameters are logarithms, so a step changes none by more 
 SUFFICIENT_DECREASE = 1e-4
 HALVINGS = 12
 
+# Takes a point to the value there, and to a function for the gradient that holds until the next point is tried.
+Evaluate = Callable[[Tensor], tuple[float, Callable[[], Tensor]]]
+
 
 def minimise(objective: Callable[[], Tensor], parameters: Iterable[Tensor], *, steps: int, tolerance: float) -> bool:
-    """Lower `objective()` in place by L-BFGS with backtracking.
+    """Lower `objective()` in place by `descend`, with gradients from autograd, and say whether it converged."""
+    parameters = list(parameters)
+
+    def evaluate(point: Tensor) -> tuple[float, Callable[[], Tensor]]:
+        _assign(parameters, point)
+        with torch.enable_grad():
+            loss = objective()
+        return loss.item(), partial(_gradient, loss, parameters)
+
+    start = torch.cat([parameter.detach().flatten() for parameter in parameters])
+    point, converged = descend(evaluate, start, steps=steps, tolerance=tolerance)
+    _assign(parameters, point)
+    return converged
+
+
+def descend(evaluate: Evaluate, point: Tensor, *, steps: int, tolerance: float) -> tuple[Tensor, bool]:
+    """L-BFGS with backtracking, from a vector.
 
     Unlike `torch.optim.LBFGS` it bounds each move, backs off from infinite values, skips the gradient of rejected
     points and does not import the compiler, which would add over a second to every prediction that re-tunes.
 
     Returns:
-        Whether it converged, that is, whether three steps together gained less than `tolerance`.
+        The lowest point, and whether it converged: three steps together gained less than `tolerance`, or no lower
+        point was found where the slope promised less than that.
     """
-    parameters = list(parameters)
-    with torch.enable_grad():
-        loss = objective()
-        gradient = _gradient(loss, parameters)
-    point = torch.cat([parameter.detach().flatten() for parameter in parameters])
-    history = [loss.item()]
-    moves: list[tuple[Tensor, Tensor]] = []
+    value, differentiate = evaluate(point)
+    history, gradient = [value], differentiate()
+    moves = changes = point.new_empty(0, len(point))
     for _ in range(steps):
-        move = _direction(gradient, moves)
-        move = move * (LONGEST_MOVE / move.abs().max()).clamp(max=1)
+        move = _direction(gradient, moves, changes)
+        if (longest := move.abs().max()).item() > LONGEST_MOVE:
+            move = move * (LONGEST_MOVE / longest)
+        promise = slope = gradient.dot(move).item()
         for _ in range(HALVINGS):
-            _assign(parameters, point + move)
-            with torch.enable_grad():
-                loss = objective()
-            value, slope = torch.stack([loss.detach(), gradient @ move]).tolist()
+            value, differentiate = evaluate(trial := point + move)
             if value <= history[-1] + SUFFICIENT_DECREASE * slope:
                 break
             move = 0.4 * move
+            slope = gradient.dot(move).item()
         else:
-            _assign(parameters, point)
-            return True
+            return point, abs(promise) < tolerance
         history.append(value)
         if len(history) > 3 and history[-4] - value < tolerance:
-            return True
-        previous, gradient, point = gradient, _gradient(loss, parameters), point + move
-        if move @ (gradient - previous) > 1e-10:
-            moves = [*moves[1 - MEMORY :], (move, gradient - previous)]
-    return False
+            return trial, True
+        previous, gradient, point = gradient, differentiate(), trial
+        if move.dot(change := gradient - previous).item() > 1e-10:
+            moves = torch.cat([moves[1 - MEMORY :], move.unsqueeze(0)])
+            changes = torch.cat([changes[1 - MEMORY :], change.unsqueeze(0)])
+    return point, False
 
 
-def _direction(gradient: Tensor, moves: list[tuple[Tensor, Tensor]]) -> Tensor:
-    """The two-loop recursion, with each loop as one triangular solve."""
-    if not moves:
+def _direction(gradient: Tensor, moves: Tensor, changes: Tensor) -> Tensor:
+    """The two-loop recursion, with each loop as one triangular solve. A row of `changes` is the gradient's."""
+    if not moves.numel():
         return -gradient / gradient.norm().clamp_min(1)
-    steps, changes = (torch.stack(part) for part in zip(*moves, strict=True))
-    products = steps @ changes.mT
-    first = torch.linalg.solve_triangular(products, (steps @ gradient).unsqueeze(1), upper=True)
-    scaled = (gradient.unsqueeze(1) - changes.mT @ first) * products[-1, -1] / changes[-1].square().sum()
-    second = torch.linalg.solve_triangular(
-        products.mT, products.diagonal().unsqueeze(1) * first - changes @ scaled, upper=False
-    )
-    return -(scaled + steps.mT @ second).squeeze(1)
+    across = changes.mT
+    products = moves.mm(across)
+    curvatures = products.diagonal().unsqueeze(1)
+    first = torch.linalg.solve_triangular(products, moves.mv(gradient).unsqueeze(1), upper=True)
+    scaled = (gradient.unsqueeze(1) - across.mm(first)).mul_(curvatures[-1]).div_(changes[-1].square().sum())
+    second = torch.linalg.solve_triangular(products.mT, (curvatures * first).sub_(changes.mm(scaled)), upper=False)
+    return scaled.add_(moves.mT.mm(second)).neg_().squeeze(1)
 
 
 def _gradient(loss: Tensor, parameters: list[Tensor]) -> Tensor:

@@ -61,8 +61,8 @@ class AANN(FittedModule):
     @torch.inference_mode(False)
     def fit(self, x: Any, weights: Any = None) -> Self:
         """Learn to reproduce x, (rows, sensors), leaving out rows with gaps. `weights`, (rows,), weigh the loss."""
-        from mts_torch.fuzzy.lightning_module import WholeTable
         from mts_torch.training.trainer import run_quietly
+        from mts_torch.training.whole_table import WholeTable
         from mts_torch.validation.lightning_module import AANNTraining
 
         run_quietly(AANNTraining(self), WholeTable(*self.training_set(x, weights)), device=self.device, epochs=-1)

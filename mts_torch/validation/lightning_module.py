@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmetrics import MeanMetric
 
 from mts_torch.errors import InputError
-from mts_torch.training.lbfgs import minimise
+from mts_torch.training.lbfgs import descend
 from mts_torch.validation.aann import AANN
 from mts_torch.validation.posterior import Posterior
 
@@ -19,7 +19,7 @@ LEAST_GAIN = 0.2  # in log posterior, for each step of an epoch
 
 
 class _Rounds(torch.optim.Optimizer):
-    """Counts the rounds of `minimise`, since Lightning writes a checkpoint only after an optimiser's step."""
+    """Counts the rounds of `descend`, since Lightning writes a checkpoint only after an optimiser's step."""
 
     def step(self, closure: Any = None) -> Any:
         return closure()
@@ -64,10 +64,7 @@ class AANNTraining(LightningModule):
         elif problem != self._problem:
             raise InputError("The checkpoint comes from other data or settings. Resume with those, or start afresh.")
         z = self.model.scaler(x)
-        self._problem, self._table = (
-            problem,
-            (self.model.visible(z, z), z, weights),
-        )
+        self._problem, self._table = problem, (self.model.visible(z, z), z, weights)
 
     def training_step(self, batch: Any) -> None:
         if not self.finished:
@@ -113,19 +110,17 @@ class AANNTraining(LightningModule):
     def _optimizer(self) -> Any:
         return self.optimizers()
 
-    @torch.no_grad()
     def _lbfgs(self, steps: int) -> bool:
         assert self._table is not None
-        parameters = [*self.model.weights, *self.model.biases]
-        posterior = Posterior(*self._table, [parameter.shape for parameter in parameters])
-        vector = torch.cat([parameter.flatten() for parameter in parameters]).double().requires_grad_()
-        before = posterior(vector)
-        scale = (before / 2).exp()  # about the RMSE, so that the first move along the gradient is short enough
-        minimise(lambda: posterior(vector) * scale, [vector], steps=steps, tolerance=0)
-        for parameter, values in zip(parameters, posterior.split(vector), strict=True):
-            parameter.copy_(values)
+        with torch.inference_mode():
+            posterior = Posterior(self.model, *self._table)
+            before = posterior(posterior.start)[0]
+            posterior.scale = math.exp(before / 2)  # about the RMSE, so that the first move is short enough
+            vector, _ = descend(posterior, posterior.start, steps=steps, tolerance=0)
+            gain = (before - posterior(vector)[0] / posterior.scale) * posterior.values / 2
+            posterior.write_back(vector)
         self._optimizer().step()
-        return bool((before - posterior(vector)) * posterior.values / 2 < LEAST_GAIN * steps)
+        return gain < LEAST_GAIN * steps
 
     def _adam(self, steps: int, total: int) -> bool:
         assert self._table is not None

@@ -32,3 +32,16 @@ def test_it_backs_off_from_infinite_and_undefined_values():
             lambda x=x, wall=wall: torch.where(x < 0.5, (x - 0.4) ** 2, wall).sum(), [x], steps=50, tolerance=1e-14
         )
         assert_close(x, parameter(0.4), atol=1e-6, rtol=0)
+
+
+def test_a_failed_search_is_convergence_only_where_the_slope_promised_nothing():
+    def beside_a_wall(wall, slope, start=0.0):
+        x = parameter(start)
+        converged = minimise(lambda: torch.where(x <= 0, -slope * x, wall).sum(), [x], steps=9, tolerance=1e-6)
+        return converged, x.item()
+
+    assert beside_a_wall(torch.inf, 1.0) == beside_a_wall(torch.nan, 1.0) == (False, 0)
+    assert beside_a_wall(torch.inf, 1.0, start=-1.0) == (False, 0)
+    assert beside_a_wall(torch.inf, 1e-4) == (True, 0)
+    x = parameter(1.0)
+    assert not minimise(lambda: (x * torch.nan).sum(), [x], steps=9, tolerance=1e-6)

@@ -55,10 +55,11 @@ def test_the_written_gradient_equals_that_of_autograd():
     parameters, weights = [*network.weights, *network.biases], torch.linspace(0, 2, 7).double()
     error = (weights @ (network.reconstruct(z) - z).square()).sum() / 35
     loss = error.log() + sum(matrix.square().sum() for matrix in network.weights) / 35
-    expected = torch.cat([slope.flatten() for slope in torch.autograd.grad(loss, parameters)])
-    vector = torch.cat([own.detach().flatten() for own in parameters])
-    found = Posterior(z, z, weights, [own.shape for own in parameters]).evaluate(vector)
-    torch.testing.assert_close(found, (loss.detach(), expected))
+    slopes = torch.autograd.grad(loss, parameters)
+    expected = torch.cat([torch.column_stack(pair).flatten() for pair in zip(slopes[:4], slopes[4:], strict=True)])
+    posterior = Posterior(network, z, z, weights)
+    value, gradient = posterior(posterior.start)
+    torch.testing.assert_close((value, gradient()), (loss.item(), expected))
 
 
 def test_with_leading_only_the_minor_components_do_not_reach_it():
