@@ -107,6 +107,11 @@ class FaultWatch:
         steady = self.offset.clip(fresh - reach, fresh + reach) * (fresh != 0)
         return np.where(self.results > 0, steady, fresh * (faults.sure | (self.evidence >= SURE_ODDS / 2)))
 
+    def doubts(self, faults: Faults) -> Floats:
+        """The variance of each faulty tag, (rows, tags). Until a lab result has spoken, the reading may be right."""
+        fresh = faults.fresh[:, 0]
+        return np.where(self.results > 0, self.noise[-1] * (fresh != 0), fresh**2)
+
     def weigh(self, faults: Faults, odds: float) -> Faults:
         """Count a lab result's log odds for the faults of its row; returns those that stand.
 
@@ -115,7 +120,7 @@ class FaultWatch:
         sizes, drifted = faults.sizes[0, 0], (self.level - self.start) @ self.sizing
         summed = np.minimum(self.evidence + np.clip(odds, -SURE_ODDS, SURE_ODDS), MOST_ODDS)
         repaired = np.abs(drifted + sizes) < np.abs(drifted) / 2
-        cleared = repaired | ((summed < -SURE_ODDS) & (sizes != 0))
+        cleared = repaired | ((summed <= -SURE_ODDS) & (sizes != 0))
         self.evidence, self.learnt = summed * ~cleared, self.learnt * ~cleared
         self.level, self.start = self.level + sizes * cleared, self.start + sizes * (cleared & ~repaired)
         return Faults(*(part * ~cleared for part in faults))
@@ -155,7 +160,9 @@ class FaultWatch:
         sums, weights = (np.pad(part.cumsum(1), ((0, 0), (1, 0))) for part in (deviations * trust, trust))
         first, end = np.triu_indices(sums.shape[1], 1)
         pull, weight = sums[:, end] - sums[:, first], weights[:, end] - weights[:, first]
-        best = (pull**2 / weight + LASTING * (first == 0)).argmax(1)[:, None]
+        # Noise halves a known fault now and then, so it has ended only once about a quarter is left.
+        reluctance = 0.5 * (self.results[tags, None] > 0) * (pull / weight) ** 2 * weights[:, first]
+        best = (pull**2 / weight + LASTING * (first == 0) - reluctance).argmax(1)[:, None]
         places = np.arange(windows.shape[1])
         return np.take_along_axis(pull / weight, best, 1) * ((places >= first[best]) & (places < end[best]))
 

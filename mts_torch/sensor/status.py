@@ -25,7 +25,7 @@ class Assessment(NamedTuple):
 
     Attributes:
         lost: How far to fall back on lab results alone, or None if not at all.
-        harm: The variance that dead tags add.
+        harm: The variance that dead and faulty tags add.
         verdicts: The distinct (status, reason) pairs, and `codes`, each row's place among them.
     """
 
@@ -71,8 +71,8 @@ def assess(learner: Learner, rows: Screened, mended: Mended) -> Assessment:
     verdicts = [_verdict(learner, situation) for situation in situations[first]]
     lost[lost < 1e-4] = 0
     harm = left + (rows.phase == RESTARTING) * RESTART_HARM * memory.effects.sum()
-    if faults is not None and memory.watch is not None:  # such a tag is known no better than the others imply it
-        harm = harm + (faults != 0) @ (memory.effects * np.minimum(memory.watch.noise[-1], 1))
+    if mended.faults is not None and memory.watch is not None:
+        harm = harm + memory.watch.doubts(mended.faults) @ memory.effects
     return Assessment(lost if lost.any() else None, np.minimum(harm, 1) * (1 - lost), verdicts, codes)
 
 

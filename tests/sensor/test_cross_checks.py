@@ -68,7 +68,7 @@ def test_a_biased_tag_is_named_and_replaced_until_it_is_mended(plant, sensor, bi
     biased = changed(plant, bias * (after(plant) - after(plant, end)))
     rows, unchecked = replayed(sensor, biased), replayed(sensor, biased, "watch")
     assert named(rows[LATER:end], f"faulty, {reason}: {KEY}") > 0.95
-    assert named(rows[end + 2 * HOUR :], "faulty") == 0
+    assert named(rows[end + 7 * HOUR :], "faulty") == 0  # by then a later result is known
     assert rmse(rows[LATER:], plant.truth) < 0.5 * rmse(unchecked[LATER:], plant.truth)
 
 
@@ -84,6 +84,8 @@ def test_lab_results_clear_a_tag_that_is_right_after_all(plant, sensor):
     moved = changed(plant, 1.2 * after(plant))._replace(lab=plant.lab.add(step[plant.lab.index], axis=0))
     rows = replayed(sensor, moved)
     assert named(rows[LATER + HOUR : LATER + 3 * HOUR], "faulty") == 1
+    doubted = rows[LATER + HOUR : LATER + 3 * HOUR]
+    assert (doubted["upper"] - doubted["lower"] > 3).all()  # either reading may be right
     assert named(rows[LATER + 12 * HOUR :], "faulty") == 0
     assert rmse(rows[LATER + 12 * HOUR :], plant.truth + step) < 0.2
 
