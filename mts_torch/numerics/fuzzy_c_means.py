@@ -19,16 +19,17 @@ from mts_torch.numerics.checks import (
 )
 from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.fuzzy_rounds import Rounds, fuzzy_c_means, memberships
-from mts_torch.numerics.k_means import elbow, k_means, k_means_counts
+from mts_torch.numerics.k_means import ROUNDS, elbow, k_means, k_means_counts
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
 # The fuzziness values that each recipe tries, until one keeps the centres apart.
 RECIPES = {"default": (2.0, 1.5, 1.25, 1.1, 1.03), "paper": (2.0,)}
 MERGED_SHARE = 0.5  # of the least distance between the k-means centres
-ROUNDS_A_LOOK = 10  # between looks for merged centres
+ROUNDS_A_LOOK, SAMPLE_ROUNDS_A_LOOK = 10, 2  # between looks for merged centres
 START_ROWS = 5000  # a longer table is started, and its fuzziness chosen, on a sample
-SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER = 1000, 100
+SAMPLE_ROWS, SAMPLE_ROWS_A_CLUSTER = 1000, 50
+SAMPLE_K_MEANS_ROUNDS = 3  # separate clusters have settled by then, and others never do
 STARTS = 4
 MOST_CLUSTERS = 12  # that "auto" tries
 SINGLE_TOL = 1e-4  # the least move that float32 rounds are trusted to resolve
@@ -136,7 +137,8 @@ class FuzzyCMeans(FittedModule):
         size = START_ROWS if len(z) <= START_ROWS else SAMPLE_ROWS + SAMPLE_ROWS_A_CLUSTER * max(counts)
         sample = z[torch.randperm(len(z), generator=generator, device="cpu")[:size].to(z.device)]
         for rows in (sample, z):
-            found = k_means_counts(rows, counts, generator=generator, restarts=STARTS)
+            iterations = ROUNDS if len(rows) == len(z) else SAMPLE_K_MEANS_ROUNDS
+            found = k_means_counts(rows, counts, generator=generator, restarts=STARTS, iterations=iterations)
             best = elbow(counts, found.costs)
             start = found.centres[best, : counts[best]]
             if _least_gap(start) > 1e-9:
@@ -147,11 +149,11 @@ class FuzzyCMeans(FittedModule):
         """The first fuzziness that does not merge centres. Unless z is the `whole` table, the last is not run."""
         exponents = (self.fuzziness,) if self.fuzziness else RECIPES[self.recipe]
         rounds = Rounds(z, len(start), None if whole else torch.float32)
-        tol = self.tol if whole else max(self.tol, 10 * SINGLE_TOL)
+        tol, look = (self.tol, ROUNDS_A_LOOK) if whole else (max(self.tol, 10 * SINGLE_TOL), SAMPLE_ROUNDS_A_LOOK)
         for exponent in exponents:
             centres, converged, merged, last = start, False, False, exponent == exponents[-1]
-            for done in range(0, self.max_iter if whole or not last else 0, ROUNDS_A_LOOK):
-                more = min(ROUNDS_A_LOOK, self.max_iter - done)
+            for done in range(0, self.max_iter if whole or not last else 0, look):
+                more = min(look, self.max_iter - done)
                 centres, _, converged = rounds.run(centres, fuzziness=exponent, max_iter=more, tol=tol)
                 merged = not last and _least_gap(centres) < MERGED_SHARE * _least_gap(start)
                 if converged or merged:

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from mts_torch.numerics.distances import squared_distances
 
-BLOCK_DISTANCES = 2**18  # on the CPU; a GPU takes 256 times as many
+BLOCK_DISTANCES = 2**19  # on the CPU; a GPU takes 256 times as many
+ALIGNMENT = 8  # rows padded to a multiple of this make the product that sums them a third quicker
 LEAST_SQUARE = 1e-18
 LEAST_WEIGHT = 1e-24  # smaller ones would turn denormal, which is slow
 
@@ -18,7 +19,7 @@ def memberships(x: Tensor, centres: Tensor, fuzziness: float = 2.0) -> Tensor:
 
 
 class Rounds:
-    """Rows laid out once for many rounds, as columns [x, 1, |x|^2]: one product gives distances, and one sums.
+    """Rows laid out once for many rounds, as [x, 1, |x|^2]: one product gives distances, and one sums.
 
     Args:
         x: (..., rows, columns), centred.
@@ -28,11 +29,11 @@ class Rounds:
 
     def __init__(self, x: Tensor, centres: int, dtype: torch.dtype | None = None) -> None:
         size = max(BLOCK_DISTANCES * (1 if x.is_cpu else 256) // centres, 1024)
-        self.blocks = []
+        width, self.blocks = x.shape[-1], []
         for rows in x.detach().split(size, -2):
-            block = rows.new_ones(*rows.shape[:-2], rows.shape[-1] + 2, rows.shape[-2], dtype=dtype)
-            block[..., :-2, :] = rows.mT
-            block[..., -1, :] = block[..., :-2, :].square().sum(-2)
+            block = rows.new_ones(*rows.shape[:-1], width + 2 + -(width + 2) % ALIGNMENT, dtype=dtype)
+            block[..., :width] = rows
+            block[..., width + 1] = torch.linalg.vector_norm(block[..., :width], dim=-1).square_()
             self.blocks.append(block)
 
     def step(self, centres: Tensor, fuzziness: float, active: Tensor | None = None) -> Tensor:
@@ -40,9 +41,10 @@ class Rounds:
         lengths = centres.square().sum(-1, keepdim=True)
         lengths = lengths if active is None else lengths.masked_fill(~active.unsqueeze(-1), 1e30)
         terms = torch.cat([-2 * centres, lengths, torch.ones_like(lengths)], -1).to(self.blocks[0].dtype)
-        parts = [_weights(terms @ block, fuzziness) @ block.mT for block in self.blocks]
+        width = centres.shape[-1]
+        parts = [_weights(terms @ block[..., : width + 2].mT, fuzziness) @ block for block in self.blocks]
         sums = torch.stack(parts).sum(0, dtype=centres.dtype)
-        moved = sums[..., :-2] / sums[..., -2:-1]
+        moved = sums[..., :width] / sums[..., width : width + 1]
         return moved if active is None else torch.where(active.unsqueeze(-1), moved, centres)
 
     def run(

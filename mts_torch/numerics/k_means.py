@@ -42,14 +42,17 @@ def k_means(
     return _lloyd(x, _starts(x, clusters, restarts, generator), x.new_zeros(()), iterations) + mean
 
 
-def k_means_counts(x: Tensor, counts: Sequence[int], *, generator: torch.Generator, restarts: int = 1) -> Partitions:
+def k_means_counts(
+    x: Tensor, counts: Sequence[int], *, generator: torch.Generator, restarts: int = 1, iterations: int = ROUNDS
+) -> Partitions:
     """The best of `restarts` runs for each number of clusters, all in one batch. x is as for `k_means`."""
     mean = x.detach().mean(0)
     x = x.detach() - mean
     active = torch.arange(max(counts), device=x.device) < torch.tensor(counts, device=x.device).unsqueeze(1)
     handicap = torch.zeros_like(active, dtype=x.dtype).masked_fill_(~active, torch.inf)[:, None, :, None]
     # The first c greedy starts are the starts for c clusters.
-    centres = _lloyd(x, _starts(x, max(counts), restarts, generator).expand(len(counts), -1, -1, -1), handicap, ROUNDS)
+    starts = _starts(x, max(counts), restarts, generator).expand(len(counts), -1, -1, -1)
+    centres = _lloyd(x, starts, handicap, iterations)
     costs = (squared_distances(centres, x) + handicap).amin(-2).mean(-1)
     # Rounded, so that restarts which found the same clusters tie whatever the units.
     best, each = costs.round(decimals=9).argmin(1), torch.arange(len(counts), device=x.device)
