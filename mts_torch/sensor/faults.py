@@ -23,6 +23,7 @@ LEAST_BIAS, LEAST_DRIFT = 0.5, 1.0  # standard deviations
 LOOSEST = 1.6  # with a limit of more deviations of the tag's own average, a fault could not be told from a move
 FAR_OUT, FAR_SLACK = 2.0, 0.3  # relations bend outside the training range, so the limits widen there
 LASTING = 9.0  # the squared deviations that it takes to say that a fault has ended
+EDGE = 4.0  # the deviations that a window may keep; one that straddles the start of a fault holds only part of it
 SURE_ODDS, MOST_ODDS = 3.0, 20.0  # logarithms; no one result counts for more than the first
 
 
@@ -84,9 +85,8 @@ class FaultWatch:
             return None
         (blamed, sure), known = np.zeros((2, *beyond.shape), bool), self.results > 0
         if known.any():  # the validator is asked only about what the known faults leave unexplained
-            present = deviations[..., known] @ np.linalg.inv(self.sizing[np.ix_(known, known)])
-            blamed[..., known] = np.abs(present) > self.limits[:-1, known]
-            beyond = np.abs(deviations - present @ self.sizing[known]) > limits
+            present = self._sizes(averages, known)
+            blamed, beyond = np.abs(present) > self.limits[:-1], np.abs(deviations - present @ self.sizing) > limits
         if len((asked := np.nonzero(beyond.any(2)))[0]):
             suspects, alone = self._suspects(validator, averages[asked], self.level, self.limits[asked[1]])
             priority = np.where(suspects != 0, stakes.effects + 1e9 * known, -1)
@@ -130,16 +130,25 @@ class FaultWatch:
         sizes, fresh, corrections = np.zeros((3, *windows.shape[1:]))
         if faults is not None:
             sizes, fresh, corrections = faults.sizes[0], faults.fresh[0], self.corrections(faults)[0]
-        deviations = (self.averaging[0] @ (windows[0] - corrections) - self.level) @ self.sizing
-        self.learnt = self.learnt + (deviations - self.learnt) * (corrections[0] == 0) / LEARNING_RESULTS
+        averages, corrected = self.averaging @ windows[0], corrections.any(0)
+        deviations = (averages[0] - self._sizes(averages[0], corrected) - self.level) @ self.sizing
+        self.learnt = self.learnt + (deviations - self.learnt) * ~corrected / LEARNING_RESULTS
         self.results = np.minimum(self.results + 1, FOLLOWING_RESULTS) * (corrections[0] != 0)
         self.evidence = self.evidence * (sizes[0] != 0)
         self.offset = self.offset + (fresh[0] - self.offset) / np.maximum(self.results, 1)
-        averages = self.averaging @ (windows[0] - sizes)
+        averages = averages - self._sizes(averages, sizes.any(0))
         self.level = self.level + (averages[MEDIUM] - self.level) / FOLLOWING_RESULTS
         self.drift = np.zeros_like(self.drift)
         if (np.abs((averages[LONG] - self.start) @ self.sizing) > np.maximum(self.limits[-1], stakes.least)).any():
             self.drift = self._suspects(validator, averages[LONG:], self.start, self.limits[-1])[0][0]
+
+    def _sizes(self, rows: Floats, faulty: Flags) -> Floats:
+        """How far the faulty tags are from what the others imply; 0 for those others."""
+        sizes = np.zeros_like(rows)
+        if faulty.any():
+            deviations = (rows - self.level) @ self.sizing[:, faulty]
+            sizes[..., faulty] = deviations @ np.linalg.inv(self.sizing[np.ix_(faulty, faulty)])
+        return sizes
 
     def _suspects(
         self, validator: SensorValidator, rows: Floats, level: Floats, limits: Floats
@@ -164,7 +173,9 @@ class FaultWatch:
         reluctance = 0.5 * (self.results[tags, None] > 0) * (pull / weight) ** 2 * weights[:, first]
         best = (pull**2 / weight + LASTING * (first == 0) - reluctance).argmax(1)[:, None]
         places = np.arange(windows.shape[1])
-        return np.take_along_axis(pull / weight, best, 1) * ((places >= first[best]) & (places < end[best]))
+        offsets = np.take_along_axis(pull / weight, best, 1) * ((places >= first[best]) & (places < end[best]))
+        reach = EDGE / np.sqrt(trust)
+        return offsets.clip(deviations - reach, deviations + reach)
 
 
 def learn_watch(validator: SensorValidator, grid: Floats, lags: Times, results: int) -> FaultWatch | None:

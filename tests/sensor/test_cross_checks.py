@@ -62,7 +62,7 @@ def test_a_dead_tag_is_filled_from_the_live_ones_and_the_interval_widens(plant, 
     assert set(rows["reason"]) == {f"no valid reading: {KEY}"}
 
 
-@pytest.mark.parametrize(("bias", "reason"), [(1, "reads high"), (-2, "reads low")])
+@pytest.mark.parametrize(("bias", "reason"), [(1, "reads high"), (-2, "reads low"), (60, "reads high")])
 def test_a_biased_tag_is_named_and_replaced_until_it_is_mended(plant, sensor, bias, reason):
     end = LATER + 150 * HOUR
     biased = changed(plant, bias * (after(plant) - after(plant, end)))
