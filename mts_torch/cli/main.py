@@ -4,6 +4,8 @@ Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`.
 """
 
 import argparse
+import atexit
+import gc
 import os
 import re
 import sys
@@ -39,6 +41,9 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command; returns 0, or 2 after a message."""
+    if argv is None:  # the process is ours: do not walk all of torch's objects while it imports, or at exit
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except InputError as error:
