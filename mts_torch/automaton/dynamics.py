@@ -1,19 +1,20 @@
 """Modes as linear dynamics: choosing the lags and the number of modes, then the guards."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
-from mts_torch.automaton.alignment import realign
+from mts_torch.automaton.choosing import Option, best_runner
 from mts_torch.automaton.clustering import Clusters, LocalModels
-from mts_torch.automaton.filtering import Filter
-from mts_torch.automaton.free_run import Stretches, tune_for_free_run, tune_in_known_modes
+from mts_torch.automaton.free_run import Stretches, tune_in_known_modes
 from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows, lag_and_column, tap, taps_within
 from mts_torch.automaton.laws import Laws
 from mts_torch.automaton.regression import moments, solve, useful_regressors
+from mts_torch.automaton.relabelling import relabelled, under_plain_guards
 from mts_torch.automaton.visits import Visits, one_visit, visits_of
 from mts_torch.errors import InputError
 
@@ -28,8 +29,7 @@ STRETCH = 200  # rows
 LEAST_GAIN = 0.02  # nats a row, for one more mode
 PLAIN_GAIN = 0.15  # below this, it must also lower the simulation error
 RUN_SHARE = 0.8  # to this share
-LOST = 2.0  # times the simulation error in known modes
-SIMPLER_SHARE = 0.8  # of the free-run error, for fewer modes to win
+FLICKER = 4  # and may not multiply the visits by this
 DISTINCT = 0.5  # mean squared difference of two modes' outputs, in noise variances
 
 
@@ -73,43 +73,34 @@ def find_dynamics(
         laws = Laws(device).regress(part, visits, as_taps(searched))
         return tune_in_known_modes(laws, Stretches(part, visits, columns))
 
-    def completed(fit: Clusters) -> Iterator[tuple[Visits, Laws, Guards]]:
+    def guardings(visits: Visits, taps: Tensor, *, plain: bool) -> Iterator[Guards]:
+        yield (guards := Guards(device).fit(rows, visits, taps, plain=plain))
+        regions = Guards(device).fit_regions(rows, visits, taps, plain=plain)
+        if not regions.base.equal(guards.base):
+            yield regions
+
+    def completed(fit: Clusters) -> Iterator[Option]:
         offered = sorted({*searched, *taps_within(own, own, outputs, columns)})
         chosen = _chosen_taps(sample, offered, core, fit.shares[:, 0], columns) if lags is None else core
         taps, brief, gate_taps = as_taps(chosen), as_taps(chosen, brief=True), as_taps(core + chosen, brief=True)
-        visits = visits_of(fit.shares[:, 0].argmax(1))
+        visits = _visits(fit)
         if visits.mode_count == 1:
             visits = one_visit(len(rows.y), device)
         else:
             guards = Guards(device).fit(sample, visits, gate_taps)
             tried = (taps, brief) if len(brief) < len(taps) else (taps,)
-            options = [_relabelled(rows, Laws(device).regress(sample, visits, each), guards) for each in tried]
+            options = [relabelled(rows, Laws(device).regress(sample, visits, each), guards) for each in tried]
             visits = min(options, key=lambda option: run_error(rows, option)) if len(options) > 1 else options[0]
-        yield visits, Laws(device).regress(rows, visits, taps), Guards(device).fit(rows, visits, gate_taps)
-        yield visits, Laws(device).regress(rows, visits, taps), Guards(device).fit_regions(rows, visits, gate_taps)
+            simple = under_plain_guards(rows, visits, brief, gate_taps, columns)
+            simple_guards = guardings(simple, gate_taps, plain=True)
+            first = next(simple_guards)
+            if first.sees_signals or not guards.sees_signals:
+                yield simple, Laws(device).regress(rows, simple, taps), itertools.chain([first], simple_guards)
+        yield visits, Laws(device).regress(rows, visits, taps), guardings(visits, gate_taps, plain=False)
 
     generator = torch.Generator("cpu").manual_seed(seed)
-    fits = _cluster(models, mode_count, generator, lambda fit: run_error(sample, visits_of(fit.shares[:, 0].argmax(1))))
-    return _best_runner((option for fit in fits for option in completed(fit)), rows, columns, seed)
-
-
-def _best_runner(
-    options: Iterable[tuple[Visits, Laws, Guards]], rows: Rows, columns: int, seed: int
-) -> tuple[Visits, Laws, Guards]:
-    """The first option, tuned for free runs; or a later, simpler one if the first loses its way where that does not.
-
-    A real machine has no last mode: each further one fits a step ahead better, and is harder to guard.
-    """
-    best, least = None, math.inf
-    for visits, laws, guards in options:
-        stretches = Stretches(rows, visits, columns)
-        error = tune_for_free_run(laws, guards, stretches, seed)
-        if best is None or error < SIMPLER_SHARE * least:
-            best, least = (visits, laws, guards), error
-        if not best[2].sees_signals or least < LOST * stretches.error_in_known_modes(laws):
-            break
-    assert best is not None
-    return best
+    fits = _cluster(models, mode_count, generator, lambda fit: run_error(sample, _visits(fit)))
+    return best_runner((option for fit in fits for option in completed(fit)), rows, columns, seed)
 
 
 def _delayed_taps(rows: Rows, core: list[int], longest: int, columns: int) -> list[int]:
@@ -140,14 +131,6 @@ def _local_models(rows: Rows, searched: list[int], mode_count: int | None) -> Lo
             f"{len(searched)} regressors. Give a longer record, fewer signals or fewer lags, or fill the gaps."
         )
     return LocalModels(rows.windows[:, taps], rows.y.nan_to_num(0), complete)
-
-
-def _relabelled(rows: Rows, laws: Laws, guards: Guards) -> Visits:
-    visits = Filter(laws, guards, by_age=False).smooth(rows)
-    laws.regress(rows, visits, laws.taps)
-    for _ in range(3):
-        visits = realign(rows, visits, laws)
-    return visits_of(visits.modes)
 
 
 def _sample(rows: int, device: torch.device) -> Tensor | slice:
@@ -188,8 +171,12 @@ def _cluster(
         charge = 0.5 * math.log(rows) * (size * outputs + size / 2 + count) / rows
         if not (gain > max(charge, LEAST_GAIN) and _distinct(models, more) > DISTINCT):
             return False
+        if gain > charge + PLAIN_GAIN:
+            return True
         # Sensor noise makes the first rows after a switch look like a mode of their own, but only one step ahead.
-        return gain > charge + PLAIN_GAIN or run_error(more) < RUN_SHARE * run_error(fewer)
+        # A mode that flickers within another sorts that noise by its sign, which flatters a run in known modes too.
+        flickers = fewer.shares.shape[2] > 1 and len(_visits(more).starts) > FLICKER * len(_visits(fewer).starts)
+        return not flickers and run_error(more) < RUN_SHARE * run_error(fewer)
 
     best = latest = models.best(torch.ones_like(models.counted))
     passed = []
@@ -207,6 +194,10 @@ def _cluster(
             break
         best = fewer
     return [best, *(fit for fit in passed if not mode_count and fit.shares.shape[2] < best.shares.shape[2])]
+
+
+def _visits(fit: Clusters) -> Visits:
+    return visits_of(fit.shares[:, 0].argmax(1))
 
 
 def _distinct(models: LocalModels, fit: Clusters) -> float:

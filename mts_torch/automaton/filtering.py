@@ -12,7 +12,6 @@ from mts_torch.automaton.chains import advance, forward, forward_backward
 from mts_torch.automaton.guards import SURPRISE, Guards
 from mts_torch.automaton.history import Rows
 from mts_torch.automaton.laws import FREEDOM, Laws
-from mts_torch.automaton.visits import Visits, visits_of
 
 BLOCK = 2**20  # numbers in a working table
 MOST_TIMED_AGES = 2000  # beyond this, age tells a filter little that the signals do not
@@ -74,7 +73,7 @@ class Filter:
             parts.append(result)
         return torch.cat(parts), belief
 
-    def smooth(self, rows: Rows) -> Visits:
+    def smooth(self, rows: Rows) -> Tensor:
         """The likeliest mode of each row given the whole record, blind to age."""
         blocks, belief, modes = list(self._blocks(rows)), self.unknown().sum(1), []
         starts = [belief]
@@ -87,7 +86,7 @@ class Filter:
             before, after = forward_backward(start, steps)
             modes.append((before * after).argmax(1))
             later = steps[0] @ after[0]
-        return visits_of(torch.cat(modes[::-1]))
+        return torch.cat(modes[::-1])
 
     def _blocks(self, rows: Rows) -> Iterator[Rows]:
         modes, _, outputs = self.curves.shape

@@ -1,8 +1,11 @@
 """Running the automaton on its own outputs, and tuning its laws for that."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterable
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -107,25 +110,30 @@ def tune_in_known_modes(laws: Laws, stretches: Stretches) -> float:
     return stretches.error_in_known_modes(laws)
 
 
-def tune_for_free_run(laws: Laws, guards: Guards, stretches: Stretches, seed: int) -> float:
-    """Set `free_weights` and `guards.firmness` for runs that choose their own modes, and return their error."""
-    plain = laws.free_weights
-    known = tune_in_known_modes(laws, stretches)
-    if not guards.sees_signals:
-        return known  # chance decides the modes of a run, so its error says nothing of the laws
+class Tuning(NamedTuple):
+    """The error of runs that choose their own modes, with these `free_weights` and this `firmness`."""
 
-    def tried(weights: Tensor, firmness: float) -> tuple[float, Tensor, float]:
-        laws.free_weights, guards.firmness = weights, weights.new_tensor(firmness)
-        return stretches.error(laws, guards, seed), weights, firmness
+    error: float
+    weights: Tensor
+    firmness: float
 
-    results = [tried(weights, firmness) for weights in (laws.free_weights, plain) for firmness in FIRMNESSES]
-    error, weights, _ = min(results, key=itemgetter(0))
-    if len(laws.taps) and error > 1.2 * known:
-        weights = _descended(weights, partial(stretches.residuals, laws=laws, guards=guards))
-        results += [tried(weights, firmness) for firmness in FIRMNESSES]
-    error, laws.free_weights, firmness = min(results, key=itemgetter(0))
-    guards.firmness = weights.new_tensor(firmness)
-    return error
+    def apply(self, laws: Laws, guards: Guards) -> None:
+        laws.free_weights, guards.firmness = self.weights, self.weights.new_tensor(self.firmness)
+
+
+def best_tuning(laws: Laws, guards: Guards, stretches: Stretches, seed: int, weights: Iterable[Tensor]) -> Tuning:
+    """The best of `weights`, under soft and firm gates."""
+    results = []
+    for each, firmness in itertools.product(weights, FIRMNESSES):
+        Tuning(math.inf, each, firmness).apply(laws, guards)
+        results.append(Tuning(stretches.error(laws, guards, seed), each, firmness))
+    return min(results, key=attrgetter("error"))
+
+
+def tuned_under_guards(laws: Laws, guards: Guards, stretches: Stretches, seed: int, start: Tuning) -> Tuning:
+    """Let the laws make up for what the guards get wrong."""
+    weights = _descended(start.weights, partial(stretches.residuals, laws=laws, guards=guards))
+    return min(start, best_tuning(laws, guards, stretches, seed, [weights]), key=attrgetter("error"))
 
 
 class _Differences:
@@ -144,13 +152,18 @@ class _Differences:
         return (slopes @ slopes.T).unsqueeze(0), errors[:1] @ slopes.T, errors[:1].square().sum(1)
 
 
+class _Descent(LevenbergMarquardt):
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        self.param_groups.append(param_group)  # torch's own imports the compiler, which takes longer than a fit
+
+
 def _descended(weights: Tensor, residuals: Callable[[Tensor], Tensor]) -> Tensor:
     if weights.numel() > MOST_WEIGHTS:
         return weights
     parameters, problem = weights.reshape(1, -1).clone(), _Differences(residuals)
     # The prior is one error's worth a unit of weight: enough to hold still what the record does not determine.
     noise = float(residuals(parameters).square().mean().clamp(1e-12, 1))
-    optimiser = LevenbergMarquardt(
+    optimiser = _Descent(
         parameters, problem, anchor=parameters.clone(), count=1, beta=100 * noise, learn_precisions=False
     )
     for _ in range(ROUNDS):

@@ -9,6 +9,7 @@ from torch import Tensor
 RIDGE = 1e-6  # on standardised signals; weak, so that a crisp threshold comes out crisp
 NEWTON_STEPS = 25
 MOST_STAYS = 4000
+PLAIN_TRIALS = 3
 
 
 class Gate(NamedTuple):
@@ -23,15 +24,48 @@ class Gate(NamedTuple):
     cost: float
 
 
-def fit_gate(x: Tensor, outcomes: Tensor, offsets: Tensor) -> Gate:
+def best_gate(
+    x: Tensor, outcomes: Tensor, timed: Tensor | None, cost: float, *, plain: bool
+) -> tuple[Gate, bool] | None:
+    """A gate on (x, x^2) that costs less than `cost`, if there is one, and whether it adds to the `timed` log-odds.
+
+    A `plain` gate reads one column of x.
+    """
+    blind, switches = torch.zeros_like(x[:, 0]), int(outcomes.diff().count_nonzero()) / 2
+    features, best = torch.cat([x, x.square()], 1), None
+    columns = torch.arange(x.shape[1], device=x.device)
+    choices = list(_tidiest(x, outcomes).unsqueeze(1)) if plain else [columns]
+    for squares, offsets in (False, blind), (True, blind), (False, timed):
+        if offsets is None or cost < 0.3 * switches + math.log(len(x)):  # nothing is left to explain
+            continue
+        reads = [torch.cat([choice, choice + len(columns)]) if squares else choice for choice in choices]
+        fits = [(fit_gate(features[:, read], outcomes, offsets, (1 + squares) * len(columns)), read) for read in reads]
+        gate, read = min(fits, key=lambda fit: fit[0].cost)
+        # The dwell table has seen these very exits, so a gate on top of it must gain more.
+        charged = gate.cost + (switches if offsets is timed else 0)
+        if gate.weights[1:].any() and charged < cost:
+            weights = x.new_zeros(1 + features.shape[1], gate.weights.shape[1])
+            weights[0], weights[1 + read] = gate.weights[0], gate.weights[1:]
+            best, cost = (Gate(weights, charged), offsets is timed), charged - math.log(len(x))
+    return best
+
+
+def _tidiest(x: Tensor, outcomes: Tensor) -> Tensor:
+    """The columns along which the outcome changes least often."""
+    changes = outcomes[x.argsort(dim=0, stable=True)].diff(dim=0).count_nonzero(0)
+    return changes.argsort(stable=True)[:PLAIN_TRIALS]
+
+
+def fit_gate(x: Tensor, outcomes: Tensor, offsets: Tensor, offered: int) -> Gate:
     """Fit on all features, drop the least significant in turn, and keep the fit of least cost on the way.
 
     Args:
         x: (rows, features).
         outcomes: (rows,): 0 for a stay, else the exit's number from 1. Every exit must occur.
         offsets: (rows,): log-odds of leaving that are known beforehand.
+        offered: How many features these were chosen from.
     """
-    charge = 0.5 * math.log(len(x)) + math.log(1 + x.shape[1])
+    charge = 0.5 * math.log(len(x)) + math.log(1 + offered)
     rows, counts = _thinned(outcomes)
     x, outcomes, offsets = torch.nn.functional.pad(x[rows], (1, 0), value=1.0), outcomes[rows], offsets[rows]
     exits = int(outcomes.max())

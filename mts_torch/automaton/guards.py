@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mts_torch.automaton.dwell import keeps_time, timed_hazard
-from mts_torch.automaton.gates import Gate, fit_gate
+from mts_torch.automaton.gates import best_gate
 from mts_torch.automaton.history import Rows, tap
 from mts_torch.automaton.symbols import ALPHABET, DEEPEST, learn_outcomes, symbolise
 from mts_torch.automaton.visits import Visits
@@ -69,16 +69,17 @@ class Guards(FittedModule):
         self.taps, self.word_taps = labels[:0].clone(), labels.new_zeros(modes, 0)
         return self
 
-    def fit(self, rows: Rows, visits: Visits, taps: Tensor, *, clocked: bool = False) -> "Guards":
+    def fit(self, rows: Rows, visits: Visits, taps: Tensor, *, clocked: bool = False, plain: bool = False) -> "Guards":
         """For each mode, keep what best explains its exits: chance, its age, a gate on `taps`, or age and gate.
 
         If `fit_regions` explains them all as well, it takes their place: every visit then informs every threshold.
         `clocked` says that the outputs follow the mode clock, so that even one visit's length is believed.
+        `plain` gates read one signal each.
         """
         self.count(visits)
         clocked = clocked or keeps_time(visits)
         gates = self.base.new_zeros(visits.mode_count, 2 * len(taps), visits.mode_count)
-        studied = _studied(visits)
+        studied = _studied(rows, visits, taps)
         sources, outcomes, ages = (part[-studied:] for part in _outcomes(visits))
         x, tables, total = rows.windows[-studied:, taps], [], 0.0
         for mode in range(visits.mode_count):
@@ -87,30 +88,32 @@ class Guards(FittedModule):
             cost *= int(own.sum()) / int(self.occupancy[mode])
             exits, numbers = torch.cat([outcomes.new_zeros(1), outcomes[own]]).unique(return_inverse=True)
             timed = table[ages[own].clamp_max(len(table) - 1)].clamp(-8, 8) if len(table) > 1 else None
-            if len(taps) and len(exits) > 1 and (found := _best_gate(x[own], numbers[1:], timed, cost)):
+            if len(taps) and len(exits) > 1 and (found := best_gate(x[own], numbers[1:], timed, cost, plain=plain)):
                 (weights, cost), with_age = found
                 table = table.clamp(-8, 8) if with_age else table.new_zeros(1)
                 self.base[mode] = NEVER
                 self.base[mode, exits[1:] - 1] = weights[0]
-                gates[mode, : len(weights) - 1, exits[1:] - 1] = weights[1:]
+                gates[mode, :, exits[1:] - 1] = weights[1:]
             tables.append(table)
             total += cost
         self._keep(taps, gates)
         self.dwell = stack_held(tables)
         if len(taps) and visits.mode_count > 1:
             charge = 0.5 * math.log(studied) * (int(self.counts.count_nonzero()) - visits.mode_count + 1)
-            self.fit_regions(rows, visits, taps, total + charge)
+            self.fit_regions(rows, visits, taps, total + charge, plain=plain)
         return self
 
-    def fit_regions(self, rows: Rows, visits: Visits, taps: Tensor, ceiling: float = math.inf) -> "Guards":
+    def fit_regions(
+        self, rows: Rows, visits: Visits, taps: Tensor, ceiling: float = math.inf, *, plain: bool = False
+    ) -> "Guards":
         """Give each mode a region of the signals, whatever the mode before; unless that costs more than `ceiling`."""
-        studied, modes = _studied(visits), visits.mode_count
+        studied, modes = _studied(rows, visits, taps), visits.mode_count
         present, labels = visits.modes[-studied:].unique(return_inverse=True)
-        found = _best_gate(rows.windows[-studied:, taps], labels, None, ceiling) if len(present) == modes > 1 else None
+        x = rows.windows[-studied:, taps]
+        found = best_gate(x, labels, None, ceiling, plain=plain) if len(present) == modes > 1 else None
         if found is None:
             return self if ceiling < math.inf else self.count(visits)
-        weights = found[0].weights
-        weights = torch.nn.functional.pad(weights, (1, 0, 0, 1 + 2 * len(taps) - len(weights)))
+        weights = torch.nn.functional.pad(found[0].weights, (1, 0))
         odds = weights - weights.T.unsqueeze(2)
         self.count(visits)._keep(taps, odds[:, 1:])
         self.base = odds[:, 0].clone().fill_diagonal_(NEVER)
@@ -198,27 +201,12 @@ def stack_held(tables: list[Tensor]) -> Tensor:
     return torch.stack([table[ages.clamp_max(len(table) - 1)] for table in tables])
 
 
-def _studied(visits: Visits) -> int:
+def _studied(rows: Rows, visits: Visits, taps: Tensor) -> int:
     """How many of the last rows teach the gates."""
-    return max(visits.rows - max(int(visits.starts[-MOST_SWITCHES:][0]), 1), 1)
+    return max(visits.rows - max(int(visits.starts[-MOST_SWITCHES:][0]), rows.first_complete(taps), 1), 1)
 
 
 def _outcomes(visits: Visits) -> tuple[Tensor, Tensor, Tensor]:
     """For each row but the last: its mode, what came next (0 for a stay, else 1 + the mode entered), and its age."""
     modes, ages = visits.modes, visits.ages
     return modes[:-1], torch.where(ages[1:] == 0, modes[1:] + 1, 0), ages[:-1]
-
-
-def _best_gate(x: Tensor, outcomes: Tensor, timed: Tensor | None, cost: float) -> tuple[Gate, bool] | None:
-    """A gate that costs less than `cost`, if there is one, and whether it adds to the dwell term."""
-    blind, switches = torch.zeros_like(x[:, 0]), int(outcomes.diff().count_nonzero()) / 2
-    best = None
-    for features, offsets in (x, blind), (torch.cat([x, x.square()], 1), blind), (x, timed):
-        if offsets is None or cost < 0.3 * switches + math.log(len(x)):  # nothing is left to explain
-            continue
-        gate = fit_gate(features, outcomes, offsets)
-        # The dwell table has seen these very exits, so a gate on top of it must gain more.
-        charged = gate.cost + (switches if offsets is timed else 0)
-        if gate.weights[1:].any() and charged < cost:
-            best, cost = (gate._replace(cost=charged), offsets is timed), charged - math.log(len(x))
-    return best

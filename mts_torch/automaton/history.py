@@ -26,6 +26,10 @@ class Rows(NamedTuple):
         """Which rows have every output and every tap."""
         return ~(self.y.isnan().any(-1) | self.gaps[:, taps].any(-1))
 
+    def first_complete(self, taps: Tensor) -> int:
+        """The first row whose taps lie within the record and outside gaps; 0 if there is none."""
+        return int(self.gaps[:, taps].any(-1).byte().argmin())
+
 
 def tap(lag: int, column: int, columns: int) -> int:
     """Where a window holds `column` as it was `lag` rows ago. Counted from the end, so any depth of window will do."""

@@ -22,7 +22,7 @@ from mts_torch.automaton.merging import (
 )
 from mts_torch.automaton.regression import persistence, redundancy
 from mts_torch.automaton.switches import find_switches
-from mts_torch.automaton.visits import Visits
+from mts_torch.automaton.visits import Visits, visits_of
 
 TRIAL_ROWS = 20_000
 MOST_REDUNDANCY = 15.0  # noise that lasts longer than this many rows is wander
@@ -48,7 +48,7 @@ def by_levels(rows: Rows, columns: int, mode_count: int | None, seed: int) -> Fo
     visits, needed = find_levels(filled, torch.Generator("cpu").manual_seed(seed), mode_count or MOST_LEVELS)
     laws = _level_laws(rows, visits, needed)
     if visits.mode_count > 1:
-        visits = settled_visits(Filter(laws, Guards(device).count(visits)).smooth(rows))
+        visits = settled_visits(visits_of(Filter(laws, Guards(device).count(visits)).smooth(rows)))
         laws = _level_laws(rows, visits, needed)
     return Found("levels", visits, laws, Guards(device).fit(rows, visits, laws.taps))
 
