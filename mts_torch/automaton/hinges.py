@@ -44,7 +44,8 @@ def settle(parts: Sequence[RegressionCost], cuts: Tensor, prices: Prices, shorte
         trials, moved, moves = _trials(edges, shortest), cuts.clone(), moves + 1
         gains[asked], best = torch.maximum(*_gains(parts, edges, trials, asked, prices)).max(-1)
         moved[asked] = trials[asked, best]
-        resting = ((moved - cuts).abs() < NEAR_ROWS) | (moves >= MOST_MOVES)
+        # A cut that has moved further has not yet tried enough of the rows beyond it.
+        resting = ((moved - cuts).abs() <= NEAR_ROWS // 3) | (moves >= MOST_MOVES)
         # Of neighbours that do not pay only the worst goes, since the other may pay once it has.
         worst = -gains == neighbourhood_max(-gains)
         worst[1:] &= ~worst[:-1].clone()
