@@ -1,6 +1,6 @@
 """The hybrid automaton on input-driven systems, beside one ARX model; and its speed on a plant's table.
 
-python scripts/benchmark_automaton.py systems|speed [--seeds 1]
+python scripts/benchmark_automaton.py systems|speed [--seeds 5]
 """
 
 import argparse
@@ -28,20 +28,24 @@ def arx_run(y: np.ndarray, u: np.ndarray) -> np.ndarray:
     return run[TRAINING:]
 
 
+def trial(name: str, noise: dict[str, float], seed: int) -> tuple[int, float, float]:
+    """The modes found, the share of fresh rows named rightly, and one free run's RMSE over one ARX model's."""
+    y, u, _, modes = hybrid_record(name, samples=TRAINING + FRESH, seed=seed, **noise)
+    model = mts.HybridAutomaton().fit(y[:TRAINING], u[:TRAINING])
+    found = model.modes.numpy()
+    names = np.array([np.bincount(modes[:TRAINING][found == mode]).argmax() for mode in np.unique(found)])
+    chances, _ = model.filter(y[TRAINING:], u[TRAINING:], model.end_state)
+    runs = model.simulate(u[TRAINING:]).numpy(), arx_run(y, u)
+    ours, theirs = (np.sqrt(np.mean((run - y[TRAINING:]) ** 2)) for run in runs)
+    return len(names), np.mean(names[chances.argmax(1)] == modes[TRAINING:]), ours / theirs
+
+
 def systems(seeds: int) -> None:
-    print("system, noise, seed: modes found, fresh rows named rightly, free-run RMSE over one ARX model's")
+    print("system, noise: modes found; least share of fresh rows named rightly; free-run ratio, median and by seed")
     for name in SYSTEMS:
         for where, noise in NOISES.items():
-            for seed in range(seeds):
-                y, u, _, modes = hybrid_record(name, samples=TRAINING + FRESH, seed=seed, **noise)
-                model = mts.HybridAutomaton().fit(y[:TRAINING], u[:TRAINING])
-                found = model.modes.numpy()
-                names = np.array([np.bincount(modes[:TRAINING][found == mode]).argmax() for mode in np.unique(found)])
-                chances, _ = model.filter(y[TRAINING:], u[TRAINING:], model.end_state)
-                right = np.mean(names[chances.argmax(1)] == modes[TRAINING:])
-                runs = model.simulate(u[TRAINING:], runs=10).numpy(), arx_run(y, u)
-                ours, theirs = (np.sqrt(np.mean((run - y[TRAINING:]) ** 2)) for run in runs)
-                print(f"{name}, {where}, {seed}: {len(names)}, {right:.1%}, {ours / theirs:.2f}", flush=True)
+            counts, right, ratios = zip(*(trial(name, noise, seed) for seed in range(seeds)), strict=True)
+            print(f"{name}, {where}: {counts}; {min(right):.1%}; {np.median(ratios):.2f} {np.round(ratios, 2)}")
 
 
 def processor_seconds(job) -> float:
@@ -73,7 +77,7 @@ def speed() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["systems", "speed"])
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     if arguments.what == "systems":
         systems(arguments.seeds)

@@ -1,4 +1,4 @@
-"""From a standardised record to visits, laws and guards: the default recipe, and the published one."""
+"""From a standardised record to visits, laws and guards, by dynamics, by levels or by a clock."""
 
 import math
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from mts_torch.automaton.filtering import Filter
 from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows
 from mts_torch.automaton.laws import LEAST_VARIANCE, Laws
-from mts_torch.automaton.levels import MOST_LEVELS, find_levels, settled_visits, telling_channels
+from mts_torch.automaton.levels import find_levels, settled_visits, telling_channels
 from mts_torch.automaton.merging import (
     merge_segments,
     mode_curves,
@@ -22,6 +22,7 @@ from mts_torch.automaton.merging import (
 )
 from mts_torch.automaton.regression import persistence, redundancy
 from mts_torch.automaton.switches import find_switches
+from mts_torch.automaton.valleys import MOST_LEVELS
 from mts_torch.automaton.visits import Visits, visits_of
 
 TRIAL_ROWS = 20_000

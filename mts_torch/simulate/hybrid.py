@@ -48,6 +48,9 @@ SYSTEMS = {
         lambda mode, age, y, u, draw: int(y > 1 or (mode == 1 and y > -1)),
         15,
     ),
+    "sequence": System(
+        FIRST_ORDER, lambda mode, age, y, u, draw: (mode + (u > 0.5, u < -0.5, age + 1 >= 30)[mode]) % 3, 1
+    ),
     "clock": System(SECOND_ORDER, lambda mode, age, y, u, draw: (mode + (age + 1 >= (60, 90, 40)[mode])) % 3, 4),
     "random": System(SECOND_ORDER, lambda mode, age, y, u, draw: (mode + (draw < 0.02) + (draw < 0.01)) % 3, 4),
 }
@@ -65,7 +68,8 @@ def hybrid_record(
 
     Args:
         system: A System, or one of ours, named for what switches it: "input" and "state" (thresholds, three modes),
-            "hysteresis" (a thermostat, two), "clock" and "random" (three of second order).
+            "hysteresis" (a thermostat, two), "sequence" (two thresholds on a white input, then a timer), "clock" and
+            "random" (three of second order).
         samples: The length.
         disturbance: The standard deviation of noise that enters the state.
         sensor_noise: That of noise on the measurement alone.

@@ -9,6 +9,7 @@ import torch
 
 import mts_torch as mts
 from mts_torch.automaton.description import equations, transitions
+from mts_torch.automaton.history import tap
 from mts_torch.simulate.hybrid import SECOND_ORDER, System, hybrid_record
 from mts_torch.simulate.switching import switching_record
 from tests.devices import strict_devices
@@ -92,13 +93,30 @@ def test_the_filter_names_the_mode_of_fresh_rows(kind):
     assert accuracy(*fitted(kind)) > 0.97
 
 
-@pytest.mark.parametrize(("kind", "options"), [("input", {}), ("clock", {}), ("input", {"sensor_noise": 0.05})])
+@pytest.mark.parametrize(("kind", "options"), [("sequence", {}), ("clock", {}), ("input", {"sensor_noise": 0.1})])
 def test_free_runs_beat_one_linear_model_twice_over(kind, options):
     model, y, u, _ = fitted(kind, **options)
     linear = mts.HybridAutomaton(mode_count=1, lags=2).fit(y[:SPLIT], u[:SPLIT])
     ours, theirs = (np.sqrt(np.mean((m.simulate(u[SPLIT:], 2).numpy() - y[SPLIT:]) ** 2)) for m in (model, linear))
     assert len(model.guards.counts) == 3
     assert ours < 0.5 * theirs
+
+
+def test_sensor_noise_does_not_bend_a_threshold_on_the_input():
+    model, _, _, modes = fitted("input", sensor_noise=0.1)
+    assert model.guards.taps.tolist() == [tap(1, 1, columns=2)]
+    assert set(model.switches.tolist()) == {row + 1 for row in np.diff(modes[:SPLIT]).nonzero()[0] if row > 1}
+
+
+def test_a_sequence_has_no_stray_switches_and_its_timer_is_exact():
+    found = transitions(fitted("sequence")[0], ["y", "u"])
+    assert len(found) == 3
+    assert [each.stays.tolist() for each in found if each.timed] == [[30, 30, 30]]
+
+
+def test_sensor_noise_on_a_slow_plant_makes_no_mode():
+    y, u, *_ = hybrid_record("hysteresis", samples=2000, disturbance=0, sensor_noise=0.05)
+    assert mts.HybridAutomaton().fit(y, u).visits.mode_count == 2
 
 
 def test_random_switches_differ_between_runs_and_keep_their_rate():
@@ -197,7 +215,7 @@ def test_symbols_guard_a_threshold_on_the_input():
     assert all("such rows" in each.condition for each in transitions(model, ["y", "u"]))
 
 
-def test_models_load_in_a_new_process_without_lightning(tmp_path):
+def test_models_load_in_a_new_process_without_lightning_or_the_compiler(tmp_path):
     answers = []
     for kind in "levels", "jump", "input":
         model, _, u, _ = fitted(kind)
@@ -207,7 +225,9 @@ def test_models_load_in_a_new_process_without_lightning(tmp_path):
         "import sys, numpy as np, mts_torch as mts\n"
         "for kind, u in ('levels', 50), ('jump', 50), ('input', np.zeros(50)):\n"
         "    model = mts.load(kind); print(float(model.simulate(u).sum() + model.modes.sum()))\n"
-        "mts.HybridAutomaton().fit(np.arange(300.0) // 50 % 2); assert 'lightning' not in sys.modules"
+        "mts.HybridAutomaton().fit(np.arange(300.0) // 50 % 2)\n"
+        "mts.HybridAutomaton(mode_count=1, lags=1).fit(*np.random.default_rng(0).normal(size=(2, 40)))\n"
+        "assert not {'lightning', 'torch._dynamo'} & set(sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert list(map(float, done.stdout.split())) == pytest.approx(answers)
@@ -217,8 +237,10 @@ def test_models_load_in_a_new_process_without_lightning(tmp_path):
 def test_every_tensor_is_on_the_models_device_and_the_global_generator_rests(kind):
     _, y, u, _ = fitted(kind)
     y, u, before = y[:320], part(u, slice(320)), torch.get_rng_state()
-    if u is not None:
-        y, u = y[:60], u[:60]  # the watch slows each step of a free run
+    if kind == "levels":
+        y = y[:, :3]  # the watch slows every operation
+    elif kind == "input":
+        y, u = y[:45], u[:45]
     with strict_devices():
         model = mts.HybridAutomaton(mode_count=None if u is None else 2).fit(y, u)
         assert model.predict(y[:9], part(u, slice(9))).isfinite().all()
