@@ -71,7 +71,7 @@ def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: 
     sensors = named or _sensors(channels, len(times))
     notes = list(record.notes)
     if not named and (aside := [name for name in record if name not in sensors]):
-        notes.append(f"Left as they are, being states or seldom sampled (--tags names others): {quote(aside, 12)}.")
+        notes.append(f"Left as they are, being empty, seldom sampled or states (see --tags): {quote(aside, 12)}.")
     return Table(frame, sensors, {channel.name: channel.unit for channel in channels}, notes)
 
 
