@@ -31,8 +31,10 @@ def minimise(objective: Callable[[], Tensor], parameters: Iterable[Tensor], *, s
     return converged
 
 
-def descend(evaluate: Evaluate, point: Tensor, *, steps: int, tolerance: float) -> tuple[Tensor, bool]:
-    """L-BFGS with backtracking, from a vector.
+def descend(
+    evaluate: Evaluate, point: Tensor, *, steps: int, tolerance: float, memory: int = MEMORY
+) -> tuple[Tensor, bool]:
+    """L-BFGS with backtracking, from a vector, with curvature from the last `memory` moves.
 
     Unlike `torch.optim.LBFGS` it bounds each move, backs off from infinite values, skips the gradient of rejected
     points and does not import the compiler, which would add over a second to every prediction that re-tunes.
@@ -62,8 +64,8 @@ def descend(evaluate: Evaluate, point: Tensor, *, steps: int, tolerance: float) 
             return trial, True
         previous, gradient, point = gradient, differentiate(), trial
         if move.dot(change := gradient - previous).item() > 1e-10:
-            moves = torch.cat([moves[1 - MEMORY :], move.unsqueeze(0)])
-            changes = torch.cat([changes[1 - MEMORY :], change.unsqueeze(0)])
+            moves = torch.cat([moves[1 - memory :], move.unsqueeze(0)])
+            changes = torch.cat([changes[1 - memory :], change.unsqueeze(0)])
     return point, False
 
 

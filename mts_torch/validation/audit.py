@@ -14,6 +14,9 @@ from mts_torch.validation.precedent import Precedent, quick_twin
 from mts_torch.validation.validator import LEAST_ROWS, SensorValidator, Verdict
 
 SCOUTED_ROWS = 8000
+# Each scout learns from the rows outside these shares of the record. A fault hides from a scout that learns part of it,
+# so the stretches overlap.
+UNSEEN = ((0.25, 1), (0.25, 0.75), (0, 0.25), (0.125, 0.75), (0.03, 0.5))
 START = 0.01  # of the record
 SHORTEST_REFERENCE = 0.1  # of the record, which a search for faults may leave
 
@@ -107,7 +110,8 @@ def _scouted(validator: SensorValidator, x: Tensor) -> Tensor:
     sample, places = x[rows], torch.arange(len(rows), device=x.device)
     early, half = places < len(rows) // 4, places < len(rows) // 2
     suspect = torch.zeros_like(places, dtype=torch.bool)
-    for known in (early, early | (places >= 3 * len(rows) // 4), ~early):
+    for start, end in UNSEEN:
+        known = (places < int(start * len(rows))) | (places >= int(end * len(rows)))
         with suppress(InputError):  # too few rows, or sensors, in this part
             reference = sample[known & ~suspect]
             scout = quick_twin(validator).fit(reference)

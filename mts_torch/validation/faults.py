@@ -14,6 +14,9 @@ STRANGE_SHARE = 0.5
 JUMP_ROWS, JUMP_SLACK = 3, 0.35
 DRIFT_SHARE = 0.7  # of a drift's final size that counts, since so few rows give that size
 RIVAL_SHARE = 0.2  # of the blame
+OVERRUN = 1.5  # times the least clear error, for a reading that has left the learnt range
+LONG_SHARE = 0.2  # of the record
+WOBBLE = 0.25  # of a long fault's size, and of the sensor's own movement
 
 Place = tuple[int, int, int]  # column, first row, last row
 
@@ -98,9 +101,11 @@ def describe(place: Place, x: Tensor, verdict: Verdict, errors: Tensor, preceden
         kind = "drift" if abs(late) > 1.5 * abs(early) and abs(early) < abs(size) < abs(late) else "bias"
     typical = max(float(errors.abs().median()), DRIFT_SHARE * abs(late) * (kind == "drift"))
     doubt, rival = "", _rival(verdict, column, rows)
-    unfamiliar = strange > STRANGE_SHARE or not precedent.covers(verdict.corrected[rows], column)
+    unfamiliar = bool(strange > STRANGE_SHARE) or not precedent.covers(verdict.corrected[rows], column)
+    if typical < OVERRUN * precedent.clear[column] and kind in ("bias", "drift"):
+        unfamiliar |= precedent.overruns(column, float(values.median()), float((values - errors).median()))
     jumped = _jumped_alone(place, x, early, precedent)
-    if unfamiliar and not jumped:
+    if unfamiliar and not jumped and not _kept_its_size(values, errors, len(x)):
         doubt = "the plant was in an unfamiliar state"
     elif typical < precedent.clear[column] and (kind != "stuck" or precedent.rests(column)):
         doubt = "a healthy plant can drift this far"
@@ -119,6 +124,12 @@ def _jumped_alone(place: Place, x: Tensor, early: float, precedent: Precedent) -
     steps = ((after - before) / validator.scaler.std).nan_to_num().where(validator.checkable, 0).abs()
     own, steps[column] = float(steps[column]), 0
     return bool(abs((after - before)[column] / early - 1) < JUMP_SLACK and steps.max() < JUMP_SLACK * own)
+
+
+def _kept_its_size(values: Tensor, errors: Tensor, record_rows: int) -> bool:
+    """Whether the error stood still for long while the plant moved. A bend that was not learnt moves with the plant."""
+    wobble, movement = ((own - own.median()).abs().median() for own in (errors, values))
+    return len(errors) >= LONG_SHARE * record_rows and bool(wobble < WOBBLE * movement.minimum(errors.median().abs()))
 
 
 def _while_stuck(values: Tensor, first: int, last: int) -> tuple[int, int]:

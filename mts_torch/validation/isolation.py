@@ -158,12 +158,14 @@ def weigh_faults(
     return z, Scan(odds, deviations.masked_fill_(free, torch.nan), density)
 
 
-def by_count(free: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def by_count(free: Tensor) -> Iterator[tuple[Tensor | slice, Tensor]]:
     """The rows that have equally many free sensors, and those sensors' indices."""
     counts = free.sum(1)
-    for count in counts.unique().tolist():
-        rows = (counts == count).nonzero()[:, 0]
-        yield rows, free[rows].nonzero()[:, 1].view(len(rows), count)
+    distinct = counts.unique().tolist()
+    for count in distinct:
+        rows = (counts == count).nonzero()[:, 0] if len(distinct) > 1 else slice(None)  # a slice copies nothing
+        own = free[rows]
+        yield rows, own.nonzero()[:, 1].view(len(own), count)
 
 
 def _refine(regions: Regions, straighten: Straighten, z: Tensor, free: Tensor, found: Scan, suspect: Tensor) -> None:

@@ -15,7 +15,8 @@ from mts_torch.validation.posterior import Posterior
 
 STEPS_PER_EPOCH = 200  # L-BFGS starts each epoch with no memory, and takes dozens of steps to regain its pace
 LEARNING_RATE, TARGET_RMSE = 0.015, 0.05  # the paper's
-LEAST_GAIN = 0.2  # in log posterior, for each step of an epoch
+MEMORY = 60  # a network is ill-conditioned: this costs a tenth more a step than 20, and saves a third of the steps
+LEAST_GAIN = 0.15  # in log posterior, for each step of an epoch
 
 
 class _Rounds(torch.optim.Optimizer):
@@ -116,7 +117,7 @@ class AANNTraining(LightningModule):
             posterior = Posterior(self.model, *self._table)
             before = posterior(posterior.start)[0]
             posterior.scale = math.exp(before / 2)  # about the RMSE, so that the first move is short enough
-            vector, _ = descend(posterior, posterior.start, steps=steps, tolerance=0)
+            vector, _ = descend(posterior, posterior.start, steps=steps, tolerance=0, memory=MEMORY)
             gain = (before - posterior(vector)[0] / posterior.scale) * posterior.values / 2
             posterior.write_back(vector)
         self._optimizer().step()

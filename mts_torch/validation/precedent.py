@@ -20,6 +20,7 @@ CLEAR_SPREADS, CLEAR_WANDERS = 4.0, 2.0
 AGEING_STDS, AGEING_SPREADS = 0.5, 15.0  # below both, an offset may be a plant that ages
 LOOSE = 0.25  # of its standard deviation: a sensor with more spread has causes of its own, which may be all that moved
 RESTING_SHARE = 0.1
+EDGE = 0.15  # of the reference's readings, at either end
 NEIGHBOURS = 20  # more than a transient leaves on its way through
 USUAL_SHARE, FAMILIAR_SHARE = 0.75, 0.25
 
@@ -61,8 +62,16 @@ class Precedent:
 
     def rests(self, column: int) -> bool:
         """Whether the sensor often repeats its value when healthy, as a set point or a valve at its stop does."""
-        values = self.rows[~self.rows[:, column].isnan(), column]
-        return bool((values.diff() == 0).double().mean() > RESTING_SHARE)
+        return bool((self._readings(column).diff() == 0).double().mean() > RESTING_SHARE)
+
+    def overruns(self, column: int, reading: float, implied: float) -> bool:
+        """Whether a reading is past the reference's range, and what the others imply is at that end of it.
+
+        What they imply levels off there, so a colder day than any learnt looks like a small fault.
+        """
+        values = self._readings(column)
+        least, low, high, most = values.quantile(values.new_tensor([0, EDGE, 1 - EDGE, 1])).tolist()
+        return (reading < least and implied < low) or (reading > most and implied > high)
 
     def covers(self, x: Tensor, column: int) -> bool:
         """Whether the other sensors put a fair share of the rows x at operating points that the reference holds.
@@ -83,6 +92,9 @@ class Precedent:
 
         usual = torch.cat([reach(known[self.parts != part], known[self.parts == part][::4]) for part in range(PARTS)])
         return bool(reach(known, asked).quantile(FAMILIAR_SHARE) <= usual.quantile(USUAL_SHARE))
+
+    def _readings(self, column: int) -> Tensor:
+        return self.rows[~self.rows[:, column].isnan(), column]
 
     def _standardised(self, x: Tensor) -> Tensor:
         return self.validator.scaler(self.validator.fill(x)).nan_to_num()

@@ -139,7 +139,7 @@ class SensorValidator(FittedModule):
         used = ((scaler.std > 0) & ((~x.isnan()).sum(0) >= LEAST_ROWS // 2)).nonzero()[:, 0]
         if len(used) < LEAST_SENSORS:
             raise InputError(
-                f"Only {len(used)} of the {x.shape[1]} sensors move and are sampled often enough. "
+                f"Too few sensors: {x.shape[1]} given, {len(used)} moving and sampled often enough. "
                 f"Give at least {LEAST_SENSORS} related ones: with fewer, nothing says which of them is wrong."
             )
         z, completed = without_gross_errors(scaler(x)[:, used])
@@ -157,8 +157,9 @@ class SensorValidator(FittedModule):
         table = x.reshape(-1, x.shape[-1])
         check_no_infinity(table, "x")
         verdict = self._blank(table)
-        for block in zip(*(part.split(self._block_rows) for part in verdict), strict=True):
-            self._judge(Verdict(*block))
+        step = self._block_rows
+        for first in range(0, len(table), step):
+            self._judge(Verdict._make(part[first : first + step] for part in verdict))
         return Verdict(*(part.view(x.shape[:-1] + part.shape[1:]) for part in verdict)).of_columns(order)
 
     forward = check
@@ -248,6 +249,7 @@ class SensorValidator(FittedModule):
         x = x.clone(memory_format=torch.contiguous_format)
         return Verdict(sound, x, torch.zeros_like(x), unknown, torch.full_like(x, -torch.inf), sound[:, 0].clone())
 
+    @torch.inference_mode()  # spares each small operation its bookkeeping
     def _judge(self, verdict: Verdict) -> None:
         """Fill in a block of a blank verdict."""
         used, (limit, suspect, least_density) = self.used, self.limits
@@ -263,8 +265,8 @@ class SensorValidator(FittedModule):
         corrected = torch.where(faulty, found.settled * std + mean, x)
         deviations = torch.where(moved, found.before.deviations, found.after.deviations) * std
         verdict.faulty[:, used], verdict.corrected[:, used] = faulty, corrected
-        verdict.size[:, used] = torch.where(faulty, x - corrected, 0)
-        verdict.deviation[:, used] = torch.where(faulty, x - corrected, deviations)
+        sizes = x - corrected
+        verdict.size[:, used], verdict.deviation[:, used] = sizes.where(faulty, 0), sizes.where(faulty, deviations)
         verdict.log_odds[:, used] = found.before.log_odds - limit
 
 

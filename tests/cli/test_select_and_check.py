@@ -74,7 +74,7 @@ def test_check_finds_nothing_in_a_healthy_file_without_times(frame, capsys):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["check", "--tags", *TAGS[2:4]], "Only 2 of the 2 sensors"),
+        (["check", "--tags", *TAGS[2:4]], "2 given, 2 moving"),
         (["check", "--until", "2020-01-01"], "before the record starts"),
         (["check", "--until", "2024-03-01T00:30"], "Only 8 rows"),
         (["check", "--until", "soon"], "not a time"),

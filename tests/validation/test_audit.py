@@ -6,7 +6,8 @@ import torch
 import mts_torch as mts
 from mts_torch.simulate.turbine import turbine
 from mts_torch.validation.audit import audit
-from mts_torch.validation.faults import dense_stretches
+from mts_torch.validation.faults import dense_stretches, describe
+from mts_torch.validation.precedent import Precedent
 from tests.devices import strict_devices
 
 
@@ -42,7 +43,7 @@ def test_each_kind_of_fault_is_listed_with_its_rows_and_size(plant):
     assert found.corrected[1700:1720, 1].isnan().all()
 
 
-@pytest.mark.parametrize(("first", "last"), [(200, 400), (900, 1700), (700, 2000)])
+@pytest.mark.parametrize(("first", "last"), [(200, 400), (400, 600), (900, 1700), (700, 2000)])
 def test_a_fault_in_the_first_half_is_not_learnt(plant, first, last):
     x = plant(2000)
     x[first:last, 4] += 1.5
@@ -80,9 +81,30 @@ def test_loads_that_the_reference_lacks_are_no_faults(seed):
     assert not quick(turbine(seed).x[::2]).faults
 
 
-@pytest.mark.parametrize("year", [2011, 2012])
-def test_a_real_turbine_that_drifts_has_no_faults(shared, year):
-    assert not audit(mts.SensorValidator(), pd.read_csv(shared / f"data/gas_turbine/gt_{year}.csv")).faults
+def test_a_small_error_past_the_learnt_range_is_doubted(plant):
+    x = torch.from_numpy(plant(1000))
+    validator = mts.SensorValidator(steps=0).fit(x)
+    verdict, precedent = validator.check(x), Precedent(validator, x)
+
+    def doubt(reading, times_clear):
+        y, errors = x.clone(), torch.full_like(x[:100, 1], times_clear * precedent.clear[1])
+        y[:100, 1] = reading + 1e-3 * x[:100, 1]
+        return describe((1, 0, 99), y, verdict, errors, precedent).doubt
+
+    assert "unfamiliar" in doubt(x[:, 1].max() + 0.1, 1.2)
+    assert "unfamiliar" not in doubt(x[:, 1].max() + 0.1, 2) + doubt(0, 1.2)
+
+
+def test_a_real_turbine_that_drifts_has_no_faults(shared):
+    assert not audit(mts.SensorValidator(), pd.read_csv(shared / "data/gas_turbine/gt_2012.csv")).faults
+
+
+def test_a_bias_that_outlasts_the_learnt_season_is_found(shared):
+    x = pd.read_csv(shared / "data/gas_turbine/gt_2011.csv")[::3]
+    x.loc[2600:, "TEY"] -= 16
+    (fault,) = quick(x).faults
+    assert (x.columns[fault.column], fault.first, fault.last) == ("TEY", 867, len(x) - 1)
+    assert fault.size == pytest.approx(-16, abs=2)
 
 
 def test_it_makes_no_tensor_off_its_device(plant):

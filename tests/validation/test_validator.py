@@ -176,8 +176,8 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was(record):
     validator = quick().fit(x)
     before = validator.check(x).deviation
     for call, bad, message in (
-        (validator.fit, x[:, :2], "Only 2 of the 2 sensors"),
-        (validator.fit, x * (np.arange(10) < 2), "Only 2 of the 10 sensors"),
+        (validator.fit, x[:, :2], "2 given, 2 moving"),
+        (validator.fit, x * (np.arange(10) < 2), "10 given, 2 moving"),
         (validator.fit, x[:20], "Only 20 rows"),
         (validator.check, x[:, :9], "shape"),
         (validator.update, x + np.inf, "infinite"),
