@@ -7,8 +7,9 @@ from torch import Tensor
 
 from mts_torch.cleaning.mixture import completed_by_draws
 from mts_torch.cleaning.oddness import Reading, measure, readings
-from mts_torch.cleaning.regimes import Regimes, describe, further_centres, tag_limits
-from mts_torch.cleaning.trimming import metric, tamed_spread, trimmed_centres
+from mts_torch.cleaning.rare_regimes import further_centres
+from mts_torch.cleaning.regimes import Regimes, describe, tag_limits
+from mts_torch.cleaning.trimming import mended_centres, metric, tamed_spread, trimmed_centres
 from mts_torch.cleaning.windows import training_rows
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import (
@@ -29,6 +30,7 @@ RECIPES = ("default", "paper")
 TRAINING_ROWS, FEWEST_ROWS = 10_000, 5
 WILDEST = 1e6  # standard deviations; larger values count as this, so that their squares keep their precision
 MOST_BLAMED = 5
+MOST_SEARCHES = 3  # new regimes sharpen the metric and the limits, which may show further ones
 
 
 class Assessment(NamedTuple):
@@ -87,7 +89,9 @@ class Denoiser(FittedModule):
         generator = torch.Generator("cpu").manual_seed(self.seed)
         x = x[training_rows(~x.isnan(), TRAINING_ROWS, generator)]
         if len(x) < (fewest := max(FEWEST_ROWS, self.clusters or 0)):
-            raise InputError(f"x has {len(x)} rows with values, too few to tell what is odd. Give {fewest} or more.")
+            raise InputError(
+                f"There are {len(x)} rows with values, too few to tell what is odd. Give {fewest} or more."
+            )
         scaler = Scaler(self.device).fit(x)
         if self.recipe == "default":
             scaler.mean = x.nanmedian(0).values
@@ -160,12 +164,13 @@ class Denoiser(FittedModule):
 
     def _trimmed_regimes(self, z: Tensor, completed: Tensor, generator: torch.Generator) -> tuple[Regimes, Tensor]:
         centres = trimmed_centres(completed, self.clusters, generator)
-        covariance = metric(completed, centres)
-        regimes = describe(measure(z, centres, covariance).squares, centres)
-        if not self.clusters and len(further := further_centres(completed, regimes, covariance)):
-            centres = torch.cat([regimes.centres, further])
+        for searches in range(0 if self.clusters else MOST_SEARCHES, -1, -1):
+            centres = centres if self.clusters else mended_centres(completed, centres, generator)
             covariance = metric(completed, centres)
             regimes = describe(measure(z, centres, covariance).squares, centres)
+            if not searches or not len(further := further_centres(completed, regimes, covariance)):
+                break
+            centres = torch.cat([regimes.centres, further])
         return regimes, covariance
 
     def _paper_regimes(self, z: Tensor, completed: Tensor, generator: torch.Generator) -> tuple[Regimes, Tensor]:

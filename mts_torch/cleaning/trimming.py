@@ -14,6 +14,7 @@ START_ROWS = 800
 # Two clusters are apart at this many of their standard deviations along the line between them. The halves of one
 # normal cloud are 2.7 apart, and those of a uniform one 3.5.
 APART = 4.5
+WIDE_SQUARES = 4  # times the tightest cluster's median squared distance
 SHRINKAGE = 0.7
 WILD = 20  # standard deviations
 TIGHT, TIGHT_WEIGHT, TIGHTEST = 0.02, 0.15, 1e-3  # for eigenvalues of the correlation matrix
@@ -34,6 +35,26 @@ def trimmed_centres(z: Tensor, clusters: int | None, generator: torch.Generator)
         if (centres - previous).abs().max() < 1e-3:
             break
     return centres
+
+
+def mended_centres(z: Tensor, centres: Tensor, generator: torch.Generator) -> Tensor:
+    """Refit each unusually wide cluster by itself, since its centre may lie between or beside its rows' own.
+
+    The new centres stand if there are several, or one that is much tighter. A wide cluster of a few rows is dropped.
+    """
+    least, nearest = squared_distances(centres, z).min(0)
+    members = [nearest == place for place in range(len(centres))]
+    widths = torch.stack([least[rows].nanmedian() for rows in members]).nan_to_num(torch.inf)
+    parts = list(centres.split(1))
+    for place in (widths > WIDE_SQUARES * widths.min()).nonzero()[:, 0].tolist():
+        rows = z[members[place]]
+        if len(rows) < ROWS_A_CLUSTER / 2:
+            parts[place] = centres[:0]
+            continue
+        own = trimmed_centres(rows, None, generator)
+        if len(own) > 1 or WIDE_SQUARES * squared_distances(own, rows).median() < widths[place]:
+            parts[place] = own
+    return torch.cat(parts)
 
 
 def metric(z: Tensor, centres: Tensor) -> Tensor:

@@ -65,6 +65,36 @@ def test_clean_clusters_of_any_shape_are_left_alone(columns, sizes):
     assert flags(np.concatenate([part + 8 * random.normal(size=columns) for part in parts])).mean() <= 0.02
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_is_found_among_many_clusters_of_unequal_size(seed):
+    random = np.random.default_rng(seed)
+    centres = random.uniform(-30, 30, (12, 6)).repeat(np.geomspace(35, 350, 12).astype(int), 0)
+    x = np.r_[centres + random.normal(size=centres.shape), random.uniform(-35, 35, (60, 6))]
+    found, false = rates(flags(x), np.arange(len(x)) >= len(centres))
+    assert found >= 0.9
+    assert false <= 0.02
+
+
+def test_a_wide_regime_in_many_columns_is_not_noise():
+    x = np.random.default_rng(0).normal(size=(2000, 50))
+    x[:120] = 2 * x[:120] + 4
+    assert flags(x).mean() <= 0.02
+
+
+def test_a_common_regime_may_differ_in_one_tag_and_be_shuffled():
+    x = np.random.default_rng(0).normal(size=(1500, 4))
+    x[::14, 0] += 12
+    assert flags(x).mean() <= 0.02
+
+
+def test_one_handful_of_like_rows_is_noise_and_many_are_regimes():
+    x = np.random.default_rng(0).normal(size=(500, 6))
+    x[:9] += 15
+    assert flags(x)[:9].all()
+    x[9:45] += 30 * np.eye(6)[[0, 1, 2, 3]].repeat(9, 0) - 15
+    assert flags(x).mean() <= 0.02
+
+
 @pytest.mark.parametrize("rare", [40, 150])
 def test_a_rare_regime_is_not_noise(rare):
     x, is_noise = clusters_with_noise(2000)
