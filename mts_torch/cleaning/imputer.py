@@ -10,6 +10,7 @@ from mts_torch.cleaning.augmentation import DRAWS, SEARCHES, chain_draws
 from mts_torch.cleaning.fitting import Options, fit_default, fit_paper
 from mts_torch.cleaning.mixture import Mixture, normal
 from mts_torch.cleaning.series import Refiner
+from mts_torch.cleaning.spikes import spike_limits, without_spikes
 from mts_torch.cleaning.windows import Layout, draw_windows, fill_windows
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import (
@@ -40,7 +41,8 @@ class GaussianImputer(FittedModule):
 
     Args:
         lags: 0 treats rows as unrelated. For evenly spaced rows in time order: "auto", the number of neighbouring rows
-            to use, or a list of distances such as [1, 24]. Fills then read later rows too, unless `causal`.
+            to use, or a list of distances such as [1, 24]. Unless `causal`, fills then read later rows too, and
+            pass over a tag's lone spikes.
         causal: A fill reads only its own row and earlier ones. Fit on an earlier span to keep the future out entirely.
         gaussians: How many to mix, or "auto" to mix if that fills hidden values better. By default 1 with `lags=0`,
             which is several times quicker, and otherwise "auto".
@@ -61,6 +63,7 @@ class GaussianImputer(FittedModule):
     window_columns: Tensor
     window_lags: Tensor
     std_scales: Tensor
+    spike_limits: Tensor
     history: list[float]
     converged: bool
 
@@ -85,7 +88,7 @@ class GaussianImputer(FittedModule):
         if recipe != "paper" and search not in (None, "em"):
             raise InputError(f"search={search!r} belongs to the paper's recipe. Add recipe='paper'.")
         self.scaler, self.refiner = Scaler(device), Refiner(self.causal, device)
-        self.register_fitted("weights", "window_means", "window_covariances", "std_scales")
+        self.register_fitted("weights", "window_means", "window_covariances", "std_scales", "spike_limits")
         self.register_fitted("window_columns", "window_lags", dtype=torch.long)
         self.names: list[str] | None = None
         self.history, self.converged = [], False
@@ -94,8 +97,12 @@ class GaussianImputer(FittedModule):
         """Learn from x, (rows, columns) with NaN for gaps."""
         names, x = column_names(x), as_table(self, x)
         check_sampled(x, "x", names)
+        # Without later rows, a spike cannot be told from a step.
+        limits = spike_limits(x) if self.lags and not self.causal else x.new_empty(0)
+        x = without_spikes(x, limits) if len(limits) else x
         scaler = Scaler(self.device).fit(x)
         z, samples = scaler(x), (~x.isnan()).sum(0)
+        del x  # it may be a copy
         # Constant columns need no model. If all are, the first stands in for one.
         modelled = scaler.std > 0
         modelled[0] |= ~modelled.any()
@@ -106,6 +113,7 @@ class GaussianImputer(FittedModule):
         self.std_scales = torch.where(samples > 1, fit.std_scales, torch.nan)
         self.history, self.converged = fit.estimate.history, fit.estimate.converged
         self.scaler, self.refiner, self.names = scaler, fit.refiner, names
+        self.spike_limits = torch.where(scaler.std > 0, limits / scaler.std, torch.inf) if len(limits) else limits
         return self
 
     def forward(self, x: Any) -> Tensor:
@@ -188,6 +196,7 @@ class GaussianImputer(FittedModule):
         return Filled(torch.where(missing, values, x), std)
 
     def _fill_table(self, z: Tensor, spread: bool) -> tuple[Tensor, Tensor]:
+        z = without_spikes(z, self.spike_limits) if self.refiner.is_fitted and not self.causal else z
         fills, variances = fill_windows(self._mixture(), self._layout(), z, spread or self.refiner.is_fitted)
         if self.refiner.is_fitted:
             self.refiner(z, fills, variances)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from mts_torch.cleaning.imputer import GaussianImputer
 from mts_torch.cleaning.schedule import Places, Schedule, schedules
+from mts_torch.cleaning.series import NORMAL_90
 from mts_torch.cleaning.trimming import WILD, tamed_spread
 
 Values = NDArray[np.float64]
@@ -25,6 +26,7 @@ class Fills(NamedTuple):
         std: Their standard deviations; NaN if the tag had one sample.
         gaps: Each one's gap, counted from 0.
         spread: The standard deviation of the tag's samples, which is how sure its mere average would be.
+        least: 0 if the tag is never negative, and otherwise minus infinity.
     """
 
     rows: Places
@@ -32,6 +34,11 @@ class Fills(NamedTuple):
     std: Values
     gaps: Places
     spread: float
+    least: float
+
+    def interval(self) -> tuple[Values, Values]:
+        """The lower and upper ends of the 90% intervals."""
+        return (self.values - NORMAL_90 * self.std).clip(self.least), self.values + NORMAL_90 * self.std
 
 
 def repair(
@@ -48,7 +55,7 @@ def repair(
     fills = {}
     for schedule in schedules(times, ~np.isnan(x), every_row):
         table = _on_clock(x, schedule)
-        _hide_spikes(table)
+        _hide_wild(table)
         values = std = table
         if schedule.due.any():
             imputer = GaussianImputer(0 if recipe == "paper" else "auto", recipe=recipe, **options).fit(table)
@@ -56,8 +63,9 @@ def repair(
         for place, tag in enumerate(schedule.tags):
             rows, seen = np.flatnonzero(schedule.due[:, place]), ~np.isnan(x[:, tag])
             slots, gaps = schedule.slots[rows], np.unique(seen.cumsum()[rows], return_inverse=True)[1]
-            possible = _possible(values[slots, place], x[seen, tag])
-            fills[tag] = Fills(rows, possible, std[slots, place], gaps, float(np.nanstd(table[:, place])))
+            least = 0.0 if x[seen, tag].min() >= 0 else -np.inf
+            possible = _on_levels(values[slots, place], x[seen, tag]).clip(least)
+            fills[tag] = Fills(rows, possible, std[slots, place], gaps, float(np.nanstd(table[:, place])), least)
     return [fills[tag] for tag in range(x.shape[1])]
 
 
@@ -84,8 +92,8 @@ def _beside(rows: Places, schedule: Schedule, beats: NDArray[np.bool_]) -> Place
     return rows[order[np.unique(slots[order], return_index=True)[1]]]
 
 
-def _hide_spikes(table: Values) -> None:
-    """Take out lone wild readings, each of which would spoil the fills around it and the spread of its tag."""
+def _hide_wild(table: Values) -> None:
+    """Take out readings far outside a tag's range, even a whole row of them, which the imputer would take as real."""
     for column in table.T:
         rows = np.flatnonzero(~np.isnan(column))
         step = len(rows) // SPREAD_ROWS + 1
@@ -95,10 +103,10 @@ def _hide_spikes(table: Values) -> None:
         column[rows[wild[1:-1] & ~(wild[:-2] & wild[2:])]] = np.nan
 
 
-def _possible(values: Values, samples: Values) -> Values:
-    """Values that the tag could have: a switch's own levels, and nothing negative if it never is."""
+def _on_levels(values: Values, samples: Values) -> Values:
+    """The nearest of a switch's own levels. Other tags' values stay as they are."""
     if len(np.unique(samples[:SPREAD_ROWS])) <= MOST_LEVELS:
         levels = np.unique(samples)
         if len(levels) <= min(MOST_LEVELS, len(samples) / SAMPLES_A_LEVEL):
             return levels[np.abs(values[:, None] - levels).argmin(1)]
-    return values.clip(0) if samples.min() >= 0 else values
+    return values

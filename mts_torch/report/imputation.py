@@ -34,7 +34,7 @@ class Imputation:
         kept, left = {}, {}
         for tag, own in zip(table.sensors, fills, strict=True):
             keep = (np.bincount(own.gaps)[own.gaps] <= (longest or np.inf)) & (guesses | (grades(own) < 2))
-            kept[tag] = Fills(own.rows[keep], own.values[keep], own.std[keep], own.gaps[keep], own.spread)
+            kept[tag] = Fills(own.rows[keep], own.values[keep], own.std[keep], own.gaps[keep], own.spread, own.least)
             left[tag] = int((~keep).sum())
         return cls(table, kept, left)
 
@@ -49,13 +49,14 @@ class Imputation:
         """One line a fill, tag by tag."""
         fills = list(self.fills.values())
         rows, values, std = (np.concatenate([own[field] for own in fills]) for field in range(3))
+        lower, upper = np.concatenate([own.interval() for own in fills], 1)
         tags = np.repeat(np.arange(len(fills)), [len(own.rows) for own in fills])
         columns = {
             "tag": pd.Categorical.from_codes(tags, list(self.fills)),
             "value": values,
             "std": std,
-            "lower": values - NORMAL_90 * std,
-            "upper": values + NORMAL_90 * std,
+            "lower": lower,
+            "upper": upper,
             "grade": pd.Categorical.from_codes(np.concatenate([grades(own) for own in fills]), GRADES),
             "gap_length": np.concatenate([np.bincount(own.gaps)[own.gaps] for own in fills]),
         }

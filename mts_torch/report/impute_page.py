@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from mts_torch.cleaning.series import NORMAL_90
 from mts_torch.report.figures import BLUE, ORANGE, Figure, dots, figure, line
 from mts_torch.report.imputation import GOOD, GUESS, Imputation
 from mts_torch.report.page import render_page
@@ -46,8 +45,8 @@ def _longest_gap(result: Imputation, tag: str) -> Figure:
     index = before.index[own.rows[near]]
     traces = [line(_on_own_clock(before.iloc[first:end], own.rows[near] - first), "measured", BLUE, POINTS)]
     traces.append(dots(pd.Series(own.values[near], index), "filled", ORANGE, POINTS // 2))
-    for sign, name in (1, "upper"), (-1, "lower"):
-        bound = dots(pd.Series(own.values[near] + sign * NORMAL_90 * own.std[near], index), name, PALE, POINTS // 2)
+    for name, ends in zip(("lower", "upper"), own.interval(), strict=True):
+        bound = dots(pd.Series(ends[near], index), name, PALE, POINTS // 2)
         traces.append(bound | {"marker": {"symbol": "line-ew", "size": 5, "line": {"color": PALE, "width": 1}}})
     return figure(traces, "", "", 220, showlegend=False)
 

@@ -14,7 +14,7 @@ def table(rows, columns, share):
     return torch.from_numpy(hide(x, share)[0]), torch.from_numpy(mean), torch.from_numpy(covariance)
 
 
-@pytest.mark.parametrize(("rows", "columns", "share"), [(400, 9, 0.4), (300, 3, 0.5), (8, 40, 0.7)])
+@pytest.mark.parametrize(("rows", "columns", "share"), [(200, 9, 0.4), (300, 3, 0.5), (8, 40, 0.7)])
 def test_all_patterns_at_once_equal_the_textbook_row_by_row(rows, columns, share):
     x, mean, covariance = table(rows, columns, share)
     filled, spread = conditional_gaussian(x, mean, covariance)

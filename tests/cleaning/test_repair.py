@@ -74,4 +74,4 @@ def test_a_switch_keeps_its_levels_and_a_flow_stays_positive():
     x[::7, 1:] = np.nan
     fills = repair(times, x)
     assert set(fills[1].values) == {0, 1}
-    assert fills[2].values.min() == 0
+    assert fills[2].values.min() == fills[2].interval()[0].min() == 0

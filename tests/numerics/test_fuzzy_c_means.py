@@ -33,6 +33,11 @@ def test_five_blobs_in_fifty_dimensions_keep_five_centres(spread, box, seed):
     assert misses.max() < 0.35 * torch.pdist(truth).min()
 
 
+def test_a_long_table_in_fifty_dimensions_keeps_five_centres():
+    x, truth = blobs(5, 50, 10, rows=1200)
+    assert torch.cdist(truth, mts.FuzzyCMeans(5).fit(x).centres).amin(1).max() < 0.35 * torch.pdist(truth).min()
+
+
 def test_the_fuzziness_is_lowered_only_when_centres_merge():
     x, truth = blobs(5, 50, 10, rows=100)
     assert torch.pdist(mts.FuzzyCMeans(5, recipe="paper").fit(x).centres).min() < 0.01 * torch.pdist(truth).min()
