@@ -134,8 +134,11 @@ class FuzzyCMeans(FittedModule):
         """The rows that were searched, and their best k-means centres."""
         counts = self.clusters if isinstance(self.clusters, list) else [self.clusters]
         counts = list(range(1, MOST_CLUSTERS + 1)) if counts == ["auto"] else counts
-        size = START_ROWS if len(z) <= START_ROWS else SAMPLE_ROWS + SAMPLE_ROWS_A_CLUSTER * max(counts)
-        sample = z[torch.randperm(len(z), generator=generator, device="cpu")[:size].to(z.device)]
+        size = SAMPLE_ROWS + SAMPLE_ROWS_A_CLUSTER * max(counts)
+        if len(z) <= max(START_ROWS, size):
+            sample = z[torch.randperm(len(z), generator=generator, device="cpu").to(z.device)]
+        else:
+            sample = z[torch.randint(len(z), (size,), generator=generator, device="cpu").to(z.device)]
         for rows in (sample, z):
             iterations = ROUNDS if len(rows) == len(z) else SAMPLE_K_MEANS_ROUNDS
             found = k_means_counts(rows, counts, generator=generator, restarts=STARTS, iterations=iterations)

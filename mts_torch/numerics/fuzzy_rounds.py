@@ -95,13 +95,14 @@ def _weights(squares: Tensor, fuzziness: float) -> Tensor:
 
 
 def _power(values: Tensor, power: float) -> Tensor:
-    """A new tensor. Whole powers go by squaring, and either way is several times quicker than torch's own."""
+    """A new tensor. Whole powers go by squares and cubes. Either way is several times quicker than torch's own."""
     whole = round(power)
     if whole < 2 or abs(power - whole) > 1e-12:
         return values.log().mul_(power).exp_()
-    result = values
-    for bit in f"{whole:b}"[1:]:
-        result = result * result if result is values else result.mul_(result)
-        if bit == "1":
-            result.mul_(values)
-    return result
+    if whole <= 3:
+        return values**whole
+    if whole % 3 == 0:
+        return _power(values, whole // 3).pow_(3)
+    if whole % 4 == 0:
+        return _power(values, whole // 2).square_()
+    return _power(values, whole - 1).mul_(values)
