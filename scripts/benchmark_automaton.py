@@ -1,6 +1,6 @@
 """The hybrid automaton on input-driven systems, beside one ARX model; and its speed on a plant's table.
 
-python scripts/benchmark_automaton.py systems|speed [--seeds 5]
+python scripts/benchmark_automaton.py systems|speed [--seeds 3]
 """
 
 import argparse
@@ -77,7 +77,7 @@ def speed() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["systems", "speed"])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.what == "systems":
         systems(arguments.seeds)

@@ -96,11 +96,13 @@ class LocalModels:
         """Starts with one mode more: each mode halved in several ways, and fresh clusterings of the rows."""
         shares, residuals = fit.shares[:, 0], self.residuals(fit)[0][:, 0] * self.counted
         modes, starts = shares.shape[1], []
+        # A second-order law follows rising and falling alike, so its residuals show only the turns between them.
+        rising = _nearby(self.y.diff(dim=0, prepend=self.y[:1]), 5)[:, 0]
         for mode, (share, residual) in enumerate(zip(shares.T, residuals.unbind(1), strict=True)):
             # A local model differs from the mode's by the mean, near its rows, of residual times regressors.
             pulls = (self.x.unsqueeze(2) * (residual.clamp(-3, 3) * share.unsqueeze(1)).unsqueeze(1)).flatten(1)
             misfit = residual.square().sum(1, keepdim=True) * share.unsqueeze(1)
-            signs = [residual[:, 0], *(_main_axis(_nearby(pulls, width)) for width in (1, 7, 41))]
+            signs = [residual[:, 0], rising, *(_main_axis(_nearby(pulls, width)) for width in (1, 7, 41))]
             signs += [_nearby(misfit, 5)[:, 0] - 1.3 * residual.shape[1] * _nearby(share.unsqueeze(1), 5)[:, 0]]
             centred = self.raw - share @ self.raw / share.sum()
             bends = (centred.abs() / (share @ centred.abs()).clamp_min(1e-9)).T @ pulls

@@ -30,6 +30,7 @@ LEAST_GAIN = 0.02  # nats a row, for one more mode
 PLAIN_GAIN = 0.15  # below this, it must also lower the simulation error
 RUN_SHARE = 0.8  # to this share
 FLICKER = 4  # and may not multiply the visits by this
+TURN_ROWS, TURN_SHARE = 1.6, 0.03  # the mean visit, and the share of the record, of a mode that is only a switch
 DISTINCT = 0.5  # mean squared difference of two modes' outputs, in noise variances
 
 
@@ -190,7 +191,7 @@ def _cluster(
     # A poor split early on can take an extra mode to mend; without it, the rest may now do as well.
     while not mode_count and best.shares.shape[2] > 2:
         fewer = models.best(models.removals(best))
-        if is_better(best, fewer):
+        if not _has_a_mode_of_switches(_visits(best)) and is_better(best, fewer):
             break
         best = fewer
     return [best, *(fit for fit in passed if not mode_count and fit.shares.shape[2] < best.shares.shape[2])]
@@ -198,6 +199,12 @@ def _cluster(
 
 def _visits(fit: Clusters) -> Visits:
     return visits_of(fit.shares[:, 0].argmax(1))
+
+
+def _has_a_mode_of_switches(visits: Visits) -> bool:
+    """Whether some rare mode is only the row or two at which others turn."""
+    rows, count = visits.labels.bincount(visits.lengths.double()), visits.labels.bincount()
+    return bool(((rows <= TURN_ROWS * count) & (rows < TURN_SHARE * visits.rows)).any())
 
 
 def _distinct(models: LocalModels, fit: Clusters) -> float:

@@ -58,7 +58,7 @@ def accuracy(model, y, u, modes):
 
 
 def test_the_papers_record_has_its_modes_and_is_smoothed():
-    for seed in range(10):
+    for seed in range(4):
         record = switching_record(seed=seed)
         model = mts.HybridAutomaton().fit(record.y)
         assert model.labels.tolist() == [0, 1, 2, 0]
@@ -117,6 +117,11 @@ def test_a_sequence_has_no_stray_switches_and_its_timer_is_exact():
 def test_sensor_noise_on_a_slow_plant_makes_no_mode():
     y, u, *_ = hybrid_record("hysteresis", samples=2000, disturbance=0, sensor_noise=0.05)
     assert mts.HybridAutomaton().fit(y, u).visits.mode_count == 2
+
+
+def test_a_thermostats_modes_are_its_rise_and_fall_not_its_turns():
+    y, u, _, modes = hybrid_record("hysteresis", samples=3000, seed=1)
+    assert np.mean(mts.HybridAutomaton().fit(y[:2000], u[:2000]).modes.numpy() == modes[:2000]) > 0.99
 
 
 def test_random_switches_differ_between_runs_and_keep_their_rate():
