@@ -68,7 +68,7 @@ def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: 
             else:
                 columns[channel.name] = _latest(channel, times) if rows is None else _placed(channel, rows, len(times))
     frame = pd.DataFrame({name: columns[name] for name in record}, to_index(times, record.zone), copy=False)
-    sensors = named or _sensors(channels, len(times))
+    sensors = named or _sensors(channels, len(times), _busiest(clocks, []))
     notes = list(record.notes)
     if not named and (aside := [name for name in record if name not in sensors]):
         notes.append(f"Left as they are, being empty, seldom sampled or states (see --tags): {quote(aside, 12)}.")
@@ -128,8 +128,19 @@ def _latest(channel: Channel, times: Times) -> NDArray[np.float64]:
     return np.where(fresh, channel.values[rows], np.nan)
 
 
-def _sensors(channels: list[Channel], rows: int) -> list[str]:
+def _sensors(channels: list[Channel], rows: int, main: Times) -> list[str]:
     numeric = [channel for channel in channels if not channel.state_of] or channels
     counts = [_count(channel) for channel in numeric]
     least = LEAST_SHARE * min(max(counts), rows)
-    return [channel.name for channel, count in zip(numeric, counts, strict=True) if count >= least]
+    frequent = [channel for channel, count in zip(numeric, counts, strict=True) if count >= least]
+    return [channel.name for channel in frequent if not _is_lab(channel, main)]
+
+
+def _is_lab(channel: Channel, main: Times) -> bool:
+    """Whether it comes now and then, beside sensors that keep a beat."""
+    return len(channel.times) < 0.75 * len(main) and _keeps_a_beat(main) and not _keeps_a_beat(channel.times)
+
+
+def _keeps_a_beat(times: Times) -> bool:
+    gaps = np.diff(times[:10_000])
+    return len(gaps) < 10 or np.mean(np.abs(gaps - np.median(gaps)) <= 0.2 * np.median(gaps)) > 0.7

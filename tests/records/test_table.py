@@ -32,6 +32,11 @@ def test_every_value_keeps_its_time_and_replicates():
         assert list(table.frame[column.name].dropna().items()) == list(column.items())
 
 
+def test_a_frequent_but_irregular_list_is_a_lab_and_no_sensor():
+    lab = pd.DataFrame({"lab": RANDOM.normal(size=27)}, TIMES[np.cumsum([1, 2, 3] * 9)])
+    assert tabulate(mts.read(FAST, SLOWER, lab), every_value=True).sensors == ["a", "b", "c"]
+
+
 def read(*files):
     parser = ArgumentParser()
     add_table_arguments(parser)
