@@ -9,7 +9,7 @@ from mts_torch.sensor.members import FeatureMap, WindowMember
 
 LEAST_AGREEMENT = 0.9  # of the gate with the automaton
 FEWEST_RESULTS = 5  # in a mode
-BANDS = 5
+OWN_FEATURES, FEWEST_BANDS = 250, 3
 RIDGE = 0.01
 
 
@@ -25,9 +25,8 @@ class ModesMember(WindowMember):
     Attributes:
         levels: Each mode's mean row, (modes, watched tags).
         loadings, thresholds: The gate is softmax(row @ loadings + thresholds).
-        bands: For the offset and each tag, a few averages over windows, (1 + tags, bands, windows). A mode's own
-            terms read these and not every window, so that many modes stay cheap.
-        band_priors: The logarithm of each band's usual share of those terms.
+        bands: For the offset and each tag, the averages over windows that a mode's own terms read, (1 + tags, bands,
+            windows). With many tags or modes they are fewer than the windows, which bounds the cost.
     """
 
     kind = "modes"
@@ -35,14 +34,13 @@ class ModesMember(WindowMember):
     loadings: Tensor
     thresholds: Tensor
     bands: Tensor
-    band_priors: Tensor
 
     def __init__(self, name: str, tags: list[int], windows: int, modes: int, device: Device = None) -> None:
         super().__init__(name, tags, windows, True, [0] * len(tags), device)
         self.modes = modes
-        self.own_logits = self.new_parameter(1 + len(tags), BANDS)
+        self.own_logits = self.new_parameter(1 + len(tags), 1)
         self.own_share = self.new_parameter(1)
-        self.register_fitted("levels", "loadings", "thresholds", "bands", "band_priors")
+        self.register_fitted("levels", "loadings", "thresholds", "bands")
 
     def feature_map(self) -> FeatureMap:
         zero, columns, bands = self.as_tensor([0.0]), self.columns, self.bands
@@ -58,7 +56,8 @@ class ModesMember(WindowMember):
     def feature_weights(self) -> tuple[Tensor, Tensor | None]:
         shared, radial = super().feature_weights()
         share = (1.5 * self.own_share).sigmoid()
-        sizes = (1.5 * self.own_logits + self.band_priors).flatten().softmax(0).repeat_interleave(self.modes)
+        priors = ((self.bands > 0) * self._profiles(shared).unsqueeze(1)).sum(2) * (1.5 * self.own_logits).exp()
+        sizes = (priors / priors.sum()).flatten().repeat_interleave(self.modes)
         return torch.cat([shared * (1 - share), sizes * share]), radial
 
     @torch.no_grad()
@@ -68,13 +67,18 @@ class ModesMember(WindowMember):
         self.scalars.copy_(teacher.scalars)
         self.tag_logits.copy_(teacher.tag_logits[:, places])
         self.lag_logits.copy_(teacher.lag_logits[:, [0, 1, *(2 + place for place in places)]])
-        weights = super().feature_weights()[0].view(self.windows, -1)
-        profiles = torch.cat([weights.sum(1, keepdim=True), weights], 1).mT.sqrt()
+        count = max(OWN_FEATURES // ((1 + len(self.tags)) * self.modes), FEWEST_BANDS)
+        profiles = self._profiles(super().feature_weights()[0]).sqrt()
         shares = profiles / profiles.sum(1, keepdim=True)
-        band = ((shares.cumsum(1) - shares / 2) * BANDS).long()
-        bands = shares.unsqueeze(1) * (band.unsqueeze(1) == torch.arange(BANDS, device=self.device).unsqueeze(1))
+        places = torch.arange(min(count, self.windows), device=self.device)
+        band = places.expand_as(shares) if count >= self.windows else ((shares.cumsum(1) - shares / 2) * count).long()
+        bands = shares.unsqueeze(1) * (band.unsqueeze(1) == places.unsqueeze(1))
         self.bands = bands / bands.sum(2, keepdim=True).clamp_min(1e-12)
-        self.band_priors = (bands * profiles.square().sum(1).view(-1, 1, 1).sqrt()).sum(2).clamp_min(1e-12).log()
+
+    def _profiles(self, shared: Tensor) -> Tensor:
+        """The shared model's weights as (1 + tags, windows); the offset takes the lags of all tags together."""
+        weights = shared.view(self.windows, -1)
+        return torch.cat([weights.sum(1, keepdim=True) / 3, weights], 1).mT
 
     def gate_tags(self) -> list[int]:
         """The tags that do most to tell the modes apart."""
