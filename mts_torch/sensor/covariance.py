@@ -64,7 +64,7 @@ class Kernel(NamedTuple):
         return Terms(apart, decays, products, similarity)
 
     def total(self, terms: Terms, a: Points, b: Points) -> Tensor:
-        total = torch.minimum(1 + a.shifted.unsqueeze(1), 1 + b.shifted)
+        total = torch.minimum(a.shifted.unsqueeze(1), b.shifted).add_(1)
         total.view(1, -1).addmm_(self.drifts[None, :3], terms.decays[:3].flatten(1))
         total.addcmul_(terms.decays[2], terms.apart * (self.drifts[2] * self.rates[2]))
         if terms.products is not None:
@@ -79,7 +79,8 @@ class Kernel(NamedTuple):
     def similarity(self, a: Tensor, b: Tensor, b_norms: Tensor | None = None) -> Tensor:
         """The RBF term at unit variance."""
         assert self.radial_weights is not None
-        a, b = a[:, : len(self.radial_weights)], b[:, : len(self.radial_weights)]
+        if (width := self.radial_weights.shape[0]) < a.shape[1]:
+            a, b = a[:, :width], b[:, :width]
         scaled = a * self.radial_weights
         norms = (scaled * a).sum(1, keepdim=True) + (b.square() @ self.radial_weights if b_norms is None else b_norms)
         return norms.addmm_(scaled, b.mT, beta=-1, alpha=2).clamp_min_(-LARGEST_EXPONENT).exp_()

@@ -17,6 +17,7 @@ from mts_torch.sensor.modes_member import ModesMember
 from mts_torch.sensor.posterior import Posterior
 from mts_torch.sensor.state import SensorState
 
+TUNED_SHARE = 0.6  # of the leading weight
 FREEDOM = 4  # of the Student t errors under which a result judges a fault
 TUNING_GROWTH, LONGEST_UNTUNED, CHOOSING_GROWTH = 1 / 3, 250, 2
 
@@ -61,7 +62,7 @@ class Learner:
         time, shifted = torch.as_tensor(clock, device=self.device).unbind()
         mean, variance = self.posteriors[self.lead].distribution(x, time, shifted)
         if self._followers and not in_sample:
-            mean = mean * self.weights[self.lead]
+            mean = mean.mul_(self.weights.item(self.lead))
             for posterior, weight in self._followers:
                 mean = mean.add_(posterior.forecast(x, time), alpha=weight)
         result = torch.stack([mean, variance])
@@ -173,9 +174,10 @@ class Learner:
         grown = all(memory.mixed) and len(memory.labs) >= CHOOSING_GROWTH * memory.chosen_count
         new = choose_tags(state) if grown else []
         tune_members(state, new, FIRST_STEPS, tune_without_trainer)
-        # Once the table is full, members without weight have had their chance.
+        # Once the table is full, light members have had their chance.
         growing = memory.tuned_count < CAPACITY
-        due = [m for m, weight in zip(state.members, self.weights, strict=True) if m not in new and (weight or growing)]
+        heavy = zip(state.members, self.weights > TUNED_SHARE * self.weights.max(), strict=True)
+        due = [member for member, is_heavy in heavy if member not in new and (is_heavy or growing)]
         tune_members(state, due, LATER_STEPS, tune_without_trainer)
         memory.since_tuning, memory.tuned_count = 0, len(memory.labs)
         self._refactorise()

@@ -106,7 +106,7 @@ class Posterior:
         summary = self.summary()
         ahead = (time - summary.latest).unsqueeze(1)
         decay = (ahead * self._decay).exp_() * torch.addcmul(self._not_slope, ahead, self._is_slope)
-        total = (torch.addmm(summary.levels, features, summary.gains) * decay).sum(1).add_(mean)
+        total = torch.linalg.vecdot(torch.addmm(summary.levels, features, summary.gains), decay).add_(mean)
         if self._norms is None:
             return total
         return torch.addmv(total, self.kernel.similarity(features, self.points.features, self._norms), summary.radial)

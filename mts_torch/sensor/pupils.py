@@ -52,7 +52,7 @@ def modal(state: SensorState, teacher: Posterior, grid: Tensor, seed: int) -> Mo
     member.levels, member.loadings, member.thresholds = found
     assert isinstance(teacher.member, WindowMember)
     member.take_dynamics(teacher.member)
-    tune_members(state, [member], 3 * LATER_STEPS, tune)
+    tune_members(state, [member], 2 * LATER_STEPS, tune)
     return member
 
 

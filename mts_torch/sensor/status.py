@@ -44,7 +44,7 @@ def assess(learner: Learner, rows: Screened, mended: Mended) -> Assessment:
     outside = pull**2 * memory.effects > RANGE_TOLERANCE * tolerance
     overdue = rows.times > learner.latest_sample + learner.facts.patience
     faults = _faults(learner, rows, mended)
-    if not (harm.any() or outside.any() or rows.phase.any() or faults is not None):
+    if faults is None and not (np.count_nonzero(harm) or np.count_nonzero(outside) or np.count_nonzero(rows.phase)):
         situation = np.zeros(3 + len(memory.effects), np.int8)
         verdicts = [_verdict(learner, situation) if learner.doubting else GOOD]
         if overdue[-1]:
