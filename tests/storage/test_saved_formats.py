@@ -7,22 +7,43 @@ import numpy as np
 import pytest
 
 import mts_torch as mts
+from mts_torch.storage.model_file import KINDS
 
-FOLDER = Path(__file__).parent / "format_1"
 ROWS = np.array([[0.1, -0.4], [0.7, 0.2], [-0.5, 0.9]])
-READINGS = {"feed_flow": 125.0, "reactor_temperature": 84.0}
+WIDE = np.array([[0.1, -0.4, -0.3, 0.5], [0.7, 3.2, 0.9, 0.5], [-0.5, 0.9, 0.4, -1.4]])
+REACTOR = {"feed_flow": 125.0, "reactor_temperature": 84.0}
+GRADES = {"feed_flow": 125.0, "temperature": 182.0, "additive_flow": 26.0, "pressure": 3.6}
+QUESTIONS = {
+    "aann": lambda model: model(WIDE),
+    "denoiser": lambda model: model.score(WIDE),
+    "fuzzy_c_means": lambda model: model.centres,
+    "gaussian_imputer": lambda model: model.transform(np.where(WIDE > 0.8, np.nan, WIDE)),
+    "hybrid_automaton": lambda model: model.simulate(ROWS[:, 0]),
+    "r_statistic": lambda model: model.update(ROWS),
+    "sensor_validator": lambda model: model.check(WIDE).corrected,
+}
+SAVED = [
+    pytest.param(listing.with_name(f"{name}.mts"), expected, id=f"{listing.parent.name}-{name}")
+    for listing in sorted(Path(__file__).parent.glob("format_*/answers.json"))
+    for name, expected in json.loads(listing.read_text()).items()
+]
 
 
-def answers(model):
+def answers(path):
+    model = mts.load(path)
     if isinstance(model, mts.SoftSensor):
         model = model.stream()
-    if hasattr(model, "step"):
-        return list(model.step("2024-01-06 03:00", READINGS)[1:4])
-    if isinstance(model, mts.FuzzyCMeans):
-        return model.centres.flatten().tolist()
-    return model(ROWS).tolist()
+    if not hasattr(model, "step"):
+        return QUESTIONS.get(path.stem, lambda model: model(ROWS))(model).flatten().tolist()
+    if path.parent.name == "format_1":
+        return list(model.step("2024-01-06 03:00", REACTOR)[1:4])
+    return [model.step(f"2024-01-15 0{hour}:00", GRADES)[1:4] for hour in range(3)][-1]
 
 
-@pytest.mark.parametrize(("name", "expected"), json.loads((FOLDER / "answers.json").read_text()).items())
-def test_a_format_1_file_answers_as_it_did_when_saved(name, expected):
-    assert answers(mts.load(FOLDER / f"{name}.mts")) == pytest.approx(expected, rel=1e-6)
+@pytest.mark.parametrize(("path", "expected"), SAVED)
+def test_a_saved_file_answers_as_it_did(path, expected):
+    assert answers(path) == pytest.approx(np.ravel(expected).tolist(), rel=1e-6)
+
+
+def test_every_kind_has_a_saved_file():
+    assert {case.values[0].stem for case in SAVED} == set(KINDS)
