@@ -70,9 +70,9 @@ class ModesMember(WindowMember):
         count = max(OWN_FEATURES // ((1 + len(self.tags)) * self.modes), FEWEST_BANDS)
         profiles = self._profiles(super().feature_weights()[0]).sqrt()
         shares = profiles / profiles.sum(1, keepdim=True)
-        places = torch.arange(min(count, self.windows), device=self.device)
-        band = places.expand_as(shares) if count >= self.windows else ((shares.cumsum(1) - shares / 2) * count).long()
-        bands = shares.unsqueeze(1) * (band.unsqueeze(1) == places.unsqueeze(1))
+        numbers = torch.arange(min(count, self.windows), device=self.device)
+        band = numbers.expand_as(shares) if count >= self.windows else ((shares.cumsum(1) - shares / 2) * count).long()
+        bands = shares.unsqueeze(1) * (band.unsqueeze(1) == numbers.unsqueeze(1))
         self.bands = bands / bands.sum(2, keepdim=True).clamp_min(1e-12)
 
     def _profiles(self, shared: Tensor) -> Tensor:
