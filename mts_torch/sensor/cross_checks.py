@@ -13,11 +13,12 @@ from mts_torch.validation.validator import SensorValidator
 
 FEWEST_ROWS, MOST_ROWS, VALIDATED_ROWS = 100, 3000, 1000
 RIDGE = 0.01
+CLEARLY = 1.5  # rows just over the limit are mostly real upsets, which teach the most
 ODD_WINDOWS = 8  # the longer ones average a bad row away
 
 
 def odd_results(found: Survey, seed: int) -> Flags:
-    """The stored results that were sampled on or soon after a row that a Denoiser flags."""
+    """The stored results that were sampled on or soon after a row that a Denoiser finds clearly odd."""
     state, windows = found.state, found.state.memory.labs.windows
     if len(found.grid) < FEWEST_ROWS or not state.facts.candidates:
         return np.zeros(len(windows), bool)
@@ -25,7 +26,8 @@ def odd_results(found: Survey, seed: int) -> Flags:
     # Whitened, a reading that breaks with the other tags stands out although it lies within its own range.
     whitening = np.linalg.cholesky(np.linalg.inv(np.cov(rows.T) + RIDGE * np.eye(rows.shape[1])))
     denoiser = Denoiser(seed=seed, device=state.device).fit(rows @ whitening)
-    return denoiser.flag(windows[:, :ODD_WINDOWS] @ whitening).any(1).cpu().numpy()
+    score, limit, _ = denoiser.assess(windows[:, :ODD_WINDOWS] @ whitening)
+    return (score > CLEARLY * limit).any(1).cpu().numpy()
 
 
 def learn_cross_checks(found: Survey, slopes: Floats, seed: int) -> None:
