@@ -11,6 +11,7 @@ from mts_torch.kernel.tuning import tune
 from mts_torch.sensor import screening
 from mts_torch.sensor.cross_checks import learn_cross_checks, odd_results
 from mts_torch.sensor.feed import Flags, Floats
+from mts_torch.sensor.lab_table import LabTable
 from mts_torch.sensor.learner import Learner, condition, review_doubts
 from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, NONLINEAR, choose_tags, optimism, tune_members
 from mts_torch.sensor.members import Member
@@ -152,7 +153,12 @@ def _issued_errors(state: SensorState, member: Member) -> Issued:
     errors, variance = (part.cpu().numpy() for part in condition(state, member).issued_errors(counts))
     # The first few are guesses from the prior, and say little about a member.
     ramp = np.minimum(np.arange(len(labs)) / 5, 1)
-    return Issued(errors * ramp * (labs.doubt < screening.HELD_BACK), np.maximum(variance, 1e-12))
+    return Issued(errors * ramp * _telling(labs), np.maximum(variance, 1e-12))
+
+
+def _telling(labs: LabTable) -> Flags:
+    """The results that say how good a member is: neither they nor their sensor rows are in doubt."""
+    return (labs.doubt < screening.HELD_BACK) & (labs.blind == 0)
 
 
 def _tuned_errors(state: SensorState, member: Member) -> Issued:
@@ -165,7 +171,7 @@ def _first_scores(state: SensorState, issued: list[Issued]) -> None:
     weights = member_weights(errors, state.memory.mixed)
     scores = np.abs(errors @ weights) / np.sqrt(issued[int(weights.argmax())].variance)
     labs.errors = errors / np.maximum(scores / screening.DOUBTFUL, 1)[:, None]
-    labs.score = np.where((labs.doubt < screening.HELD_BACK) & (np.arange(len(labs)) >= 5), scores, np.nan)
+    labs.score = np.where(_telling(labs) & (np.arange(len(labs)) >= 5), scores, np.nan)
 
 
 def _dismiss_teachers(state: SensorState, kernels: int) -> None:

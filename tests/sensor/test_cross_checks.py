@@ -103,13 +103,13 @@ def test_live_and_batch_agree_through_faults_and_a_save(plant, sensor, tmp_path)
 
 def test_results_on_odd_rows_lose_weight_in_training(plant, monkeypatch):
     glitches = pd.Series(0.0, plant.sensors.index)
-    spoilt = plant.lab[:SPLIT].index[3::8]
+    spoilt = plant.lab[:SPLIT].index[3::16]
     for time in spoilt:
-        glitches[time - HOUR / 2 : time] = np.random.default_rng(time.value).choice([-3.0, -2.0, 2.5, 4.0])
+        glitches[time - HOUR / 2 : time] = np.random.default_rng(time.value).choice([-6.0, -4.0, 5.0, 7.0])
     sensor = run(changed(plant, glitches))
     labs = sensor.sensor.state.memory.labs
     discounted = set(pd.to_datetime(labs.sampled[labs.blind > 0]))
     assert len(discounted & set(spoilt)) > 0.6 * len(spoilt)
     assert len(discounted - set(spoilt)) <= 1
     monkeypatch.setattr(fitting, "odd_results", lambda found, seed: np.zeros(len(labs), bool))
-    assert rmse(sensor.estimates, plant.truth) < 0.7 * rmse(run(changed(plant, glitches)).estimates, plant.truth)
+    assert rmse(sensor.estimates, plant.truth) < 0.5 * rmse(run(changed(plant, glitches)).estimates, plant.truth)
