@@ -52,7 +52,9 @@ def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: 
     named = list(dict.fromkeys(map(record.find, tags or ())))
     channels = list(record.channels.values())
     clocks = _by_clock(channels)
-    times = _all_times([clock[0].times for clock in clocks]) if every_value else _busiest(clocks, named)
+    counts = {name: int(np.count_nonzero(~np.isnan(record.channels[name].values))) for name in named or record}
+    main = max(clocks, key=lambda clock: sum(counts.get(channel.name, 0) for channel in clock))[0].times
+    times = _all_times([clock[0].times for clock in clocks]) if every_value else main
     if len(times) * len(channels) > MOST_CELLS:
         raise InputError(
             f"{len(times):,} times of {len(channels):,} tags are over the limit of {MOST_CELLS:,} cells. "
@@ -68,7 +70,7 @@ def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: 
             else:
                 columns[channel.name] = _latest(channel, times) if rows is None else _placed(channel, rows, len(times))
     frame = pd.DataFrame({name: columns[name] for name in record}, to_index(times, record.zone), copy=False)
-    sensors = named or _sensors(channels, len(times), _busiest(clocks, []))
+    sensors = named or _sensors(channels, counts, len(times), main)
     notes = list(record.notes)
     if not named and (aside := [name for name in record if name not in sensors]):
         notes.append(f"Left as they are, being empty, seldom sampled or states (see --tags): {quote(aside, 12)}.")
@@ -87,14 +89,6 @@ def _by_clock(channels: list[Channel]) -> list[list[Channel]]:
         else:
             clocks.append([channel])
     return clocks
-
-
-def _count(channel: Channel) -> int:
-    return int(np.count_nonzero(~np.isnan(channel.values)))
-
-
-def _busiest(clocks: list[list[Channel]], named: list[str]) -> Times:
-    return max(clocks, key=lambda clock: sum(_count(own) for own in clock if not named or own.name in named))[0].times
 
 
 def _all_times(clocks: list[Times]) -> Times:
@@ -128,12 +122,10 @@ def _latest(channel: Channel, times: Times) -> NDArray[np.float64]:
     return np.where(fresh, channel.values[rows], np.nan)
 
 
-def _sensors(channels: list[Channel], rows: int, main: Times) -> list[str]:
+def _sensors(channels: list[Channel], counts: dict[str, int], rows: int, main: Times) -> list[str]:
     numeric = [channel for channel in channels if not channel.state_of] or channels
-    counts = [_count(channel) for channel in numeric]
-    least = LEAST_SHARE * min(max(counts), rows)
-    frequent = [channel for channel, count in zip(numeric, counts, strict=True) if count >= least]
-    return [channel.name for channel in frequent if not _is_lab(channel, main)]
+    least = LEAST_SHARE * min(max(counts[channel.name] for channel in numeric), rows)
+    return [channel.name for channel in numeric if counts[channel.name] >= least and not _is_lab(channel, main)]
 
 
 def _is_lab(channel: Channel, main: Times) -> bool:

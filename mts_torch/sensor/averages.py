@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mts_torch.records.clock import describe_duration
 from mts_torch.sensor.feed import Floats
+from mts_torch.sensor.history import window_areas
 from mts_torch.sensor.posterior import Posterior
 
 SPAN_WIDTHS = (1, 2, 3, 5, 8)  # in windows
@@ -32,8 +33,7 @@ class Average(NamedTuple):
 def projection(averages: list[Average], lags: Floats, tags: int) -> Floats:
     """The matrix that takes flattened windows to the averages, (windows * tags, averages). `lags` are nanoseconds."""
     matrix = np.zeros((len(lags) - 1, tags, len(averages)))
-    areas = np.diff(lags, prepend=-lags[1])
-    areas = areas[:-1] + areas[1:]
+    areas = window_areas(lags)
     for index, (column, first, last) in enumerate(averages):
         start, end = (int(np.abs(lags[:-1] - lag).argmin()) for lag in (first, last))
         matrix[start : end + 1, column, index] = areas[start : end + 1] / areas[start : end + 1].sum()

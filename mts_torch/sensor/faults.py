@@ -13,6 +13,7 @@ import pandas as pd
 
 from mts_torch.errors import InputError
 from mts_torch.sensor.feed import Flags, Floats, Times
+from mts_torch.sensor.history import window_areas
 from mts_torch.validation.validator import SensorValidator
 
 FOLLOWING_RESULTS, LEARNING_RESULTS = 20, 3
@@ -184,8 +185,7 @@ def learn_watch(validator: SensorValidator, grid: Floats, lags: Times, results: 
     Returns:
         None if no tag can be checked.
     """
-    areas = np.diff(lags, prepend=-1.0)
-    averaging = (areas[:-1] + areas[1:]) * (lags[:-1] <= np.array(AVERAGED_ROWS)[:, None])
+    averaging = window_areas(lags) * (lags[:-1] <= np.array(AVERAGED_ROWS)[:, None])
     averaging /= averaging.sum(1, keepdims=True)
     averages, apart = averaging @ grid, max(len(grid) / results, 1)
     levels = pd.DataFrame(averages[:, MEDIUM]).ewm(alpha=1 / apart / FOLLOWING_RESULTS).mean()

@@ -12,7 +12,7 @@ from mts_torch.sensor import screening
 from mts_torch.sensor.cross_checks import learn_cross_checks, odd_results
 from mts_torch.sensor.feed import Flags, Floats
 from mts_torch.sensor.lab_table import LabTable
-from mts_torch.sensor.learner import Learner, condition, review_doubts
+from mts_torch.sensor.learner import Learner, condition, left_out, review_doubts
 from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, NONLINEAR, choose_tags, optimism, tune_members
 from mts_torch.sensor.members import Member
 from mts_torch.sensor.mixture import member_weights
@@ -91,8 +91,8 @@ def _discount(state: SensorState, odd: Flags, blind: Floats) -> None:
     """A result on an odd row counts only as far as the others bear it out, so a rare but real condition stays."""
     labs = state.memory.labs
     if odd.any():
-        errors, variance = (part.cpu().numpy() for part in condition(state, state.members[NONLINEAR]).left_out_errors())
-        excess = errors**2 - 2 * variance * max(screening.stretch(errors, variance), 0.5) ** 2
+        errors, variance = left_out(condition(state, state.members[NONLINEAR]))
+        excess = errors**2 - 2 * variance * screening.stretch(errors, variance) ** 2
         labs.blind = blind + odd * screening.coarse(excess.clip(0, LARGEST_DISCOUNT))
 
 
@@ -129,8 +129,7 @@ def _find_shifts(state: SensorState) -> bool:
         size, variance = (
             part.cpu().numpy()[starts] for part in posterior.steps(torch.as_tensor(order, device=state.device))
         )
-        stretch = screening.stretch(*(part.cpu().numpy() for part in posterior.left_out_errors()))
-        return size, np.abs(size) / np.sqrt(variance) / max(stretch, 0.5)
+        return size, np.abs(size) / np.sqrt(variance) / screening.stretch(*left_out(posterior))
 
     for count in range(MOST_SHIFTS):
         size, surprise = steps() if len(starts) else (np.zeros(1), np.zeros(1))

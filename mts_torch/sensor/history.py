@@ -31,6 +31,12 @@ def choose_lags(period: int, lab_interval: int, training_length: int) -> Times:
     return np.array([0, 1, 2, *np.ceil(3 * ratio ** np.arange(count + 1))], np.int64)
 
 
+def window_areas(lags: Floats | Times) -> Floats:
+    """In proportion to the rows that each window covers; `lags` are in any unit."""
+    steps = np.diff(lags, prepend=-lags[1]).astype(float)
+    return steps[:-1] + steps[1:]
+
+
 @dataclass
 class History:
     """The screened rows of the last `keep` nanoseconds, on a grid of `period` from `origin`."""

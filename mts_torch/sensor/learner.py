@@ -28,11 +28,17 @@ def condition(state: SensorState, member: Member) -> Posterior:
         return (EnsemblePosterior if isinstance(member, EnsembleMember) else Posterior)(member, state.rows())
 
 
+def left_out(posterior: Posterior) -> tuple[Floats, Floats]:
+    """Each stored result's error and variance given all the others, on the host."""
+    errors, variance = posterior.left_out_errors()
+    return errors.cpu().numpy(), variance.cpu().numpy()
+
+
 def review_doubts(state: SensorState, member: Member) -> None:
     """Weigh every stored result by how well the others predict it."""
     labs = state.memory.labs
     for _ in range(3):
-        errors, variance = (part.cpu().numpy() for part in condition(state, member).left_out_errors())
+        errors, variance = left_out(condition(state, member))
         before, labs.doubt = labs.doubt, screening.doubts_from_others(labs.value, errors, variance)
         labs.expected = (labs.value - errors) * state.facts.std + state.facts.mean
         if np.array_equal(before >= screening.HELD_BACK, labs.doubt >= screening.HELD_BACK):

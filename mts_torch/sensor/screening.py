@@ -49,13 +49,13 @@ def least_std(values: Floats, expected: Floats) -> Floats:
 
 def doubts_from_others(values: Floats, errors: Floats, variance: Floats) -> Floats:
     """Doubts from leave-one-out errors, on a scale that wild results cannot stretch."""
-    std = np.sqrt(np.maximum(variance, 1e-12)) * max(stretch(errors, variance), 0.5)
+    std = np.sqrt(np.maximum(variance, 1e-12)) * stretch(errors, variance)
     return doubts(errors, np.maximum(std, least_std(values, values - errors)))
 
 
 def stretch(errors: Floats, variance: Floats) -> float:
-    """How much larger the usual error is than the model thinks."""
-    return float(np.quantile(np.abs(errors) / np.sqrt(np.maximum(variance, 1e-12)), 0.9)) / NORMAL_90
+    """How much larger the usual error is than the model thinks; at least half."""
+    return max(float(np.quantile(np.abs(errors) / np.sqrt(np.maximum(variance, 1e-12)), 0.9)) / NORMAL_90, 0.5)
 
 
 def gross_errors(sampled: Times, values: Floats) -> Flags:
