@@ -15,6 +15,7 @@ from mts_torch.automaton.noise import Channel, noise_floor, robust_std
 from mts_torch.automaton.switches_input import as_signals, as_standard_columns, bridged, moving_channels
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import check_choice, check_no_infinity
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device
 
 # The first and second derivatives of a Gaussian: PyWavelets' name, and the factors that give our sign and width.
@@ -30,6 +31,7 @@ KINK_EXPONENT = 0.5  # half-way between a jump's 0 and a kink's 1
 EXPONENT_SCALES = [2 ** (half / 2) for half in range(2, 15)]
 
 
+@job
 def wavelet_transform(
     y: Any, scales: Any, wavelet: str = "gaus1", *, padding: str = "reflect", device: Device = None
 ) -> Tensor:
@@ -78,6 +80,7 @@ def modulus_maxima(details: Tensor, radius: int = 1) -> Tensor:
     return ((winners == torch.arange(sizes.shape[-1], device=sizes.device)) & (sizes > 0)).view(details.shape)
 
 
+@job
 def lipschitz_exponents(y: Any, switches: Any, *, device: Device = None) -> Tensor:
     """How smooth y is at each switch: 0 at a jump, 1 at a kink, below 0 at a spike or a change of variance.
 

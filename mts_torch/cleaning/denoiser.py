@@ -23,6 +23,7 @@ from mts_torch.numerics.checks import (
     optional,
 )
 from mts_torch.numerics.fuzzy_c_means import FuzzyCMeans
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
@@ -82,6 +83,7 @@ class Denoiser(FittedModule):
         self.register_fitted("medians", "square_limits", "tag_limits", "shares")
         self.names: list[str] | None = None
 
+    @job
     def fit(self, x: Any) -> Self:
         """Learn what is ordinary from x, (rows, columns), of which up to about a tenth may be noise."""
         names, x = column_names(x), as_table(self, x)
@@ -123,12 +125,14 @@ class Denoiser(FittedModule):
         score, limit, _ = self.assess(x)
         return score > limit
 
+    @job
     def assess(self, x: Any) -> Assessment:
         """Scores and limits together. A limit is higher near a wide regime, and lower if one tag makes the score."""
         x = self._rows(x)
         score, limit, regime = self._assess(_standardise(self.scaler, x))
         return Assessment(score.view(x.shape[:-1]), limit.view(x.shape[:-1]), regime.view(x.shape[:-1]))
 
+    @job
     def explain(self, x: Any) -> Explanation:
         """Blame a flagged row's most surprising tag, then the next, until the rest is ordinary or five are blamed."""
         x = self._rows(x).detach()

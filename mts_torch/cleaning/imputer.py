@@ -23,6 +23,7 @@ from mts_torch.numerics.checks import (
     column_names,
     optional,
 )
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
@@ -93,6 +94,7 @@ class GaussianImputer(FittedModule):
         self.names: list[str] | None = None
         self.history, self.converged = [], False
 
+    @job
     def fit(self, x: Any) -> Self:
         """Learn from x, (rows, columns) with NaN for gaps."""
         names, x = column_names(x), as_table(self, x)
@@ -116,6 +118,7 @@ class GaussianImputer(FittedModule):
         self.spike_limits = torch.where(scaler.std > 0, limits / scaler.std, torch.inf) if len(limits) else limits
         return self
 
+    @job
     def forward(self, x: Any) -> Tensor:
         """x, (..., rows, columns) or one row, with its gaps filled. Differentiable in x."""
         return self._fill(self._rows(x), spread=False).values
@@ -124,10 +127,12 @@ class GaussianImputer(FittedModule):
         """x with its gaps filled."""
         return self(x)
 
+    @job
     def fill(self, x: Any) -> Filled:
         """x with its gaps filled, and how sure each fill is. 1.645 std either side is a 90% interval."""
         return self._fill(self._rows(x), spread=True)
 
+    @job
     def sample(self, x: Any, draws: int = 5, *, seed: int | None = None) -> Tensor:
         """Plausible completions of x for multiple imputation, (draws, *x.shape). They scatter as `fill` says."""
         x, draws, generator = self._rows(x).detach(), check_count("draws", draws), self._generator(seed)

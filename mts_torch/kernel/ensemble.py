@@ -23,6 +23,7 @@ from mts_torch.numerics.checks import (
     column_names,
     optional,
 )
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 
 FACTS = ("flat", "timed", "names", "outcomes")  # saved beside the tensors
@@ -116,6 +117,7 @@ class LSSVMEnsemble(FittedModule):
         self.outcomes: list[str] = []
         self.experts, self.gate, self.bias = self._parts(outputs=0)
 
+    @job
     @torch.inference_mode(False)
     def fit(self, x: Any, y: Any, *, times: Any = None) -> Self:
         """Fit to x, (rows, columns), and y, (rows,) or (rows, outputs). NaN is not sampled.
@@ -138,6 +140,7 @@ class LSSVMEnsemble(FittedModule):
         self.flat, self.timed, self.names, self.outcomes = flat, timed, names, []
         return self
 
+    @job
     def forward(self, x: Any, *, times: Any = None) -> Tensor:
         """Estimates for x, (..., columns), as (...) or (..., outputs), at `times` or else as if each row came next."""
         x = as_rows(self, x, self.last_row, self.names)

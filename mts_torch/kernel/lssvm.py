@@ -31,6 +31,7 @@ from mts_torch.numerics.checks import (
     column_names,
     optional,
 )
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
@@ -110,6 +111,7 @@ class LSSVM(FittedModule):
         """The fitted kernel, on standardised columns."""
         return Kernel(self.scales, self.amplitudes, self.noise, self.drift, self.reserve)
 
+    @job
     @torch.inference_mode(False)
     def fit(self, x: Any, y: Any, *, times: Any = None) -> Self:
         """Tune the kernel and solve. Rows with a missing input, or with no target, are left out.
@@ -139,6 +141,7 @@ class LSSVM(FittedModule):
         self._tune(self.x, self.y, self.times, self.target_scaler.mean, step_directly)
         return self
 
+    @job
     def forward(self, x: Any, *, times: Any = None) -> Tensor:
         """Estimates for x, (..., columns), as (...) or (..., outputs). Differentiable in x.
 
@@ -149,6 +152,7 @@ class LSSVM(FittedModule):
 
     predict = forward
 
+    @job
     def predict_std(self, x: Any, *, times: Any = None) -> Tensor:
         """The standard deviation of a new target about `predict`, if the kernel were the process's own."""
         x = as_rows(self, x, self.x, self.names)

@@ -20,6 +20,7 @@ from mts_torch.numerics.checks import (
 from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.fuzzy_rounds import Rounds, fuzzy_c_means, memberships
 from mts_torch.numerics.k_means import ROUNDS, elbow, k_means, k_means_counts
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
@@ -88,6 +89,7 @@ class FuzzyCMeans(FittedModule):
         self.register_fitted("centres")
         self.exponent, self.converged = 2.0, False
 
+    @job
     def fit(self, x: Any) -> Self:
         """Find the centres of x, (rows, columns). Rows with a missing value are left out."""
         names, x = column_names(x), as_table(self, x)
@@ -105,6 +107,7 @@ class FuzzyCMeans(FittedModule):
         self.names = names
         return self
 
+    @job
     def forward(self, x: Any) -> Tensor:
         """The memberships of x, (..., columns), as (..., clusters). Differentiable in x."""
         x = as_rows(self, x, self.scaler.mean, self.names)

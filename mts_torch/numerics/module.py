@@ -14,17 +14,18 @@ Device = str | torch.device | None
 
 
 def resolve_device(device: Device) -> torch.device:
-    """The device that a user named: "cpu" (the default), "cuda", "cuda:N", or "auto" for CUDA where there is one."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+    """Where a model lives: "cpu" (the default), "cuda" or "cuda:N". Under "auto" it is the CPU; see `jobs.job`."""
     try:
-        chosen = torch.device(device or "cpu")
-    except RuntimeError:
+        chosen = torch.device("cpu" if device in (None, "auto") else device)
+    except (RuntimeError, TypeError):
         chosen = None
     if chosen is None or chosen.type not in ("cpu", "cuda"):
         raise InputError(f"{device!r} is not a device. Use auto, cpu, cuda or cuda:N.")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"There is no {device}: torch sees {torch.cuda.device_count()} CUDA devices. Use cpu.")
+    if chosen.type == "cuda" and not 0 <= (chosen.index or 0) < (count := torch.cuda.device_count()):
+        if count:
+            raise InputError(f"There is no device {device}: the last GPU is cuda:{count - 1}. Use that, auto or cpu.")
+        cause = "torch finds no GPU" if torch.backends.cuda.is_built() else "this torch was built without CUDA"
+        raise InputError(f"There is no device {device}: {cause}. Use auto or cpu.")
     return chosen
 
 
@@ -41,6 +42,7 @@ class FittedModule(nn.Module):
     def __init__(self, device: Device = None) -> None:
         super().__init__()
         self.register_buffer("_anchor", torch.empty(0, device=resolve_device(device)), persistent=False)
+        self.automatic = device == "auto"
 
     @property
     def device(self) -> torch.device:

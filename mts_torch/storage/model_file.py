@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mts_torch.errors import InputError
 from mts_torch.files import replacing
-from mts_torch.numerics.module import Device, resolve_device
+from mts_torch.numerics.module import Device
 
 FORMAT_VERSION = 2
 TENSOR = "$tensor"
@@ -59,12 +59,11 @@ def to_bytes(model: Any) -> bytes:
 
 def load(path: str | PathLike[str], *, device: Device = None) -> Any:
     """Read what `save` wrote, onto `device` (the CPU by default). No code in the file is run."""
-    target = resolve_device(device)
     header, tensors = _read(Path(path))
     if header["kind"] not in KINDS:
         raise InputError(f"{path} holds a {header['kind']!r} model, which this mts_torch lacks. Upgrade mts_torch.")
     module, name = KINDS[header["kind"]]
-    model = getattr(import_module(f"mts_torch.{module}"), name)(**header["config"], device=target)
+    model = getattr(import_module(f"mts_torch.{module}"), name)(**header["config"], device=device)
     model.load_state_dict(_with_tensors(header["state"], tensors))
     return model
 

@@ -1,0 +1,67 @@
+"""Running a public method or function on the device that suits its size."""
+
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from mts_torch.numerics.chunks import NoRoomError, shrinking_chunks
+from mts_torch.numerics.module import FittedModule
+
+# The values in a job's first argument from which a GPU is faster, counting CUDA's start and the copies both ways.
+# From scripts/benchmark_cuda.py. Under "auto", a job that is not listed stays on the CPU.
+CUDA_FROM: dict[str, float] = {}
+
+Job = TypeVar("Job", bound=Callable[..., Any])
+
+
+def job(function: Job) -> Job:
+    """Mark a method of a `FittedModule`, or a function that takes `device=`, as work that may be large.
+
+    It runs again in smaller chunks if memory runs out, so a failed call must not spoil the next. Under the device
+    "auto" it visits the GPU if its first argument is large enough, and the model and results come back to the CPU.
+    """
+    is_method, data_name = _first_argument(function)
+
+    @wraps(function)
+    def placed(*args: Any, **kwargs: Any) -> Any:
+        model: FittedModule | None = args[0] if is_method else None
+        automatic = kwargs.get("device") == "auto" if model is None else model.automatic and model.device.type == "cpu"
+        if automatic:
+            data = args[is_method] if len(args) > is_method else kwargs.get(data_name)
+            if _size(data) >= CUDA_FROM.get(function.__qualname__, math.inf) and torch.cuda.is_available():
+                with suppress(NoRoomError):
+                    return shrinking_chunks(partial(_visit_gpu, function, model, args, kwargs))
+        return shrinking_chunks(partial(function, *args, **kwargs))
+
+    return cast(Job, placed)
+
+
+def _first_argument(function: Callable[..., Any]) -> tuple[bool, str]:
+    names = list(inspect.signature(function).parameters)
+    is_method = names[0] == "self"
+    return is_method, names[is_method]
+
+
+def _size(data: Any) -> int:
+    if hasattr(data, "shape"):
+        return math.prod(data.shape)
+    return len(data) * _size(data[0]) if isinstance(data, list | tuple) and data else 1
+
+
+def _visit_gpu(function: Callable[..., Any], model: FittedModule | None, args: Any, kwargs: Any) -> Any:
+    if model is None:
+        result = function(*args, **kwargs | {"device": "cuda"})
+    else:
+        try:
+            model.cuda()
+            result = function(*args, **kwargs)
+        finally:
+            model.cpu()
+    return tree_map_only(Tensor, Tensor.cpu, result)
