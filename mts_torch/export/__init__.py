@@ -1,0 +1,1 @@
+"""Models in forms that run elsewhere: ONNX, a plain formula, and scikit-learn estimators."""
