@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mts_torch.cli.output import progress_bars, protect, say
 from mts_torch.cli.reading import add_reading_arguments, read_record
-from mts_torch.cli.sensor_options import add_device_argument, load_sensor
+from mts_torch.cli.sensor_options import BOUNDS, add_device_argument, load_sensor
 from mts_torch.files import replacing
 
 
@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--save-state", type=Path, metavar="MODEL", help="save the sensor as it stands at the end; may be MODEL itself"
     )
+    parser.add_argument("--spec", **BOUNDS, help="specification limits for this run, in place of the model's")
     add_device_argument(parser)
 
 
@@ -28,6 +29,7 @@ def run(arguments: Namespace) -> None:
     protect([*arguments.files, arguments.out], [arguments.save_state])
     live = load_sensor(arguments.model, arguments.device).stream()
     facts = live.sensor.state.facts
+    live.sensor.spec = arguments.spec or facts.spec
     # The state goes last: a run that is cut short is then simply run again.
     with replacing(*filter(None, [arguments.out, arguments.save_state])) as drafts:
         record = read_record(arguments, facts.zone, skip_empty=True)
@@ -37,6 +39,7 @@ def run(arguments: Namespace) -> None:
             estimates = live.feed(record, progress=progress)
         write_csv(estimates, drafts[0])
         if arguments.save_state:
+            live.sensor.spec = facts.spec
             drafts[1].write_bytes(to_bytes(live.sensor))
     if find(record, facts.target) is None:
         say(f"The files hold no {facts.target}, so no lab result was learnt from them.")

@@ -20,9 +20,15 @@ KEYS = (
     "exclude_periods",
     "gain_signs",
     "limits",
+    "spec",
     "seed",
     "device",
 )
+BOUNDS: dict[str, Any] = {
+    "nargs": 2,
+    "metavar": ("LOW", "HIGH"),
+    "type": lambda text: None if text.lower() == "none" else text,
+}
 
 
 def add_device_argument(parser: ArgumentParser) -> None:
@@ -45,7 +51,8 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
     add("--exclude-tags", nargs="+", metavar="TAG", help="tags never to use")
     add("--exclude", dest="exclude_periods", action="append", nargs=2, metavar=("START", "END"), help="a bad period")
     add("--gain-sign", dest="gain_signs", action="append", metavar="TAG=+|-", help="the sign of a tag's settled gain")
-    add("--limits", nargs=2, metavar=("LOW", "HIGH"), help="the target's physical limits; 'none' leaves a side open")
+    add("--limits", **BOUNDS, help="the target's physical limits; 'none' leaves a side open")
+    add("--spec", **BOUNDS, help="its specification limits, likewise; estimates then carry off_spec")
 
 
 def make_sensor(arguments: Namespace) -> tuple["SoftSensor", "SoftSensor | None"]:
@@ -55,8 +62,6 @@ def make_sensor(arguments: Namespace) -> tuple["SoftSensor", "SoftSensor | None"
     for key, example in (("delays", "--delay analyser=15min"), ("gain_signs", "--gain-sign reflux=+")):
         if key in given:
             given[key] = dict(_pair(text, example) for text in given[key])
-    if "limits" in given:
-        given["limits"] = [None if limit.lower() == "none" else limit for limit in given["limits"]]
     options |= given
     if "target" not in options:
         raise InputError("Name the lab quantity with --target. `mts inspect` lists the channels.")

@@ -54,14 +54,15 @@ def periods(value: Sequence[Sequence[Time]] | None) -> list[list[str]]:
     return [[str(time) for time in period] for period in value or []]
 
 
-def physical_limits(value: Sequence[float | None] | None) -> list[float | None]:
+def bounds(name: str, value: Sequence[float | None] | None) -> list[float | None]:
+    pair = (None, None) if value is None or (isinstance(value, Sequence) and not value) else value
     try:
-        low, high = (None if limit is None else float(limit) for limit in value or (None, None))
+        low, high = (None if limit is None else float(limit) for limit in pair)
         if (-math.inf if low is None else low) < (math.inf if high is None else high):
             return [None if limit is None or math.isinf(limit) else limit for limit in (low, high)]
     except (TypeError, ValueError):
         pass
-    raise InputError(f"The limits are {value!r}. Give two numbers, the lower first; none leaves a side open.")
+    raise InputError(f"The {name} are {value!r}. Give two numbers, the lower first; none leaves a side open.")
 
 
 @dataclass(frozen=True)

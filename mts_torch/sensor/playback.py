@@ -63,7 +63,7 @@ def play(replay: Replay, record: Record, *, earlier_rows: bool = True, progress:
     for piece in _pieces(later, future, "Replaying", progress):
         issued += replay.advance(*piece)
     memory.waiting_inputs = known_after(inputs, end)
-    return _table(issued, named_zone(facts.zone) or record.zone)
+    return _table(issued, named_zone(facts.zone) or record.zone, replay.learner.state.facts.spec is not None)
 
 
 def refuse_stray_end(record: Record, facts: Facts) -> None:
@@ -119,13 +119,15 @@ def _pieces(
         progress(stage, int(times.searchsorted(piece[-1], "right")) / len(times))
 
 
-def _table(issued: list[Issued], zone: str | None) -> pd.DataFrame:
+def _table(issued: list[Issued], zone: str | None, specified: bool) -> pd.DataFrame:
     places: dict[tuple[str, str], int] = {}
     codes = [np.array([places.setdefault(pair, len(places)) for pair in part.verdicts])[part.codes] for part in issued]
     rows = np.concatenate([np.empty(0, np.intp), *codes])
     times = np.concatenate([np.empty(0, np.int64), *(part.times for part in issued)])
-    numbers = np.concatenate([np.empty((3, 0)), *(part.numbers for part in issued)], axis=1)
-    columns = dict(zip(("estimate", "lower", "upper"), numbers, strict=True))
+    numbers = np.concatenate([np.empty((3 + specified, 0)), *(part.numbers for part in issued)], axis=1)
+    columns = dict(zip(("estimate", "lower", "upper"), numbers[:3], strict=True))
     for position, name in enumerate(("status", "reason")):
         columns[name] = pd.array([pair[position] for pair in places], dtype="str").take(rows)
+    if specified:
+        columns["off_spec"] = numbers[3]
     return pd.DataFrame(columns, index=to_index(times, zone))

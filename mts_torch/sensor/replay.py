@@ -16,6 +16,7 @@ from mts_torch.sensor.lab_table import LabTable
 from mts_torch.sensor.learner import Learner
 from mts_torch.sensor.ledger import WILD_REASON, HeldBack, Verdict
 from mts_torch.sensor.screening import FARTHEST, HELD_BACK
+from mts_torch.sensor.specification import off_spec
 from mts_torch.sensor.state import Facts, SensorState
 from mts_torch.sensor.status import TRAINING, assess
 
@@ -31,7 +32,7 @@ PHASE_REASONS = {
 
 
 class Issued(NamedTuple):
-    """Estimates for some rows: `numbers` is (3, rows) of estimate, lower and upper; `codes` index `verdicts`."""
+    """Estimates for some rows: `numbers` holds estimate, lower, upper and perhaps off_spec; `codes` index `verdicts`."""
 
     times: Times
     numbers: Floats
@@ -57,11 +58,19 @@ def lab_at(facts: Facts, history: History, results: list[LabResult]) -> tuple[La
     return LabTable.of(sampled, known, reading, value, history.windows(np.maximum(rows, 0)), dead), reasons
 
 
+def published(numbers: Floats, facts: Facts) -> Floats:
+    """Estimate, lower and upper, (3, rows), within the physical limits; then off_spec, if there is a specification."""
+    clipped = numbers if facts.limits == [None, None] else numbers.clip(*facts.limits)
+    if facts.spec is None:
+        return clipped
+    return np.vstack([clipped, off_spec(numbers[0], numbers[1], numbers[2], facts.spec, facts.limits)])
+
+
 class Replay:
     """Moves a state through time, in place.
 
     Args:
-        unaided: Collects, by time, the estimate and interval of each row just before its own result is learnt. With
+        unaided: Collects, by time, the numbers of each row just before its own result is learnt. With
             no lab delay the estimate that is issued knows that result, and cannot be scored against it.
     """
 
@@ -178,6 +187,4 @@ class Replay:
             mean, variance = learner.estimate(mended.windows, part.times, lost, in_sample=in_sample)
             reach = np.sqrt(np.maximum(variance, 0) + harm) * learner.factor
             numbers = np.array([mean, mean - reach, mean + reach]) * facts.std + facts.mean
-            yield Issued(
-                part.times, numbers if facts.limits == [None, None] else numbers.clip(*facts.limits), verdicts, codes
-            )
+            yield Issued(part.times, published(numbers, learner.state.facts), verdicts, codes)

@@ -1,6 +1,7 @@
 """SoftSensor: a slow, late lab quantity estimated at every sensor time."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
@@ -36,6 +37,7 @@ class SoftSensor(FittedModule):
         exclude_periods: (start, end) pairs that are neither learnt from nor trusted.
         gain_signs: The sign, "+" or "-", that a tag's steady-state gain must have.
         limits: The target's physical (low, high); either may be None.
+        spec: Its specification limits, likewise. Estimates then carry `off_spec`.
         seed: Of every random start.
         device: "cpu" (the default), "cuda", "cuda:N" or "auto".
     """
@@ -53,6 +55,7 @@ class SoftSensor(FittedModule):
         exclude_periods: Sequence[Sequence[Time]] | None = None,
         gain_signs: Mapping[str, str | int] | None = None,
         limits: Sequence[float | None] | None = None,
+        spec: Sequence[float | None] | None = None,
         seed: int = 0,
         device: Device = None,
     ) -> None:
@@ -74,8 +77,21 @@ class SoftSensor(FittedModule):
         self.running = None if running is None else str(running)
         if self.running is not None:
             parse_condition(self.running)
-        self.exclude_periods, self.limits = options.periods(exclude_periods), options.physical_limits(limits)
+        self.exclude_periods, self.limits = options.periods(exclude_periods), options.bounds("limits", limits)
         self.state = SensorState(self.device)
+        self.spec = spec
+
+    @property
+    def spec(self) -> Sequence[float | None] | None:
+        """The specification limits as (low, high), or None. They may be changed without a new fit."""
+        return self._spec
+
+    @spec.setter
+    def spec(self, value: Sequence[float | None] | None) -> None:
+        checked = options.bounds("specification limits", value)
+        self._spec = None if checked == [None, None] else checked
+        if self.state.lineup:
+            self.state.facts = replace(self.state.facts, spec=self._spec)
 
     def fit(
         self, record: Record, until: Time | None = None, *, reference: Self | None = None, progress: Progress = quiet
@@ -108,7 +124,8 @@ class SoftSensor(FittedModule):
         """estimate, lower, upper, status and reason at each sensor time, learning lab results as they became known.
 
         It carries on from the end of training and leaves the sensor as it was. Earlier rows are in sample, with
-        the status "training".
+        the status "training". With `spec`, a last column `off_spec` is the probability that a lab result would be
+        outside those limits.
         """
         return play(Replay(self.copy().state), record, progress=progress)
 

@@ -43,6 +43,7 @@ class Facts:
         limits: Its physical limits, as (low, high); either may be None.
         candidates: The tags that may be inputs; `pool` is how many they were chosen from, and 0 if the user chose.
         signs: The expected sign of each tag's gain, or 0.
+        spec: The target's specification limits, like `limits`; None if it has none.
     """
 
     lab_tags: list[str]
@@ -63,6 +64,7 @@ class Facts:
     candidates: list[int]
     pool: int
     signs: list[int]
+    spec: list[float | None] | None = None
 
     @property
     def target(self) -> str:

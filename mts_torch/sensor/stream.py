@@ -30,6 +30,18 @@ class Estimate(NamedTuple):
     reason: str
 
 
+class SpecifiedEstimate(NamedTuple):
+    """The same for a sensor with specification limits."""
+
+    time: Time
+    estimate: float
+    lower: float
+    upper: float
+    status: str
+    reason: str
+    off_spec: float
+
+
 class Stream(FittedModule):
     """Takes sensor rows and lab results as they come. Get one from `SoftSensor.stream`; `mts.save` keeps it whole.
 
@@ -47,7 +59,7 @@ class Stream(FittedModule):
     def options(self) -> dict[str, Any]:
         return self.sensor.config()
 
-    def step(self, time: Time, values: Mapping[str, Any]) -> Estimate:
+    def step(self, time: Time, values: Mapping[str, Any]) -> Estimate | SpecifiedEstimate:
         """Take the readings that have become known by `time`, and estimate.
 
         Args:
@@ -61,8 +73,9 @@ class Stream(FittedModule):
         if replay.memory.waiting_inputs:
             self._release_inputs(moment)
         (issued,) = replay.advance(np.array([moment]), raw)
-        estimate, lower, upper = issued.numbers[:, 0].tolist()
-        return Estimate(time, estimate, lower, upper, *issued.verdicts[issued.codes[0]])
+        estimate, lower, upper, *off_spec = issued.numbers[:, 0].tolist()
+        row = Estimate(time, estimate, lower, upper, *issued.verdicts[issued.codes[0]])
+        return SpecifiedEstimate(*row, *off_spec) if off_spec else row
 
     def lab(self, sampled_at: Time, value: float, known_at: Time | None = None, replaces: bool = False) -> str:
         """Take a lab result. Another value for the same sample time is a replicate, unless it is a correction.

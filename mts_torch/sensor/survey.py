@@ -103,6 +103,7 @@ def survey(
         mean=0.0,
         std=1.0,
         limits=options["limits"],
+        spec=options["spec"],
         habits=habits,
         candidates=[habits.tags.index(tag) for tag in roles.candidates if usable[habits.tags.index(tag)]],
         pool=0,
