@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mts_torch.selection.r_statistic import r_statistic as r_statistic
     from mts_torch.selection.selector import SampleSelector as SampleSelector
     from mts_torch.sensor.backtest import backtest as backtest
+    from mts_torch.sensor.group import SensorGroup as SensorGroup
     from mts_torch.sensor.soft_sensor import SoftSensor as SoftSensor
     from mts_torch.storage.model_file import load as load
     from mts_torch.storage.model_file import save as save
@@ -48,6 +49,7 @@ _MODULES = {
     "RStatistic": "selection.r_statistic",
     "Record": "records.record",
     "SampleSelector": "selection.selector",
+    "SensorGroup": "sensor.group",
     "SensorValidator": "validation.validator",
     "SVR": "kernel.svr",
     "SoftSensor": "sensor.soft_sensor",
