@@ -1,10 +1,9 @@
-"""The hybrid automaton on input-driven systems, beside one ARX model; and its speed on a plant's table.
+"""The hybrid automaton on input-driven systems, beside one ARX model.
 
-python scripts/benchmark_automaton.py systems|speed [--seeds 3]
+python scripts/benchmark_automaton.py [--seeds 3]
 """
 
 import argparse
-import time
 
 import numpy as np
 
@@ -48,38 +47,7 @@ def systems(seeds: int) -> None:
             print(f"{name}, {where}: {counts}; {min(right):.1%}; {np.median(ratios):.2f} {np.round(ratios, 2)}")
 
 
-def processor_seconds(job) -> float:
-    start = time.process_time()
-    job()
-    return time.process_time() - start
-
-
-def speed() -> None:
-    generator, rows = np.random.default_rng(0), 1_000_000
-    drift = np.fft.irfft(np.fft.rfft(generator.normal(size=(12, rows))) * np.fft.rfft(0.98 ** np.arange(rows))).T / 5
-    table = drift + 4 * generator.normal(size=(3, 12))[np.arange(rows) // 300 % 3]
-    model = mts.HybridAutomaton().fit(table[:500])
-    print(
-        f"fit, 5,000 x 12: {processor_seconds(lambda: model.fit(table[:5000])):.2f} s, {model.visits.mode_count} modes"
-    )
-
-    def row_by_row() -> None:
-        state = model.end_state
-        for row in table[5000:7000]:
-            _, state = model.filter(row, state=state)
-
-    print(f"filter, one row: {processor_seconds(row_by_row) / 2000 * 1e6:.0f} microseconds")
-    print(f"filter, {rows:,} rows: {processor_seconds(lambda: model.filter(table)):.2f} s")
-    seconds = processor_seconds(lambda: model.fit(table[:100_000]))
-    print(f"fit, 100,000 x 12: {seconds:.2f} s, {model.visits.mode_count} modes")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["systems", "speed"])
     parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
-    if arguments.what == "systems":
-        systems(arguments.seeds)
-    else:
-        speed()
+    systems(parser.parse_args().seeds)

@@ -1,22 +1,17 @@
-"""Cleaning's error, speed and memory beside scikit-learn and scikit-fuzzy (the `peers` extra)."""
+"""Cleaning's errors on published tables, beside scikit-learn's; and its memory on a million rows."""
 
 import argparse
 import resource
 import time
 import warnings
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import skfuzzy
 import torch
 from cleaning_data import air_quality, rates, rmse, turbine, wisconsin
-from sklearn.ensemble import IsolationForest
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer
 from sklearn.metrics import roc_auc_score
+from speed import peers
 
 import mts_torch as mts
 from mts_torch.cleaning.series import NORMAL_90
@@ -27,31 +22,12 @@ SEEDS = 3
 clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
 
 
-def race(ours: Callable[[], object], peer: Callable[[], object]) -> str:
-    """The quickest of three runs each, in turn."""
-    times = np.empty((3, 2))
-    for run, place in np.ndindex(times.shape):
-        start = clock()
-        (ours, peer)[place]()
-        times[run, place] = clock() - start
-    mine, theirs = times.min(0)
-    return f"{mine:.3f} s against {theirs:.3f} s, {theirs / mine:.1f} times"
-
-
 def impute(x: np.ndarray, **options: object) -> np.ndarray:
     return mts.GaussianImputer(**options).fit(x).transform(x).numpy()
 
 
-def iterative(x: np.ndarray) -> np.ndarray:
-    return IterativeImputer().fit_transform(x)
-
-
 def denoise(x: np.ndarray) -> np.ndarray:
     return mts.Denoiser().fit(x).score(x).numpy()
-
-
-def forest(x: np.ndarray, seed: int = 0) -> np.ndarray:
-    return -IsolationForest(random_state=seed).fit(x).score_samples(x)
 
 
 def filling(data: Path | None) -> None:
@@ -70,7 +46,7 @@ def filling(data: Path | None) -> None:
                 values, std = (part.numpy() for part in mts.GaussianImputer("auto").fit(gappy).fill(gappy))
                 took = clock() - start
                 covered = (np.abs(values - x) <= NORMAL_90 * std)[hidden].mean()
-                others = impute(gappy, lags="auto", causal=True), impute(gappy), iterative(gappy)
+                others = impute(gappy, lags="auto", causal=True), impute(gappy), peers.impute(gappy)
                 results.append([covered, took, *(rmse(filled, x, hidden) for filled in (values, *others))])
             covered, took, auto, causal, plain, peer = np.mean(results, 0)
             print(
@@ -89,36 +65,14 @@ def detection(data: Path | None) -> None:
     results = []
     for x, malignant in (wisconsin(data, seed) for seed in range(20)):
         model = mts.Denoiser().fit(x)
-        tenths = [score >= np.quantile(score, 0.9) for score in (model.score(x).numpy(), forest(x))]
+        tenths = [score >= np.quantile(score, 0.9) for score in (model.score(x).numpy(), peers.isolation_scores(x))]
         results.append([rates(flags, malignant) for flags in (*tenths, model.flag(x).numpy())])
     for name, (found, false) in zip(("top tenth", "forest's top tenth", "flags"), np.mean(results, 0), strict=True):
         print(f"Wisconsin, {name}: {found:.1%} found, {false:.1%} false alarms")
     for path in sorted((data / "outliers").glob("*.npz")):
         x, y = (np.load(path)[key] for key in "Xy")
-        peer = np.mean([roc_auc_score(y, forest(x, seed)) for seed in range(10)])
+        peer = np.mean([roc_auc_score(y, peers.isolation_scores(x, seed)) for seed in range(10)])
         print(f"{path.stem}: AUC {roc_auc_score(y, denoise(x)):.3f}, isolation forest {peer:.3f}")
-
-
-def clustering(data: Path | None) -> None:
-    random = np.random.default_rng(0)
-    noise = random.normal(size=(100_000, 10))
-    blobs = noise + 4 * random.normal(size=(10, 10))[random.integers(10, size=len(noise))]
-    for name, x in ("ten blobs", blobs), ("one cloud", noise):
-        for rounds in 10, 20, 100:
-            ours = partial(mts.FuzzyCMeans(10, max_iter=rounds, tol=0).fit, x)
-            peer = partial(skfuzzy.cmeans, x.T, 10, 2, error=0, maxiter=rounds, seed=0)
-            print(f"Fuzzy c-means, {name}, {rounds} rounds: {race(ours, peer)}", flush=True)
-
-
-def speed(data: Path | None) -> None:
-    tables = {f"{rows} x {columns}": chain(rows, columns)[0] for rows, columns in [(300, 5), (5000, 30), (100_000, 10)]}
-    tables |= {"turbine 2011": turbine(data), "air quality": air_quality(data)} if data else {}
-    for name, x in tables.items():
-        gappy, hidden = hide(x)
-        errors = " against ".join(f"{rmse(fill(gappy), x, hidden):.4f}" for fill in (impute, iterative))
-        print(f"Imputing {name}: {race(partial(impute, gappy), partial(iterative, gappy))}; RMSE {errors}")
-        x = np.nan_to_num(x)
-        print(f"Scoring {name}: {race(partial(denoise, x), partial(forest, x))}", flush=True)
 
 
 def memory(data: Path | None) -> None:
@@ -134,7 +88,7 @@ def memory(data: Path | None) -> None:
         print(f"1,000,000 x 20, lags={lags}: {clock() - start:.1f} s, peak {peak:.2f} GB", flush=True)
 
 
-PARTS = {part.__name__: part for part in (memory, filling, detection, clustering, speed)}
+PARTS = {part.__name__: part for part in (memory, filling, detection)}
 
 
 def main() -> None:

@@ -1,8 +1,8 @@
-"""Accuracy, speed and memory of MultiRateFuzzy, on simulated data.
+"""Accuracy of MultiRateFuzzy, and its memory on a million rows, on simulated data.
 
-    python scripts/benchmark_fuzzy.py [mackey-glass] [rates] [sister] [peer] [scale]
+    python scripts/benchmark_fuzzy.py [mackey-glass] [rates] [sister] [scale]
 
-`peer` needs anfis-toolbox (the `peers` extra). Times leave out imports.
+Times leave out imports.
 """
 
 import argparse
@@ -132,29 +132,6 @@ def sister():
         }
 
 
-def peer():
-    """Beside anfis-toolbox, with every value known: the median of 3 seeds, or one run of the peer's slow settings."""
-    from anfis_toolbox import ANFISRegressor
-
-    data, rng = mackey_glass(ratio=1), np.random.default_rng(300)
-    x, x_test = rng.uniform(-2, 2, (2, 3000, 5))
-    problems = [
-        ("Mackey-Glass, 500 x 4", (data.x, data.y, data.x_test, data.y_test), [(3, 100), (3, 10), (3, 1), (4, 1)]),
-        ("curved, 3,000 x 5", (x, curved(x) + 0.05 * rng.standard_normal(3000), x_test, curved(x_test)), [(3, 1)]),
-    ]
-    for name, (x, y, x_test, y_test), settings in problems:
-        models = {f"ours, rules={k}": [MultiRateFuzzy(k, seed=seed) for seed in SEEDS] for k in (None, 20)}
-        for memberships, epochs in settings:
-            models[f"anfis, {memberships ** x.shape[1]} rules, {epochs} epochs"] = [
-                ANFISRegressor(n_mfs=memberships, epochs=epochs, random_state=seed)
-                for seed in (SEEDS if epochs == 1 and len(x) < 1000 else [0])
-            ]
-        for label, candidates in models.items():
-            runs = [timed(model, x, y) for model in candidates]
-            seconds, error = np.median([(seconds, rmse(fit.predict(x_test), y_test)) for fit, seconds in runs], 0)
-            yield {"data": name, "model": label, "seconds": seconds, "test RMSE": error}
-
-
 def scale():
     """20 inputs and 20 rules, with noise of 0.1; each row is a new process, whose peak memory includes the data."""
     for rows, slow in [(100_000, False), (1_000_000, False), (1_000_000, True)]:
@@ -184,7 +161,7 @@ def warm_up():
 
 
 def main():
-    parts = {"mackey-glass": mackey_glass_errors, "rates": rates, "sister": sister, "peer": peer, "scale": scale}
+    parts = {"mackey-glass": mackey_glass_errors, "rates": rates, "sister": sister, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     chosen = parser.parse_args().parts or list(parts)

@@ -1,13 +1,7 @@
-"""LSSVM's speed and error beside scikit-learn's grid-searched kernel ridge and neo-ls-svm (the `peers` extra).
-
-Every library is warmed up first, so times leave out importing Lightning and compiling neo-ls-svm's numba code.
-"""
+"""LSSVM's error beside scikit-learn's grid-searched kernel ridge and neo-ls-svm (the `peers` extra)."""
 
 import argparse
-import resource
-import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,26 +28,6 @@ def kernel_ridge() -> TransformedTargetRegressor:
 MODELS = {"LSSVM": mts.LSSVM, "neo-ls-svm": NeoLSSVM, "scikit-learn": kernel_ridge}
 
 
-def seconds(act: Callable[[], object], repeats: int = 1) -> float:
-    """The quickest of several runs."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        act()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def compare(title: str, x: np.ndarray, y: np.ndarray, rows: int, names: list[str]) -> None:
-    """Fit on the first rows and score on the rest."""
-    results = []
-    for name in names:
-        model = MODELS[name]()
-        took = seconds(partial(model.fit, x[:rows], y[:rows]), 1 if name == "scikit-learn" or rows > ROWS else 3)
-        results.append(f"{name} {took:.2f} s, RMSE {error(model, x[rows:], y[rows:]):.4g}")
-    print(f"{title}: {'; '.join(results)}", flush=True)
-
-
 def error(model: object, x: np.ndarray, y: np.ndarray) -> float:
     return np.sqrt(np.mean((np.asarray(model.predict(x)) - y) ** 2))
 
@@ -76,27 +50,8 @@ def tables(data: Path | None) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
 
 def fitting(data: Path | None) -> None:
     for title, x, y in tables(data):
-        compare(f"{title}, {ROWS} rows", x, y, ROWS, list(MODELS))
-
-
-def scaling(data: Path | None) -> None:
-    for rows in 200, 5000, 20_000, 100_000:
-        x, y = make_friedman1(rows + ROWS, 10, noise=1, random_state=8)
-        compare(f"Friedman 1, {rows} rows", x, y, rows, ["LSSVM"])
-    print(f"Peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB")
-    for rows in 200, 5000, 20_000, 100_000:
-        compare(
-            f"Friedman 1, {rows} rows", *make_friedman1(rows + ROWS, 10, noise=1, random_state=8), rows, ["neo-ls-svm"]
-        )
-
-
-def replacing(data: Path | None) -> None:
-    x, y = make_friedman1(1500, 10, noise=1, random_state=9)
-    for title, model in ("tuned", mts.LSSVM()), ("fixed width and gamma", mts.LSSVM(width=4, gamma=100)):
-        refit = seconds(partial(model.fit, x[:1000], y[:1000]), 5)
-        # A mean over many, so that it includes the occasional refactoring.
-        each = np.mean([seconds(partial(model.update, x[1000 + i], y[1000 + i], replace=i)) for i in range(500)])
-        print(f"1,000 rows, {title}: refit {1e3 * refit:.1f} ms, replace {1e3 * each:.2f} ms, {refit / each:.0f} times")
+        errors = {name: error(model().fit(x[:ROWS], y[:ROWS]), x[ROWS:], y[ROWS:]) for name, model in MODELS.items()}
+        print(f"{title}, RMSE: {'; '.join(f'{name} {rmse:.4g}' for name, rmse in errors.items())}", flush=True)
 
 
 def folds(data: Path | None) -> None:
@@ -106,7 +61,7 @@ def folds(data: Path | None) -> None:
         print(f"Power plant, 5x2 folds: RMSE {np.mean(errors):.3f}, worst fold {max(errors):.3f} (published: 3.787)")
 
 
-PARTS = {part.__name__: part for part in (replacing, fitting, folds, scaling)}
+PARTS = {part.__name__: part for part in (fitting, folds)}
 
 
 def main() -> None:
@@ -114,8 +69,6 @@ def main() -> None:
     parser.add_argument("data", nargs="?", type=Path, help="folder with Folds5x2_pp.xlsx and gas_turbine/")
     parser.add_argument("--only", choices=PARTS)
     arguments = parser.parse_args()
-    for name in "LSSVM", "neo-ls-svm":
-        MODELS[name]().fit(*make_friedman1(1100, random_state=0))
     for name in [arguments.only] if arguments.only else PARTS:
         PARTS[name](arguments.data)
 

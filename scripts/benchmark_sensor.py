@@ -17,27 +17,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cases import Case, estimate, load_case, load_peers, score
+from speed.measuring import MTS, measure_command
 
 import mts_torch as mts
 from mts_torch.simulate.mackey_glass import mackey_glass
 from mts_torch.simulate.reactor import Plant, reactor, wander
 
-MTS = Path(sys.executable).with_name("mts")
 NUMBERS = ["estimate", "lower", "upper"]
-# A child's peak memory starts at its parent's, so a small process stands between.
-MEASURE = """
-import resource, subprocess, sys, time
-began = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20)
-"""
 
 
 def command(*words: object) -> tuple[float, float]:
     """The seconds and peak GB of one `mts` command."""
-    measured = subprocess.check_output([sys.executable, "-c", MEASURE, MTS, *map(str, words)])
-    seconds, memory = map(float, measured.split())
-    return seconds, memory
+    cost = measure_command(MTS, *words)
+    return cost.seconds, cost.megabytes / 1e3
 
 
 def read_estimates(path: Path) -> pd.DataFrame:
@@ -105,8 +97,22 @@ def agreement(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 def start_up(arguments: argparse.Namespace, scratch: Path) -> None:
-    """The median of five runs of `mts --help`."""
-    print(f"{np.median([command('--help')[0] for _ in range(5)]):.2f} s")
+    """Seconds of `mts --help`, and of `mts predict` on each case beside importing torch: the least of three runs."""
+
+    def least(*words: object) -> float:
+        return min(measure_command(*words).seconds for _ in range(3))
+
+    print(f"mts --help: {least(MTS, '--help'):.2f}")
+    rows, model = {}, scratch / "model.mts"
+    for name in load_peers(arguments.cases).index:
+        plant, split = load_case(arguments.cases / name)
+        files = [arguments.cases / name / file for file in ("sensors.csv", "lab.csv")]
+        sensor = mts.SoftSensor(plant.target, plant.lab_delay, model=arguments.model)
+        mts.save(sensor.fit(mts.read(*files), split), model)
+        predict = least(MTS, "predict", model, *files, "--out", scratch / "predicted.csv")
+        rows[name] = {"mts predict": predict, "import torch": least(sys.executable, "-c", "import torch")}
+    table = pd.DataFrame(rows).T
+    show(table.assign(more=table["mts predict"] - table["import torch"]))
 
 
 def mackey(arguments: argparse.Namespace, scratch: Path) -> None:

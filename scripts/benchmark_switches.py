@@ -1,15 +1,10 @@
-"""How well and how fast switches are found, beside ruptures; and SVR's swarm beside the same search over libsvm.
-
-Times are processor seconds on one thread, which is all that the peers use.
-"""
+"""How well switches are found, beside ruptures; and SVR's swarm beside the same search over libsvm."""
 
 import argparse
 import json
-import timeit
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from time import process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +12,7 @@ import torch
 from scipy.signal import lfilter
 from sklearn.datasets import make_friedman1
 from sklearn.svm import SVR
+from speed.peers import kernel_cpd
 
 import mts_torch as mts
 from mts_torch.kernel.svr_tuning import FOLDS, SEARCH_BOX
@@ -143,27 +139,12 @@ def annotated_scores(folder: Path, find: Callable = mts.find_switches) -> dict[s
     return scores
 
 
-def kernel_cpd(y: np.ndarray, u: np.ndarray | None = None, kernel: str = "linear") -> np.ndarray:
-    """ruptures' C search with the usual penalties: BIC on noise from first differences, or ln n for the RBF kernel."""
-    from ruptures import KernelCPD
-
-    y = np.column_stack([y] if u is None else [y, u])
-    y = np.where(np.isnan(y), np.nanmean(y, 0), y)
-    y = y / (np.diff(y, axis=0).std(0) / np.sqrt(2))
-    penalty = np.log(len(y)) * (y.shape[1] + 2 if kernel == "linear" else 1)
-    return np.array(KernelCPD(kernel, min_size=5).fit(y).predict(pen=penalty)[:-1], int)
-
-
 FINDERS = {
     "default": mts.find_switches,
     "paper": partial(mts.find_switches, recipe="paper"),
     "KernelCPD, linear": kernel_cpd,
     "KernelCPD, RBF": partial(kernel_cpd, kernel="rbf"),
 }
-
-
-def seconds(act: Callable[[], object], repeats: int = 3) -> float:
-    return min(timeit.repeat(act, timer=process_time, number=1, repeat=repeats))
 
 
 def stand_ins(data: Path | None) -> None:
@@ -193,21 +174,6 @@ def kinds(data: Path | None) -> None:
         print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
-def speed(data: Path | None) -> None:
-    random = np.random.default_rng(11)
-    cases = (100_000, 100, 1), (10_000, 10, 1), (1000, 3, 1), (100_000, 100, 5), (10_000, 0, 1)
-    for rows, shifts, channels in *cases, (100_000, 0, 1), (1_000_000, 0, 1):
-        starts = np.sort(random.choice(np.arange(50, rows, 50), shifts, replace=False))
-        sizes = random.uniform(2, 5, (shifts + 1, channels)) * random.choice([-1, 1], (shifts + 1, channels))
-        y = sizes.cumsum(0).repeat(np.diff([0, *starts, rows]), 0) + random.normal(size=(rows, channels))
-        line = f"{rows} rows, {shifts} shifts, {channels} channels:"
-        # KernelCPD's time grows with the square of a record that does not change.
-        for name in ("default", "KernelCPD, linear")[: 2 if shifts or rows <= 10_000 else 1]:
-            took = seconds(partial(FINDERS[name], y), 2)
-            line += f" {name} {took:.4f} s, {len(FINDERS[name](y))} cuts;"
-        print(line, flush=True)
-
-
 def libsvm_error(x: np.ndarray, y: np.ndarray, settings: np.ndarray) -> float:
     model, folds = SVR(C=settings[0], gamma=settings[1], epsilon=settings[2]), np.arange(len(y)) % FOLDS
     errors = [model.fit(x[folds != k], y[folds != k]).predict(x[folds == k]) - y[folds == k] for k in range(FOLDS)]
@@ -232,17 +198,11 @@ def swarm(data: Path | None) -> None:
     }
     for title, (x, y) in tables.items():
         x, y = (x - x.min(0)) / np.ptp(x, axis=0), (y - y.mean()) / y.std()
-        model, start = mts.SVR(), process_time()
-        theirs, took = libsvm_swarm(x, y), process_time() - start
-        ours = seconds(partial(model.fit, x, y), 2)
-        print(
-            f"{title}, {len(y)} rows: SVR {ours:.2f} s, error {libsvm_error(x, y, model.settings.numpy()):.4f}; "
-            f"scikit-learn {took:.2f} s, error {libsvm_error(x, y, theirs):.4f}",
-            flush=True,
-        )
+        ours, theirs = mts.SVR().fit(x, y).settings.numpy(), libsvm_swarm(x, y)
+        print(f"{title}: SVR {libsvm_error(x, y, ours):.4f}, scikit-learn {libsvm_error(x, y, theirs):.4f}", flush=True)
 
 
-PARTS = {part.__name__: part for part in (stand_ins, annotated, kinds, speed, swarm)}
+PARTS = {part.__name__: part for part in (stand_ins, annotated, kinds, swarm)}
 
 
 def main() -> None:

@@ -1,0 +1,66 @@
+"""Clustering, filling gaps and finding odd rows."""
+
+from typing import Any
+
+import numpy as np
+
+import mts_torch as mts
+from mts_torch.simulate.noisy_tables import clusters_with_noise, hide
+from speed import peers
+from speed.racing import COMMAND, PYTHON, Bench, Job, Race, array, rmse
+from speed.tables import command_race, plant_table
+
+CLUSTERS = 8
+
+
+def fuzzy_c_means(rows: int, bench: Bench) -> Race:
+    random = np.random.default_rng(bench.seed)
+    centres = 4 * random.normal(size=(CLUSTERS, 10))
+    x = centres[random.integers(CLUSTERS, size=rows)] + random.normal(size=(rows, 10))
+    return Race(
+        lambda: mts.FuzzyCMeans(CLUSTERS, device=bench.device).fit(x).centres,
+        lambda: peers.fuzzy_c_means(x, CLUSTERS),
+        lambda found: np.linalg.norm(array(found) - centres[:, None], axis=-1).min(1).mean(),
+    )
+
+
+def _gaps(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
+    x = plant_table(rows, bench.seed)
+    gappy, hidden = hide(x, 0.1, seed=bench.seed)
+    return gappy, lambda filled: rmse(array(filled)[hidden], x[hidden])
+
+
+def impute(rows: int, bench: Bench) -> Race:
+    x, error = _gaps(rows, bench)
+    return Race(lambda: mts.GaussianImputer(device=bench.device).fit(x).transform(x), lambda: peers.impute(x), error)
+
+
+def impute_command(rows: int, bench: Bench) -> Race:
+    return command_race("impute", peers.impute_script, *_gaps(rows, bench), bench)
+
+
+def _noise(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
+    from sklearn.metrics import roc_auc_score
+
+    x, is_noise = clusters_with_noise(rows - rows // 25, rows // 25, bench.seed)
+    order = np.random.default_rng(bench.seed).permutation(rows)
+    return x[order], lambda scores: 1 - roc_auc_score(is_noise[order], array(scores))
+
+
+def denoise(rows: int, bench: Bench) -> Race:
+    x, error = _noise(rows, bench)
+    return Race(lambda: mts.Denoiser(device=bench.device).fit(x).score(x), lambda: peers.isolation_scores(x), error)
+
+
+def denoise_command(rows: int, bench: Bench) -> Race:
+    (x, error), files = _noise(rows, bench), ("result.csv", "scores.csv")
+    return command_race("denoise", peers.denoise_script, x, lambda table: error(table["score"]), bench, files)
+
+
+JOBS = [
+    Job("fuzzy c-means", PYTHON, 10_000, "scikit-fuzzy", "centres off by", fuzzy_c_means),
+    Job("impute", PYTHON, 5000, "IterativeImputer", "RMSE", impute),
+    Job("impute", COMMAND, 5000, "IterativeImputer", "RMSE", impute_command),
+    Job("denoise", PYTHON, 10_000, "IsolationForest", "1 - AUC", denoise),
+    Job("denoise", COMMAND, 10_000, "IsolationForest", "1 - AUC", denoise_command),
+]

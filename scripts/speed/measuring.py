@@ -1,0 +1,83 @@
+"""The time and peak memory of a call or a command. Memory is read from /proc, so this needs Linux."""
+
+import ctypes
+import json
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MTS = Path(sys.executable).with_name("mts")
+ENOUGH_SECONDS, MOST_RUNS = 0.6, 20
+# A child's peak memory starts at its parent's, so a small process stands between.
+BETWEEN = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+try:
+    subprocess.run(sys.argv[2:], check=True, stdout=subprocess.DEVNULL, timeout=float(sys.argv[1]) or None)
+except subprocess.TimeoutExpired:
+    print("null")
+except subprocess.CalledProcessError:
+    sys.exit(1)
+else:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print([time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6])
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    megabytes: float
+
+
+class TooSlow(BaseException):
+    """The time limit passed. Not an Exception, which scikit-learn's searches would swallow."""
+
+
+def measure_command(*words: object, limit: float = 0, folder: Path | None = None) -> Cost:
+    """One run of a program from its start, with the whole process's peak memory."""
+    done = subprocess.run(
+        [sys.executable, "-c", BETWEEN, str(limit), *map(str, words)], capture_output=True, text=True, cwd=folder
+    )
+    if done.returncode:
+        raise RuntimeError(f"{Path(str(words[0])).name} failed: {done.stderr.strip()[-300:]}")
+    if (figures := json.loads(done.stdout)) is None:
+        raise TooSlow
+    return Cost(*figures)
+
+
+def measure_call(act: Callable[[], Any], *, limit: float = 0) -> tuple[Cost, Any]:
+    """The quickest of the runs that fit in ENOUGH_SECONDS, the memory that the first one added, and a result."""
+    ctypes.CDLL(None).malloc_trim(0)  # freed memory would be used again unseen
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again
+    before, runs = _peak_megabytes(), []
+    while len(runs) < MOST_RUNS and sum(run.seconds for run in runs) < ENOUGH_SECONDS:
+        began, used = time.perf_counter(), time.process_time()
+        result = _within(limit, act)
+        runs.append(Cost(time.perf_counter() - began, time.process_time() - used, _peak_megabytes() - before))
+    return Cost(*map(min, zip(*runs, strict=True))), result
+
+
+def _within(limit: float, act: Callable[[], Any]) -> Any:
+    def give_up(*_: object) -> None:
+        raise TooSlow
+
+    earlier = signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, limit)
+    try:
+        result = act()
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return result
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+def _peak_megabytes() -> float:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6

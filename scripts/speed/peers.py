@@ -1,0 +1,198 @@
+"""What other libraries do for each job, as a call and as a script.
+
+Imports are inside the functions, so that a script pays only for what it uses. The soft sensor's peer is in careful.py.
+"""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+LIBRARIES = (
+    *("anfis_toolbox", "hmmlearn.hmm", "neo_ls_svm", "ruptures", "scipy.signal", "skfuzzy", "speed.careful"),
+    *("sklearn.cluster", "sklearn.ensemble", "sklearn.experimental.enable_iterative_imputer", "sklearn.kernel_ridge"),
+    *("sklearn.neural_network", "sklearn.compose", "statsmodels.tsa.regime_switching.markov_regression"),
+)
+
+
+def read_table(path: str | Path) -> pd.DataFrame:
+    return pd.read_csv(path, index_col=0, parse_dates=True)
+
+
+def describe_script(path: str, out: str) -> None:
+    table = read_table(path).sort_index()
+    table.agg(["count", "min", "mean", "max"]).to_json(out, double_precision=15)
+
+
+def anfis(x: np.ndarray, y: np.ndarray) -> Any:
+    """On the complete rows, for one epoch: it gains nothing after its first least-squares solve."""
+    from anfis_toolbox import ANFISRegressor
+
+    complete = ~np.isnan(x).any(1)
+    return ANFISRegressor(n_mfs=3, epochs=1, random_state=0).fit(x[complete], y[complete])
+
+
+def neo_ls_svm(x: np.ndarray, y: np.ndarray) -> Any:
+    from neo_ls_svm import NeoLSSVM
+
+    return NeoLSSVM().fit(x, y)
+
+
+def kernel_ridge(x: np.ndarray, y: np.ndarray) -> Any:
+    """Not yet fitted, with the best of nine settings on the latest 300 rows. The columns should be of like size."""
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.preprocessing import StandardScaler
+
+    grid = {"alpha": [1e-3, 1e-2, 1e-1], "gamma": np.array([0.05, 0.2, 0.8]) / x.var(0).sum()}
+    search = GridSearchCV(KernelRidge(kernel="rbf"), grid, cv=3, refit=False).fit(x[-300:], y[-300:] - y.mean())
+    return TransformedTargetRegressor(KernelRidge(kernel="rbf", **search.best_params_), transformer=StandardScaler())
+
+
+def tuned_svr(x: np.ndarray, y: np.ndarray) -> Any:
+    """A three-fold grid of 60 settings over our swarm's box, like ours on at most 500 rows. y is standardised."""
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.svm import SVR
+
+    grid = {"C": np.logspace(-1, 2, 4), "gamma": np.logspace(-1, 3, 5), "epsilon": np.logspace(-2, 0, 3)}
+    return SVR(**GridSearchCV(SVR(), grid, cv=3, refit=False).fit(x[:500], y[:500]).best_params_).fit(x, y)
+
+
+def fuzzy_c_means(x: np.ndarray, clusters: int) -> np.ndarray:
+    """The centres, at the tolerance that its manual uses."""
+    from skfuzzy import cmeans
+
+    return cmeans(x.T, clusters, 2, error=0.005, maxiter=300, seed=0)[0]
+
+
+def impute(x: np.ndarray) -> np.ndarray:
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+
+    return IterativeImputer().fit_transform(x)
+
+
+def impute_script(path: str, out: str) -> None:
+    table = read_table(path)
+    pd.DataFrame(impute(table.to_numpy()), table.index, table.columns).to_csv(out)
+
+
+def isolation_scores(x: np.ndarray, seed: int = 0) -> np.ndarray:
+    from sklearn.ensemble import IsolationForest
+
+    return -IsolationForest(random_state=seed).fit(x).score_samples(x)
+
+
+def denoise_script(path: str, out: str, scores_out: str) -> None:
+    table = read_table(path)
+    scores = pd.Series(isolation_scores(table.to_numpy()), table.index, name="score")
+    table.mask(scores > 0.6, axis=0).to_csv(out)
+    scores.to_csv(scores_out)
+
+
+def r_statistic(x: np.ndarray) -> np.ndarray:
+    """From the second row on."""
+    from scipy.signal import lfilter
+
+    start = (np.median(abs(np.diff(x[:50], axis=0)), 0, keepdims=True) / 0.6745) ** 2
+    level = lfilter([0.2], [1, -0.8], x, axis=0, zi=0.8 * x[:1])[0]
+    spread = lfilter([0.36], [1, -0.8], (x[1:] - level[:-1]) ** 2, axis=0, zi=0.8 * start)[0]
+    return spread / lfilter([0.1], [1, -0.9], np.diff(x, axis=0) ** 2, axis=0, zi=0.9 * start)[0]
+
+
+def select(x: np.ndarray) -> np.ndarray:
+    """The places of a tenth of the rows: a gate on the R statistic, then k-means++ seeds among those that pass."""
+    from sklearn.cluster import kmeans_plusplus
+
+    z = (x - x.mean(0)) / x.std(0)
+    steady = 1 + np.flatnonzero(pd.Series(r_statistic(z).mean(1)).rolling(60, min_periods=1).max() < 4)
+    return np.sort(steady[kmeans_plusplus(z[steady], len(x) // 10, random_state=0, n_local_trials=1)[1]])
+
+
+def select_script(path: str, out: str) -> None:
+    table = read_table(path)
+    table.iloc[select(table.to_numpy())].to_csv(out)
+
+
+def autoassociator(x: np.ndarray) -> Any:
+    """The same layers, optimiser and most steps as our AANN."""
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.neural_network import MLPRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    network = MLPRegressor(hidden_layer_sizes=(16, 2, 16), activation="tanh", solver="lbfgs", max_iter=2500)
+    model = make_pipeline(StandardScaler(), network.set_params(random_state=0))
+    return TransformedTargetRegressor(model, transformer=StandardScaler()).fit(x, x)
+
+
+def training_script(learner: str, path: str, out: str) -> None:
+    """Fit one of this module's learners to a table, whose column y is the target if it has one, and save it."""
+    table = read_table(path)
+    parts = [table.drop(columns="y"), table["y"]] if "y" in table else [table]
+    Path(out).write_bytes(pickle.dumps(globals()[learner](*(part.to_numpy() for part in parts))))
+
+
+class Contributions:
+    """The usual linear check of sensors: reconstruction-based contributions to a quadratic index.
+
+    The index is the Mahalanobis distance, or what lies outside the leading `components`. Rows are standardised.
+    """
+
+    def __init__(self, training: np.ndarray, healthy: np.ndarray, false_alarms: float, components: int = 0) -> None:
+        variances, axes = np.linalg.eigh(np.cov(training.T))
+        weights = np.arange(len(axes))[::-1] >= components if components else 1 / variances
+        self.metric = axes * weights @ axes.T
+        self.limit = np.quantile((healthy @ self.metric * healthy).sum(1), 1 - false_alarms)
+
+    def check(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which values are faulty, and the corrected rows."""
+        pull = z @ self.metric
+        gains, alarm = pull**2 / self.metric.diagonal(), (pull * z).sum(-1, keepdims=True) > self.limit
+        faulty = alarm & (gains == gains.max(-1, keepdims=True))
+        return faulty, z - faulty * pull / self.metric.diagonal()
+
+
+def correct_sensors(healthy: np.ndarray, x: np.ndarray) -> np.ndarray:
+    mean, std = healthy.mean(0), healthy.std(0)
+    training = (healthy - mean) / std
+    return mean + std * Contributions(training, training, 0.03).check((x - mean) / std)[1]
+
+
+def check_script(path: str, out: str) -> None:
+    table = read_table(path)
+    x = table.to_numpy()
+    pd.DataFrame(correct_sensors(x[: len(x) // 2], x), table.index, table.columns).to_csv(out)
+
+
+def kernel_cpd(y: np.ndarray, u: np.ndarray | None = None, kernel: str = "linear") -> np.ndarray:
+    """ruptures' C search with the usual penalties: BIC on noise from first differences, or ln n for the RBF kernel."""
+    from ruptures import KernelCPD
+
+    y = np.column_stack([y] if u is None else [y, u])
+    y = np.where(np.isnan(y), np.nanmean(y, 0), y)
+    y = y / (np.diff(y, axis=0).std(0) / np.sqrt(2))
+    penalty = np.log(len(y)) * (y.shape[1] + 2 if kernel == "linear" else 1)
+    return np.array(KernelCPD(kernel, min_size=5).fit(y).predict(pen=penalty)[:-1], int)
+
+
+def hidden_markov(y: np.ndarray, modes: int = 3) -> Any:
+    """It is told the number of modes."""
+    from hmmlearn.hmm import GaussianHMM
+
+    return GaussianHMM(modes, n_iter=100, random_state=0, implementation="scaling").fit(y)
+
+
+def modes_script(path: str, out: str) -> None:
+    table = read_table(path)
+    pd.Series(hidden_markov(table.to_numpy()).predict(table.to_numpy()), table.index, name="mode").to_csv(out)
+
+
+def markov_regression(y: np.ndarray, u: np.ndarray, modes: int = 3) -> Any:
+    """Not yet fitted, for the rows from the third on. It is told the number of modes and the true lags."""
+    from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
+
+    return MarkovRegression(y[2:], modes, exog=np.column_stack([y[1:-1], y[:-2], u[1:-1]]))

@@ -1,0 +1,110 @@
+"""The fuzzy and kernel regressors. Errors are against the noise-free value on fresh rows."""
+
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import mts_torch as mts
+from mts_torch.simulate.mackey_glass import mackey_glass
+from speed import peers
+from speed.measuring import MOST_RUNS
+from speed.racing import PYTHON, Bench, Job, Race, rmse
+
+FRESH, UPDATES = 1000, 20
+
+
+def friedman(rows: int, seed: int, columns: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Friedman's first function, about standardised: the inputs, the noisy target and the clean one."""
+    random = np.random.default_rng(seed)
+    x = random.random((rows, columns))
+    clean = (10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]) / 5 - 3
+    return x, clean + 0.2 * random.normal(size=rows), clean
+
+
+def fresh_error(model: Any, seed: int, columns: int = 10) -> float:
+    x, _, clean = friedman(FRESH, seed + 1, columns)
+    return rmse(model.predict(x), clean)
+
+
+def fuzzy(rows: int, bench: Bench) -> Race:
+    data = mackey_glass(rows=rows, noise=0.005, seed=bench.seed)
+    return Race(
+        lambda: mts.MultiRateFuzzy(device=bench.device).fit(data.x, data.y),
+        lambda: peers.anfis(data.x, data.y),
+        lambda model: rmse(model.predict(data.x_test), data.y_test),
+    )
+
+
+def lssvm(rows: int, bench: Bench) -> Race:
+    x, y, _ = friedman(rows, bench.seed)
+    peers.neo_ls_svm(*friedman(min(rows, 1100), 0)[:2])  # compiles its numba code
+    return Race(
+        lambda: mts.LSSVM(device=bench.device).fit(x, y),
+        lambda: peers.neo_ls_svm(x, y),
+        partial(fresh_error, seed=bench.seed),
+    )
+
+
+def lssvm_update(rows: int, bench: Bench) -> Race:
+    """A moving window takes one row at a time. No peer updates, so this one solves again with its tuned settings."""
+    x, y, _ = friedman(rows + UPDATES, bench.seed)
+    fitted = mts.LSSVM(device=bench.device).fit(x[:rows], y[:rows])
+    copies, ridge = [deepcopy(fitted) for _ in range(MOST_RUNS)], peers.kernel_ridge(x[:rows], y[:rows])
+
+    def update() -> Any:
+        model = copies.pop()
+        for row in range(UPDATES):
+            model.update(x[rows + row], y[rows + row], replace=row)
+        return model
+
+    def refit() -> Any:
+        for row in range(1, UPDATES + 1):
+            ridge.fit(x[row : rows + row], y[row : rows + row])
+        return ridge
+
+    return Race(update, refit, partial(fresh_error, seed=bench.seed))
+
+
+def ensemble(rows: int, bench: Bench) -> Race:
+    """Fit to a drifting process, and then predict each new row before learning it."""
+    x, y, clean = friedman(rows + UPDATES, bench.seed, 5)
+    drift = 0.03 * np.random.default_rng(bench.seed + 2).normal(size=len(y)).cumsum()
+    y, later = y + drift, range(rows, len(y))
+
+    def follow() -> list[float]:
+        model, estimates = mts.LSSVMEnsemble(device=bench.device).fit(x[:rows], y[:rows]), []
+        for row in later:
+            estimates.append(model.predict(x[row]).item())
+            model.update(x[row], y[row])
+        return estimates
+
+    def refit() -> list[float]:
+        """The usual moving window of 500 rows, with a bias from its latest ten."""
+        ridge, estimates = peers.kernel_ridge(x[:rows], y[:rows]), []
+        for row in later:
+            window = slice(max(row - 500, 0), row)
+            latest = ridge.fit(x[window], y[window]).predict(x[row - 10 : row + 1])
+            estimates.append(latest[-1] + np.mean(y[row - 10 : row] - latest[:-1]))
+        return estimates
+
+    return Race(follow, refit, partial(rmse, truth=(clean + drift)[rows:]))
+
+
+def svr(rows: int, bench: Bench) -> Race:
+    x, y, _ = friedman(rows, bench.seed, 5)
+    return Race(
+        lambda: mts.SVR(device=bench.device).fit(x, y),
+        lambda: peers.tuned_svr(x, y),
+        partial(fresh_error, seed=bench.seed, columns=5),
+    )
+
+
+JOBS = [
+    Job("fuzzy transfer", PYTHON, 500, "anfis-toolbox", "RMSE", fuzzy),
+    Job("LSSVM: fit", PYTHON, 2000, "neo-ls-svm", "RMSE", lssvm),
+    Job(f"LSSVM: {UPDATES} updates", PYTHON, 200, "KernelRidge", "RMSE", lssvm_update),
+    Job(f"ensemble: fit, {UPDATES} updates", PYTHON, 200, "KernelRidge", "RMSE", ensemble),
+    Job("SVR tuning", PYTHON, 100, "GridSearchCV", "RMSE", svr),
+]

@@ -1,0 +1,95 @@
+"""Choosing rows and checking sensors, on the simulated gas turbine. Errors are in standard deviations."""
+
+from typing import Any
+
+import numpy as np
+
+import mts_torch as mts
+from mts_torch.simulate.turbine import turbine
+from speed import peers
+from speed.racing import COMMAND, PYTHON, Bench, Job, Race, array, rmse
+from speed.tables import command_race
+
+CHECKED = 2000  # rows of the R statistic, of which the first half let the start die away
+
+
+def r_statistic(rows: int, bench: Bench) -> Race:
+    import torch
+
+    x = turbine(bench.seed, rows).x
+    level, spread, noise, exact = x[0].astype(np.longdouble), 0, 0, []
+    for before, row in zip(x[-CHECKED - 1 : -1], x[-CHECKED:], strict=True):
+        spread, noise = 0.2 * (row - level) ** 2 + 0.8 * spread, 0.1 * (row - before) ** 2 + 0.9 * noise
+        level = 0.2 * row + 0.8 * level
+        exact.append(1.8 * spread / noise)
+    exact = np.array(exact[CHECKED // 2 :], float)
+    return Race(
+        lambda: mts.r_statistic(torch.as_tensor(x, device=bench.device)),
+        lambda: peers.r_statistic(x),
+        lambda r: rmse(r[-len(exact) :], exact),
+    )
+
+
+def _history(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
+    """A record, and how far its truly steady rows are from the nearest kept one, on average."""
+    from scipy.spatial import KDTree
+
+    x, transient = turbine(bench.seed, rows)
+    return x, lambda kept: KDTree(array(kept) / x.std(0)).query(x[~transient] / x.std(0))[0].mean()
+
+
+def select(rows: int, bench: Bench) -> Race:
+    x, error = _history(rows, bench)
+    return Race(lambda: mts.SampleSelector(device=bench.device).select(x).rows, lambda: x[peers.select(x)], error)
+
+
+def select_command(rows: int, bench: Bench) -> Race:
+    x, error = _history(rows, bench)
+    return command_race("select", peers.select_script, x, lambda table: error(table.filter(regex=r"^x\d")), bench)
+
+
+def steady_rows(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
+    """Steady rows from a long record, and a network's error on others."""
+    x, transient = turbine(bench.seed, 40_000)
+    x = np.random.default_rng(bench.seed).permutation(x[~transient])
+    fresh, std = x[-2000:], x.std(0)
+    return x[:rows], lambda model: rmse(array(getattr(model, "predict", model)(fresh)) / std, fresh / std)
+
+
+def aann(rows: int, bench: Bench) -> Race:
+    x, error = steady_rows(rows, bench)
+    return Race(lambda: mts.AANN(6, device=bench.device).fit(x), lambda: peers.autoassociator(x), error)
+
+
+def _faults(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
+    """A record whose second half has a bias of one deviation on each sensor in turn, and the error left there."""
+    healthy = turbine(bench.seed, 4 * rows).x[::4]
+    x, std, half = healthy.copy(), healthy.std(0), rows // 2
+    for sensor, span in enumerate(np.array_split(np.arange(half, rows), 12)[1::2]):
+        x[span, sensor] += std[sensor]
+    return x, lambda corrected: rmse(array(corrected)[-half:] / std, healthy[-half:] / std)
+
+
+def validate(rows: int, bench: Bench) -> Race:
+    x, error = _faults(rows, bench)
+    healthy, later = np.split(x, 2)
+    return Race(
+        lambda: mts.SensorValidator(device=bench.device).fit(healthy).check(later).corrected,
+        lambda: peers.correct_sensors(healthy, later),
+        error,
+    )
+
+
+def check_command(rows: int, bench: Bench) -> Race:
+    x, error = _faults(rows, bench)
+    return command_race("check", peers.check_script, x, lambda table: error(table.filter(regex=r"^x\d")), bench)
+
+
+JOBS = [
+    Job("R statistic", PYTHON, 20_000, "lfilter", "RMSE", r_statistic),
+    Job("select", PYTHON, 8000, "lfilter, k-means++", "distance to a kept row", select),
+    Job("select", COMMAND, 8000, "lfilter, k-means++", "distance to a kept row", select_command),
+    Job("AANN", PYTHON, 500, "MLPRegressor", "RMSE", aann),
+    Job("check sensors", PYTHON, 10_000, "Mahalanobis", "RMSE", validate),
+    Job("check sensors", COMMAND, 10_000, "Mahalanobis", "RMSE", check_command),
+]
