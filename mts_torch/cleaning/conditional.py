@@ -12,8 +12,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.cholesky import factorise, inverse_from
+from mts_torch.numerics.chunks import chunk_rows
+
 BLOCK_NUMBERS = 2**22  # held for one block of rows
 MOST_SWEPT = 20  # larger matrices go to LAPACK
+FEWEST_SWEPT = {"cpu": 8, "cuda": 1000}  # matrices for each of their rows
 
 
 class Batch(NamedTuple):
@@ -74,8 +78,8 @@ class Conditional:
 
     def __init__(self, gaps: Gaps, means: Tensor, covariances: Tensor) -> None:
         self.gaps = gaps
-        factor = torch.linalg.cholesky(covariances)
-        self.precision = torch.cholesky_inverse(factor).contiguous()
+        factor = factorise(covariances)
+        self.precision = inverse_from(factor).contiguous()
         known = torch.addcmul(gaps.values, gaps.observed, means.unsqueeze(1), value=-1)
         pull = known @ self.precision
         self.distances = torch.linalg.vecdot(known, pull)
@@ -120,7 +124,7 @@ class Conditional:
     def deviations(self, noise: Tensor) -> Tensor:
         """Turn standard normal noise, shaped like `residuals`, into draws of the gaps about their means."""
         # With f ~ N(0, P), C f_m has covariance C P_mm C = C.
-        force = (noise @ torch.linalg.cholesky(self.precision).mT).flatten(1)
+        force = (noise @ factorise(self.precision).mT).flatten(1)
         deviations = torch.zeros_like(self.residuals)
         for batch, covariance in zip(self.gaps.batches, self._covariances, strict=True):
             _put(deviations, batch.cells, (_by_row(covariance, batch) * _take(force, batch.cells).unsqueeze(1)).sum(2))
@@ -152,7 +156,9 @@ def blocks(gap_counts: Tensor, columns: int, gaussians: int) -> Iterator[slice]:
     """Runs of rows small enough to condition at once, given each row's number of gaps."""
     numbers = ((gap_counts.square() + 4 * columns) * gaussians).cumsum(0)
     end = 0
-    for count in (numbers // BLOCK_NUMBERS).unique_consecutive(return_counts=True)[1].tolist():
+    for count in (
+        (numbers // chunk_rows(BLOCK_NUMBERS, 1, numbers.device)).unique_consecutive(return_counts=True)[1].tolist()
+    ):
         yield slice(end, end := end + count)
 
 
@@ -185,9 +191,9 @@ def _invert(matrices: Tensor) -> tuple[Tensor, Tensor]:
     LAPACK takes microseconds over each tiny matrix. Gauss-Jordan sweeps that run along the patterns do not.
     """
     count, size, _, patterns = matrices.shape
-    if matrices.requires_grad or size > MOST_SWEPT or count * patterns < 8 * size:
-        factor = torch.linalg.cholesky(matrices.permute(0, 3, 1, 2))
-        inverse = torch.cholesky_inverse(factor).permute(0, 2, 3, 1).contiguous()
+    if matrices.requires_grad or size > MOST_SWEPT or count * patterns < FEWEST_SWEPT[matrices.device.type] * size:
+        factor = factorise(matrices.permute(0, 3, 1, 2))
+        inverse = inverse_from(factor).permute(0, 2, 3, 1).contiguous()
         return inverse, 2 * factor.diagonal(dim1=2, dim2=3).log().sum(-1)
     pivots = []
     for place in range(size):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mts_torch.cleaning.conditional import Conditional, Gaps, blocks
+from mts_torch.numerics.iteration import until_settled
 from mts_torch.numerics.k_means import k_means
 
 RIDGE = 1e-6  # keeps constant and duplicated columns positive definite
@@ -128,15 +129,18 @@ def fit_em(z: Tensor, start: Mixture, *, max_iter: int, tol: float, plain: bool 
     values, fewest = int(counts.sum()), int(counts.min())
     # EM closes about the square of the observed share of the remaining distance at each step.
     stride = min((z.numel() / max(values, 1)) ** 2, LONGEST_STRIDE)
-    mixture, history = start, []
-    for done in range(1, max_iter + 1):
-        following, likelihood = em_step(table, mixture, None if plain else _prior(mixture, fewest))
-        history.append(float(likelihood))
-        converged = done > 1 and abs(history[-1] - history[-2]) <= tol * values
-        if converged or done == max_iter:
-            break
-        mixture = following if plain else _stretch(mixture, following, stride)
-    return Estimate(following, history, converged)
+    history: list[Tensor] = []
+
+    def rounds(mixture: Mixture) -> Iterator[tuple[Mixture, Tensor]]:
+        while True:
+            following, likelihood = em_step(table, mixture, None if plain else _prior(mixture, fewest))
+            change = likelihood - (history[-1] if history else torch.inf)
+            history.append(likelihood)
+            yield following, change.abs() <= tol * values
+            mixture = following if plain else _stretch(mixture, following, stride)
+
+    mixture, done, converged = until_settled(rounds(start), max_iter, z.device)
+    return Estimate(mixture, torch.stack(history[:done]).tolist(), converged)
 
 
 def completed_by_draws(z: Tensor, generator: torch.Generator) -> Tensor:
@@ -148,10 +152,11 @@ def completed_by_draws(z: Tensor, generator: torch.Generator) -> Tensor:
     if (gaussians := min(len(z) // (10 * z.shape[1] + 20), 5)) > 1:
         start = clustered_start(mixture.complete(tamed), mixture, gaussians, generator)
         mixture = fit_em(tamed, start, max_iter=6, tol=1e-3).mixture
-    parts = []
-    for gaps in split(tamed, len(mixture.weights)):
-        conditional, shares, _ = mixture.given(gaps)
-        deviations = conditional.deviations(normal(conditional.residuals, generator))
+    # Drawn for the whole table, so that the size of the blocks changes nothing.
+    parts, noise = [], normal(z.expand(len(mixture.weights), -1, -1), generator)
+    for block in row_blocks(tamed, len(mixture.weights)):
+        conditional, shares, _ = mixture.given(Gaps(tamed[block]))
+        deviations = conditional.deviations(noise[:, block])
         draws = mixture.means.unsqueeze(1) + conditional.residuals + deviations
         parts.append(draws[shares.argmax(0), torch.arange(shares.shape[1], device=z.device)])
     return torch.where(z.isnan(), torch.cat(parts), z)
@@ -161,15 +166,15 @@ def _prior(mixture: Mixture, fewest: int) -> Tensor:
     """A ridge in proportion to each column's unexplained variance, so that exact relations stay exact."""
     covariance = torch.tensordot(mixture.weights, mixture.covariances, 1)
     width = len(covariance)
-    unexplained = torch.linalg.inv(covariance).diagonal().reciprocal()
+    unexplained = torch.linalg.inv_ex(covariance).inverse.diagonal().reciprocal()
     # With no more rows than columns every relation looks exact, and none is known to be.
     return unexplained.clamp(0.25 if fewest <= width else 0, 1) * min(PRIOR_ROWS * width, fewest / 2)
 
 
 def _stretch(old: Mixture, new: Mixture, stride: float) -> Mixture:
-    """Carry on along the geodesic between the covariances, on which all are positive definite."""
-    factor = torch.linalg.cholesky(old.covariances)
-    half = torch.linalg.solve_triangular(factor, new.covariances, upper=False)
-    growth, axes = torch.linalg.eigh(torch.linalg.solve_triangular(factor, half.mT, upper=False))
-    root = factor @ axes * (growth * growth.clamp(0.5, 2) ** (stride - 1)).sqrt().unsqueeze(1)
-    return Mixture(new.weights, old.means.lerp(new.means, stride), root @ root.mT)
+    """Carry on past the new mixture. The covariances stay positive definite, and only small changes are lengthened."""
+    # For a variance that has grown g times this is tanh(ln g / 2), so the result has grown about g^stride times.
+    change = torch.linalg.solve_ex(new.covariances + old.covariances, new.covariances - old.covariances).result.mT
+    further = (stride - 1) * (change - change @ change @ change)
+    further.diagonal(dim1=1, dim2=2).add_(1)
+    return Mixture(new.weights, old.means.lerp(new.means, stride), further @ new.covariances @ further.mT)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mts_torch.cleaning.conditional import Gaps
 from mts_torch.cleaning.mixture import RIDGE, Mixture, pairwise_start, row_blocks
+from mts_torch.numerics.chunks import chunk_rows
 
 SPARSE_SHARE = 0.3  # of the median column's samples
 REGRESSION_ROWS = 5000
@@ -51,7 +52,7 @@ class Layout(NamedTuple):
         """The rows whose windows have gaps, and those windows, in blocks that can be conditioned at once."""
         has_gap = z.detach().sum(1).isnan()
         reached = torch.stack([has_gap.roll(lag) for lag in self.lags.unique().tolist()]).any(0)
-        for rows in reached.nonzero()[:, 0].split(WINDOW_NUMBERS // len(self.columns)):
+        for rows in reached.nonzero()[:, 0].split(chunk_rows(WINDOW_NUMBERS, len(self.columns), z.device)):
             windows = self.stack(z, rows)
             for block in row_blocks(windows, gaussians):
                 yield rows[block], windows[block]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.chunks import chunk_rows, spans
 from mts_torch.numerics.distances import squared_distances
 
 CHUNK_ENTRIES = 2**16  # kernel values made at a time, few enough to stay in the cache
@@ -59,10 +60,9 @@ class Kernel(NamedTuple):
         return steady * (1 + self.drift[0]) + self.drift[1] + self.reserve.sum() if len(self.drift) else steady
 
 
-def chunks(rows: int, width: int, least: int = 16) -> Iterator[slice]:
-    """Spans of rows whose kernel with `width` points is small. There is always one."""
-    step = max(least, CHUNK_ENTRIES // width)
-    return (slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step))
+def chunks(points: Tensor, width: int, least: int = 16) -> Iterator[slice]:
+    """Spans of the points whose kernel with `width` others is small. There is always one."""
+    return spans(len(points), chunk_rows(CHUNK_ENTRIES, width, points.device, least))
 
 
 class _Radial(torch.autograd.Function):

@@ -4,6 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.linalg import solve_triangular
+
+from mts_torch.numerics.cholesky import inverse_from
 
 
 def negative_log_evidence(gram: Tensor, y: Tensor) -> Tensor:
@@ -27,7 +30,7 @@ class _Evidence(torch.autograd.Function):
     def forward(ctx: Any, gram: Tensor, y: Tensor) -> Tensor:
         factor, failed = torch.linalg.cholesky_ex(gram)
         factor.diagonal(dim1=-2, dim2=-1).masked_fill_(failed.unsqueeze(-1) > 0, 1.0)
-        weights = torch.cholesky_solve(y, factor)
+        weights = solve_triangular(factor.mT, solve_triangular(factor, y, upper=False), upper=True)
         ctx.save_for_backward(factor, weights)
         log_determinant = factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
         return torch.where(failed > 0, torch.inf, 0.5 * (weights * y).sum((-2, -1)) + y.shape[-1] * log_determinant)
@@ -35,5 +38,5 @@ class _Evidence(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         factor, weights = ctx.saved_tensors
-        gradient = torch.cholesky_inverse(factor).mT.mul_(weights.shape[-1]).sub_(weights @ weights.mT)
+        gradient = inverse_from(factor).mT.mul_(weights.shape[-1]).sub_(weights @ weights.mT)
         return gradient.mul_(0.5 * upstream[..., None, None]), None

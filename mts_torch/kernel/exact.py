@@ -39,7 +39,7 @@ class ExactSolver(Solver):
         size = rows + _spare_slots(rows)
         values, seen = grouped(targets)
         gram = points.new_zeros(len(seen), size, size)
-        for span in chunks(rows, rows):
+        for span in chunks(points, rows):
             gram[:, span, : span.stop] = kernel(points[span], points[: span.stop])
         if len(seen) > 1:
             gram[:, :rows, :rows].mul_(seen.unsqueeze(1)).mul_(seen.unsqueeze(2))

@@ -143,7 +143,7 @@ class SampleTests(Gate):
         scale = experts.partition.scaler
         held = scale(torch.cat([model.x for model in experts]))
         spacing = held.new_empty(len(held))
-        for span in chunks(len(held), len(held)):
+        for span in chunks(held, len(held)):
             squares = squared_distances(held[span], held)
             squares.diagonal(span.start).fill_(torch.inf)
             spacing[span] = squares.amin(1).sqrt()

@@ -9,12 +9,14 @@ from torch.nn.functional import pad
 
 from mts_torch.kernel.covariance import Kernel, chunks
 from mts_torch.kernel.solver import BIAS_PRECISION, WILD_TARGET, Solver, grouped, ungrouped
-from mts_torch.numerics.cholesky import add_outer
+from mts_torch.numerics.cholesky import add_outer, factorise
+from mts_torch.numerics.chunks import spans
 
 JITTER = 1e-10
 CANDIDATES = 3  # random rows for each inducing point
 PICKS_A_ROUND = 64
 CHUNK_ROWS = 1024
+SUBSTITUTED = {"cpu": 64, "cuda": 256}  # centres at a time
 PANEL = 256
 MOST_RANK_ONE_UPDATES = 8  # beyond this it is quicker to factor the precision again
 
@@ -86,10 +88,12 @@ class InducingSolver(Solver):
 
     def _features(self, kernel: Kernel, points: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """For each span of points, f as (centres + 1, rows) and the noise as (rows,)."""
-        for span in chunks(len(points), len(self.centres), CHUNK_ROWS):
+        for span in chunks(points, len(self.centres), CHUNK_ROWS):
             rows = points[span]
             features = rows.new_ones(len(self.centres) + 1, len(rows))
-            for part in chunks(len(self.centres), CHUNK_ROWS):  # forward substitution by matrix products
+            for part in spans(
+                len(self.centres), SUBSTITUTED[points.device.type]
+            ):  # forward substitution by matrix products
                 block = kernel(self.centres[part], rows)
                 block.addmm_(self.root[part, : part.start], features[: part.start], alpha=-1)
                 features[part] = solve_triangular(self.root[part, part], block, upper=False)
@@ -137,7 +141,7 @@ def _choose_centres(kernel: Kernel, points: Tensor, count: int, seed: int) -> tu
         picks = (unexplained / waits.to(pool.device)).topk(stop - start).indices
         block = kernel(pool[picks], pool) - features[:start, picks].mT @ features[:start]
         block[torch.arange(len(picks), device=pool.device), picks] += JITTER * kernel.diagonal()
-        features[start:stop] = solve_triangular(torch.linalg.cholesky(block[:, picks]), block, upper=False)
+        features[start:stop] = solve_triangular(factorise(block[:, picks]), block, upper=False)
         unexplained = (unexplained - features[start:stop].square().sum(0)).index_fill_(0, picks, -torch.inf)
         chosen.append(picks)
         if unexplained.clamp_min(0).mean() * len(points) < kernel.noise:

@@ -31,6 +31,7 @@ from mts_torch.numerics.checks import (
     column_names,
     optional,
 )
+from mts_torch.numerics.chunks import shrinking_chunks
 from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
@@ -158,7 +159,7 @@ class LSSVM(FittedModule):
         x = as_rows(self, x, self.x, self.names)
         points = self._query(x, times)
         variance = points.new_empty(len(points), self.y.shape[1])
-        for span in chunks(len(points), len(self.solver.centres), 256):
+        for span in chunks(points, len(self.solver.centres), 256):
             variance[span] = self.solver.variance(self.kernel, points[span])
         return self._shaped(variance.sqrt() * self.target_scaler.std, x)
 
@@ -254,7 +255,7 @@ class LSSVM(FittedModule):
         if self.inducing or (len(points) > EXACT_ROWS and not len(kernel.drift)):
             count = self.inducing or max(1000, int(math.sqrt(INDUCING_WORK / len(points))))
             solver = InducingSolver(self.device, count, self.seed)
-        solver.fit(kernel, points, targets)
+        shrinking_chunks(lambda: solver.fit(kernel, points, targets))  # `update` as a whole cannot be repeated
         return solver
 
     def _limit(self, times: Tensor) -> int:

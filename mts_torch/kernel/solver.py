@@ -29,7 +29,7 @@ class Solver(FittedModule, ABC):
         """s at points, (rows, outputs)."""
         # Filled in place: small results kept between large temporaries would fragment the heap.
         estimates = points.new_empty(len(points), len(self.bias))
-        for span in chunks(len(points), len(self.centres)):
+        for span in chunks(points, len(self.centres)):
             estimates[span] = torch.addmm(self.bias, kernel(points[span], self.centres), self.weights)
         return estimates
 

@@ -101,7 +101,7 @@ class SVR(FittedModule):
         """Estimates for x, (..., columns), as (...) or (..., outputs). Differentiable in x; NaN in a row gives NaN."""
         x = as_rows(self, x, self.centres, self.names)
         points = self.point_scaler(x.reshape(-1, x.shape[-1]))
-        spans = chunks(len(points), len(self.centres))
+        spans = chunks(points, len(self.centres))
         sums = [gaussian_kernel(points[span], self.centres, self.settings[1]) @ self.weights for span in spans]
         estimates = self.target_scaler.inverse(torch.cat(sums) + self.offsets)
         return estimates.reshape(x.shape[:-1] if self.flat else (*x.shape[:-1], len(self.offsets)))
@@ -133,7 +133,7 @@ def _solved(points: Tensor, centres: Tensor, targets: Tensor, settings: Tensor) 
     values, vectors = torch.linalg.eigh(kernel)
     kept = values > NEGLIGIBLE_EIGENVALUE * values[-1]
     whitener = vectors[:, kept] * values[kept].rsqrt()
-    spans = chunks(len(points), len(centres))
+    spans = chunks(points, len(centres))
     features = torch.cat([gaussian_kernel(points[span], centres, gamma) @ whitener for span in spans])
     solution = solve_svr(features, targets, C, epsilon, factored=True, rounds=1000, tolerance=1e-3)
     return solution._replace(weights=solution.weights @ features @ whitener.mT)

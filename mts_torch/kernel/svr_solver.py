@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.cholesky import factorise, inverse_from
 from mts_torch.numerics.distances import squared_distances
 
 STIFFNESS = 0.3  # the method's penalty, times C
@@ -89,7 +90,7 @@ def _ridge_solver(kernel: Tensor, penalty: Tensor, factored: bool) -> Callable[[
     """The map of rows v to v (K / penalty + I)^-1."""
     inner = (kernel.mT @ kernel if factored else kernel) / penalty
     inner.diagonal(dim1=-2, dim2=-1).add_(1)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(inner))
+    inverse = inverse_from(factorise(inner))
     if factored:
         return lambda rows: rows - (rows @ kernel @ inverse / penalty) @ kernel.mT
     return lambda rows: rows @ inverse

@@ -1,4 +1,4 @@
-"""Changing a factored matrix by one outer product, in O(n^2) (Gill, Golub, Murray & Saunders 1974).
+"""Cholesky factors: making them, inverting by them, and changing them by one outer product.
 
 Factors are lower triangular, (..., n, n), and should be float64.
 """
@@ -7,8 +7,26 @@ import torch
 from torch import Tensor
 
 
+def factorise(matrices: Tensor) -> Tensor:
+    """The factors of positive definite matrices. Others raise; on a GPU, which is not kept waiting, they give NaN."""
+    if matrices.is_cpu:
+        return torch.linalg.cholesky(matrices)
+    factor, failed = torch.linalg.cholesky_ex(matrices)
+    return factor.masked_fill(failed[..., None, None] > 0, torch.nan)
+
+
+def inverse_from(factor: Tensor) -> Tensor:
+    """The inverse of the matrix that has this factor."""
+    if factor.is_cpu:
+        return torch.cholesky_inverse(factor)
+    # On a GPU, torch's own waits for the host.
+    identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
+    half = torch.linalg.solve_triangular(factor, identity, upper=False)
+    return half.mT @ half
+
+
 def add_outer(factor: Tensor, vector: Tensor, weight: Tensor) -> Tensor:
-    """The factor of H + weight * vector vector', given that of H, with no loop over rows.
+    """The factor of H + weight * vector vector', given that of H, in O(n^2) (Gill, Golub, Murray & Saunders 1974).
 
     Args:
         factor: (..., n, n).

@@ -19,8 +19,8 @@ from mts_torch.numerics.checks import (
 )
 from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.fuzzy_rounds import Rounds, fuzzy_c_means, memberships
-from mts_torch.numerics.k_means import ROUNDS, elbow, k_means, k_means_counts
 from mts_torch.numerics.jobs import job
+from mts_torch.numerics.k_means import ROUNDS, elbow, k_means, k_means_counts
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 

@@ -1,11 +1,15 @@
 """The two formulas of fuzzy c-means, and their alternation in cache-sized blocks of rows."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.chunks import chunk_rows
 from mts_torch.numerics.distances import squared_distances
+from mts_torch.numerics.iteration import until_settled
 
-BLOCK_DISTANCES = 2**19  # on the CPU; a GPU takes 256 times as many
+BLOCK_DISTANCES = 2**19
 ALIGNMENT = 8  # rows padded to a multiple of this make the product that sums them a third quicker
 LEAST_SQUARE = 1e-18
 LEAST_WEIGHT = 1e-24  # smaller ones would turn denormal, which is slow
@@ -28,7 +32,7 @@ class Rounds:
     """
 
     def __init__(self, x: Tensor, centres: int, dtype: torch.dtype | None = None) -> None:
-        size = max(BLOCK_DISTANCES * (1 if x.is_cpu else 256) // centres, 1024)
+        size = chunk_rows(BLOCK_DISTANCES, centres, x.device, least=1024)
         width, self.blocks = x.shape[-1], []
         for rows in x.detach().split(size, -2):
             block = rows.new_ones(*rows.shape[:-1], width + 2 + -(width + 2) % ALIGNMENT, dtype=dtype)
@@ -51,11 +55,13 @@ class Rounds:
         self, centres: Tensor, *, fuzziness: float, max_iter: int, tol: float, active: Tensor | None = None
     ) -> tuple[Tensor, int, bool]:
         """The centres, the rounds that were run, and whether no coordinate moved by `tol` in the last."""
-        for done in range(max_iter):
-            previous, centres = centres, self.step(centres, fuzziness, active)
-            if tol and (centres - previous).abs().max() < tol:
-                return centres, done + 1, True
-        return centres, max_iter, False
+
+        def rounds(centres: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+            while True:
+                previous, centres = centres, self.step(centres, fuzziness, active)
+                yield centres, (centres - previous).abs().max() < tol
+
+        return until_settled(rounds(centres), max_iter, centres.device)
 
 
 def fuzzy_c_means(

@@ -1,12 +1,13 @@
 """k-means, with its restarts and cluster counts as a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mts_torch.numerics.distances import squared_distances
+from mts_torch.numerics.iteration import until_settled
 
 TRIALS = 4  # candidates for each next start; one alone too often puts two starts in one cluster
 ROUNDS = 20
@@ -68,14 +69,16 @@ def elbow(counts: Sequence[int], costs: Tensor) -> int:
 def _lloyd(x: Tensor, centres: Tensor, handicap: Tensor, iterations: int) -> Tensor:
     """Centres are (..., clusters, columns). Distances are laid out (..., clusters, rows), in which minima vectorise."""
     columns = torch.cat([x, torch.ones_like(x[:, :1])], 1).T.contiguous()
-    for _ in range(iterations):
-        ranks = torch.cat([-2 * centres, centres.square().sum(-1, keepdim=True) + handicap], -1) @ columns
-        # A product, not index_add, whose order of summation varies from run to run on CUDA.
-        sums = _nearest(ranks) @ columns.T
-        previous, centres = centres, torch.where(sums[..., -1:] > 0, sums[..., :-1] / sums[..., -1:], centres)
-        if torch.equal(previous, centres):
-            break
-    return centres
+
+    def rounds(centres: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        while True:
+            ranks = torch.cat([-2 * centres, centres.square().sum(-1, keepdim=True) + handicap], -1) @ columns
+            # A product, not index_add, whose order of summation varies from run to run on CUDA.
+            sums = _nearest(ranks) @ columns.T
+            previous, centres = centres, torch.where(sums[..., -1:] > 0, sums[..., :-1] / sums[..., -1:], centres)
+            yield centres, (previous == centres).all()
+
+    return until_settled(rounds(centres), iterations, x.device)[0] if iterations else centres
 
 
 def _nearest(ranks: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.chunks import chunk_rows
+
 BLOCK_PAIRS = 2**20  # distances held at once
 
 
@@ -29,7 +31,7 @@ def nearest_neighbours(x: Tensor, count: int, queries: Tensor | None = None, *, 
     x = x.detach() - mean
     queries = x if queries is None else queries.detach() - mean
     count = min(count, len(x) - own)
-    lengths, step = x.square().sum(1), max(BLOCK_PAIRS // len(x), 1)
+    lengths, step = x.square().sum(1), chunk_rows(BLOCK_PAIRS, len(x), x.device)
     squares = x.new_empty(len(queries), count)
     rows = torch.empty_like(squares, dtype=torch.long)
     for first in range(0, len(queries), step):
