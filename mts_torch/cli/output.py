@@ -1,7 +1,8 @@
-"""What commands show and write: progress bars, summaries and result files."""
+"""What commands show and write: progress bars and summaries."""
 
-import json
+import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +12,10 @@ from mts_torch.cli.reading import printable
 from mts_torch.errors import InputError
 
 if TYPE_CHECKING:
-    from mts_torch.records.record import Record
-    from mts_torch.sensor.backtest import Backtest
     from mts_torch.sensor.playback import Progress
     from mts_torch.sensor.soft_sensor import SoftSensor
-
-BACKTEST_FILES = ("estimates.csv", "metrics.json", "report.html")
+LONGEST_NAME = 50  # characters of up to four bytes
+DEVICE_NAMES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)  # which Windows keeps for itself
 
 
 def say(line: str) -> None:
@@ -32,9 +31,28 @@ def protect(inputs: Iterable[str | Path | None], outputs: Iterable[Path | None])
         taken.add(path.resolve())
 
 
+def target_paths(out: Path, targets: list[str], suffix: str = "") -> list[Path]:
+    """`out` for one target. For several, a path in it for each, named so that any file system tells them apart."""
+    if len(targets) == 1:
+        return [out]
+    names: dict[str, str] = {}
+    for target in targets:
+        stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFKC", target))[:LONGEST_NAME].strip("_-") or "target"
+        name, number = f"{stem}_" if DEVICE_NAMES.fullmatch(stem) else stem, 1
+        while name.casefold() in names:
+            number += 1
+            name = f"{stem}_{number}"
+        names[name.casefold()] = name
+    return [out / f"{name}{suffix}" for name in names.values()]
+
+
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
     """A bar for each stage, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda stage, done: None
+        return
+
     from rich.console import Console
     from rich.progress import Progress, TaskID
 
@@ -61,30 +79,3 @@ def describe_fit(sensor: "SoftSensor") -> None:
     late = [f"{tag} ({describe_duration(d)})" for tag, d in zip(sensor.tags, facts.delays, strict=True) if d > 1]
     if late:
         say(f"Used only once known: {', '.join(late)}. --delay TAG=0 says that a tag is not late.")
-
-
-def write_backtest(result: "Backtest", record: "Record", drafts: list[Path], credit: str = "") -> None:
-    """Write the three files of BACKTEST_FILES."""
-    from mts_torch.report.backtest_page import render
-    from mts_torch.report.csv_file import write_csv
-
-    estimates, metrics, page = drafts
-    write_csv(result.estimates, estimates)
-    metrics.write_text(json.dumps(result.metrics, indent=2) + "\n", encoding="utf-8")
-    page.write_text(render(result, record.notes, credit), encoding="utf-8")
-
-
-def describe_backtest(result: "Backtest", folder: Path) -> None:
-    from mts_torch.report.tables import error_rows
-
-    describe_fit(result.sensor)
-    metrics = result.metrics
-    if metrics["results"]:
-        say(f"RMSE on {metrics['results']} later lab results, from {metrics['split']}:")
-        for name, rmse, without in error_rows(metrics):
-            aside = "" if without is None else f"  ({without:.4g} without the {metrics['held_back']} held back)"
-            say(f"  {name:<32}{rmse:.4g}{aside}")
-        say(f"The 90% interval held {metrics['coverage']:.0%} of them.")
-    else:
-        say("No lab result was sampled after the split, so there is nothing to score.")
-    say(f"Report: {folder / 'report.html'}")

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
@@ -57,12 +58,13 @@ def read_files(arguments: Namespace, zone: str | None = None, *, skip_empty: boo
     )
 
 
-def read_record(arguments: Namespace, zone: str | None = None, *, skip_empty: bool = False) -> "Record":
+def read_record(
+    arguments: Namespace, zone: str | None = None, *, targets: Iterable[str] = (), skip_empty: bool = False
+) -> "Record":
     """`read_files`, with the reader's decisions printed briefly to stderr."""
     record = read_files(arguments, zone, skip_empty=skip_empty)
     print_notes(record.notes)
-    if (target := getattr(arguments, "target", None)) is not None:
-        target = record.find(target)
+    for target in map(record.find, targets):
         values, results = len(record[target]), len(record.results(target).values)
         if results < values:
             others = "the others are held or interpolated between them (unless --keep TAG)"

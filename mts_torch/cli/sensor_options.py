@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mts_torch.errors import InputError
 
 if TYPE_CHECKING:
+    from mts_torch.sensor.group import SensorGroup
     from mts_torch.sensor.soft_sensor import SoftSensor
 
 KEYS = (
@@ -24,7 +25,9 @@ KEYS = (
     "seed",
     "device",
 )
+OWN_KEYS = ("lab_delay", "limits", "spec")  # each target may have its own
 BOUNDS: dict[str, Any] = {
+    "action": "append",
     "nargs": 2,
     "metavar": ("LOW", "HIGH"),
     "type": lambda text: None if text.lower() == "none" else text,
@@ -32,13 +35,20 @@ BOUNDS: dict[str, Any] = {
 
 
 def add_device_argument(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", metavar="DEVICE", help="cpu (the default), cuda, cuda:N, or auto")
+    parser.add_argument(
+        "--device", metavar="DEVICE", help="cpu (the default), cuda, cuda:N, or auto for the faster at the job's size"
+    )
 
 
 def add_sensor_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", metavar="NAME", help="the lab quantity to estimate (required)")
-    add("--lab-delay", metavar="DURATION", help="from sample to result: 2h, or 0 (required without reported times)")
+    add("--target", action="append", metavar="NAME", help="the lab quantity to estimate (required); repeat for more")
+    add(
+        "--lab-delay",
+        action="append",
+        metavar="DURATION",
+        help="from sample to result: 2h, or 0 (required without reported times); once, or once for each target",
+    )
     add("--inputs", nargs="+", metavar="TAG", help="the tags to use; by default as many as the results support")
     add("--model", choices=["auto", "fuzzy", "lssvm", "ensemble", "modes"], help="auto (the default) mixes the methods")
     add("--reference", type=Path, metavar="MODEL", help="a sister unit's model, to start from with few results")
@@ -55,20 +65,56 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
     add("--spec", **BOUNDS, help="its specification limits, likewise; estimates then carry off_spec")
 
 
-def make_sensor(arguments: Namespace) -> tuple["SoftSensor", "SoftSensor | None"]:
-    """The unfitted sensor, and the reference if one is named."""
+def sensor_options(arguments: Namespace) -> dict[str, dict[str, Any]]:
+    """The arguments of `SoftSensor`, by target."""
     options = _from_file(arguments.config) if arguments.config else {}
+    listed = options.get("target", [])
+    listed = [str(name) for name in (listed if isinstance(listed, list) else [listed])]
     given = {key: value for key in KEYS if (value := getattr(arguments, key)) is not None}
     for key, example in (("delays", "--delay analyser=15min"), ("gain_signs", "--gain-sign reflux=+")):
         if key in given:
             given[key] = dict(_pair(text, example) for text in given[key])
-    options |= given
-    if "target" not in options:
+    if not (targets := given.get("target", listed)):
         raise InputError("Name the lab quantity with --target. `mts inspect` lists the channels.")
+    if len(set(targets)) < len(targets):
+        raise InputError(f"A target is named twice among {', '.join(targets)}. Name each target once.")
+    own = {target: options | given | {"target": target} for target in targets}
+    for key in OWN_KEYS:
+        if key in given:
+            shared = len(targets) if key == "lab_delay" and len(given[key]) == 1 else 1
+            values = one_each(f"--{key.replace('_', '-')}", given[key] * shared, len(targets))
+        elif isinstance(options.get(key), dict):
+            by_target = {str(name): value for name, value in options[key].items()}
+            if stray := [name for name in by_target if name not in targets + listed]:
+                raise InputError(f"{arguments.config} gives {key} for {stray[0]!r}, which is not a target. Check it.")
+            values = [by_target.get(target) for target in targets]
+        else:
+            continue
+        for target, value in zip(targets, values, strict=True):
+            own[target][key] = value
+    return own
 
+
+def one_each(option: str, values: list[Any], count: int) -> list[Any]:
+    """The values of an option that is given once for each target. With one target, the last one counts."""
+    if count > 1 and len(values) != count:
+        raise InputError(f"There are {count} targets and {len(values)} of {option}. Give it once for each, in order.")
+    return values[-count:]
+
+
+def make_group(options: dict[str, dict[str, Any]], reference: Path | None) -> tuple["SensorGroup", "SoftSensor | None"]:
+    """The unfitted sensors, and the reference if one is named."""
+    from mts_torch.sensor.group import SensorGroup
     from mts_torch.sensor.soft_sensor import SoftSensor
 
-    return SoftSensor(**options), arguments.reference and load_sensor(arguments.reference, options.get("device"))
+    group = SensorGroup(SoftSensor(**own) for own in options.values())
+    return group, reference and load_sensor(reference, next(iter(options.values())).get("device"))
+
+
+def make_sensor(arguments: Namespace) -> tuple["SoftSensor", "SoftSensor | None"]:
+    """The first target's unfitted sensor, and the reference if one is named."""
+    group, reference = make_group(sensor_options(arguments), arguments.reference)
+    return next(iter(group.sensors.values())), reference
 
 
 def load_sensor(path: Path, device: str | None) -> "SoftSensor":

@@ -32,7 +32,7 @@ PHASE_REASONS = {
 
 
 class Issued(NamedTuple):
-    """Estimates for some rows: `numbers` holds estimate, lower, upper and perhaps off_spec; `codes` index `verdicts`."""
+    """Estimates for some rows: `numbers` are as `published` gives them; `codes` index `verdicts`."""
 
     times: Times
     numbers: Floats
@@ -72,13 +72,16 @@ class Replay:
     Args:
         unaided: Collects, by time, the numbers of each row just before its own result is learnt. With
             no lab delay the estimate that is issued knows that result, and cannot be scored against it.
+        stopped: Collects the times at which the unit was down or excluded.
     """
 
-    def __init__(self, state: SensorState, unaided: dict[int, Floats] | None = None) -> None:
+    def __init__(
+        self, state: SensorState, unaided: dict[int, Floats] | None = None, stopped: list[Times] | None = None
+    ) -> None:
         self.facts, self.memory, self.learner = state.facts, state.memory, Learner(state)
         self.guard = self.facts.guard(self.memory.guard)
         self.block_rows = BLOCK_ROWS if state.device.type == "cpu" else BLOCK_ROWS_CUDA
-        self.unaided = unaided
+        self.unaided, self.stopped = unaided, stopped
 
     def offer(self, result: LabResult) -> str:
         """Take a lab result now if it is known, else when it becomes so. Returns what became of it."""
@@ -99,6 +102,8 @@ class Replay:
         """
         memory = self.memory
         rows = self.guard(times, raw)
+        if self.stopped is not None:
+            self.stopped.append(times[rows.phase >= DOWN])
         places = memory.history.append(rows) + np.arange(len(times))
         chosen = np.arange(len(times)) if wanted is None else np.flatnonzero(wanted)
         due = bisect_right(memory.waiting_labs, int(times[-1]), key=attrgetter("known"))
