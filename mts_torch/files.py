@@ -1,39 +1,117 @@
-"""Writing files so that a failure leaves the earlier ones whole."""
+"""Writing files so that a failure, a kill or a power cut leaves the earlier ones whole."""
 
+import errno
 import os
+import re
 import secrets
-import shutil
+import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from mts_torch.errors import InputError
 
+if sys.platform != "win32":
+    import fcntl
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+LONGEST_STEM = 56  # characters of up to four bytes, so that a draft's name fits in 255
+
 
 @contextmanager
 def replacing(*paths: Path) -> Iterator[list[Path]]:
-    """Yield a draft path for each path; the drafts take their places only once all are written."""
-    for path in paths:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is a folder or a device, where a file is to be written. Name a file.")
-    paths = tuple(path.resolve() for path in paths)  # a link keeps pointing at its file
-    drafts = [path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp") for path in paths]
+    """Yield an empty draft beside each path. Once all are written and on disk, they take their places, in order.
+
+    A link keeps pointing at its file, and a file keeps its permissions. Drafts left by a killed run are removed.
+
+    Raises:
+        OSError: Naming the path, not its draft.
+    """
+    paths = tuple(map(_destination, paths))
+    drafts = [path.with_name(f"{_stem(path)}{secrets.token_hex(4)}.tmp") for path in paths]
     new_folders = {folder for path in paths for folder in path.parents if not folder.exists()}
     try:
-        for path in paths:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        yield drafts
+        with ExitStack() as held:
+            for draft, path in zip(drafts, paths, strict=True):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                _remove_abandoned_drafts(path)
+                held.enter_context(_claimed(draft, path))
+            yield drafts
+            for draft, path in zip(drafts, paths, strict=True):
+                _finish(draft, path)
+            for draft, path in zip(drafts, paths, strict=True):
+                draft.replace(path)
+    except BaseException as error:
         for draft in drafts:
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-        for draft, path in zip(drafts, paths, strict=True):
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
-    except BaseException:
-        for draft in filter(Path.exists, drafts):
-            draft.unlink()
+            with suppress(OSError):  # the first error is the one to tell
+                draft.unlink()
         for folder in sorted(new_folders, reverse=True):
-            if folder.is_dir() and not any(folder.iterdir()):
+            with suppress(OSError):
                 folder.rmdir()
+        if isinstance(error, OSError) and (culprit := _culprit(error, drafts, paths)):
+            raise OSError(error.errno, os.strerror(error.errno or errno.EIO), culprit) from error
         raise
+    for folder in {path.parent for path in (*paths, *new_folders)}:
+        with suppress(OSError):  # some systems cannot sync a folder; the files are whole without it
+            _sync(folder, os.O_RDONLY)
+
+
+def _destination(path: Path) -> Path:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device, where a file is to be written. Name a file.")
+    if path.exists() and not os.access(path, os.W_OK):  # a rename would not ask
+        raise InputError(f"{path} is write-protected. Make it writable, or choose another path.")
+    return Path(os.path.realpath(path))
+
+
+def _stem(path: Path) -> str:
+    return f".{path.name[:LONGEST_STEM]}."
+
+
+@contextmanager
+def _claimed(draft: Path, path: Path) -> Iterator[None]:
+    """Create the draft, private if its file exists, and lock it: the lock goes with the process, however it ends."""
+    draft.touch(0o600 if path.exists() else 0o666, exist_ok=False)
+    with ExitStack() as held:
+        if sys.platform != "win32":  # where an open file cannot be renamed
+            with suppress(OSError):  # a file system without locks
+                fcntl.flock(held.enter_context(draft.open("rb+")), fcntl.LOCK_SH | fcntl.LOCK_NB)
+        yield
+
+
+def _remove_abandoned_drafts(path: Path) -> None:
+    pattern = re.compile(re.escape(_stem(path)) + r"[0-9a-f]{8}\.tmp")
+    if sys.platform != "win32":
+        for draft in path.parent.glob(".*.tmp"):
+            if pattern.fullmatch(draft.name) and draft.is_file():
+                with suppress(OSError), draft.open("rb+") as file:  # another run's draft is locked
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    draft.unlink()
+
+
+def _finish(draft: Path, path: Path) -> None:
+    """Put the draft on disk, and give it the earlier file's group, owner and mode as far as that is allowed."""
+    _sync(draft, os.O_RDWR)
+    if path.exists():
+        earlier = path.stat()
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.chown(draft, -1, earlier.st_gid)
+                os.chown(draft, earlier.st_uid, -1)
+        draft.chmod(stat.S_IMODE(earlier.st_mode))
+
+
+def _sync(path: Path, access: int) -> None:
+    descriptor = os.open(path, access)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _culprit(error: OSError, drafts: list[Path], paths: tuple[Path, ...]) -> str | None:
+    """The path that an error of writing is about. A full disk names no file, so then it is all of them."""
+    if error.filename is None and error.errno in NO_ROOM:
+        return ", ".join(map(str, paths))
+    return {str(draft): str(path) for draft, path in zip(drafts, paths, strict=True)}.get(str(error.filename))

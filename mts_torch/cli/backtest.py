@@ -1,12 +1,20 @@
 """`mts backtest`: files to estimates, metrics and a report."""
 
+import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mts_torch.cli.output import BACKTEST_FILES, describe_backtest, progress_bars, protect, write_backtest
+from mts_torch.cli.output import describe_fit, progress_bars, protect, say
 from mts_torch.cli.reading import add_reading_arguments, read_record
 from mts_torch.cli.sensor_options import add_sensor_arguments, make_sensor
 from mts_torch.files import replacing
+
+if TYPE_CHECKING:
+    from mts_torch.records.record import Record
+    from mts_torch.sensor.backtest import Backtest
+
+BACKTEST_FILES = ("estimates.csv", "metrics.json", "report.html")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,3 +39,23 @@ def run(arguments: Namespace) -> None:
             result = backtest(sensor, record, arguments.split, reference=reference, progress=progress)
         write_backtest(result, record, drafts)
     describe_backtest(result, arguments.out)
+
+
+def write_backtest(result: "Backtest", record: "Record", drafts: list[Path], credit: str = "") -> None:
+    """Write the three files of BACKTEST_FILES."""
+    from mts_torch.report.backtest_page import render
+    from mts_torch.report.csv_file import write_csv
+
+    estimates, metrics, page = drafts
+    write_csv(result.estimates, estimates)
+    metrics.write_text(json.dumps(result.metrics, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    page.write_text(render(result, record.notes, credit), encoding="utf-8")
+
+
+def describe_backtest(result: "Backtest", folder: Path) -> None:
+    from mts_torch.report.backtest_text import summary
+
+    describe_fit(result.sensor)
+    for line in summary(result):
+        say(line)
+    say(f"Report: {folder / 'report.html'}")

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mts_torch.cli.output import BACKTEST_FILES, describe_backtest, progress_bars, say, write_backtest
+from mts_torch.cli.backtest import BACKTEST_FILES, describe_backtest, write_backtest
+from mts_torch.cli.output import progress_bars, say
 from mts_torch.cli.sensor_options import add_device_argument
 from mts_torch.files import replacing
 

@@ -1,35 +1,41 @@
 """report.html for a backtest: one file that needs no network."""
 
-from mts_torch.report import backtest_figures
+from mts_torch.report import backtest_figures, backtest_text
 from mts_torch.report.figures import COLOURS
 from mts_torch.report.page import render_page
-from mts_torch.report.tables import error_rows
+from mts_torch.report.tables import ESTIMATOR_NAMES, error_rows
+from mts_torch.sensor import scores
 from mts_torch.sensor.backtest import Backtest
 from mts_torch.sensor.fuzzy_member import FuzzyMember
 
-LEAST_IMPORTANCE = 0.005  # inputs below it are listed without a plot
+LEAST_LISTED, LEAST_PLOTTED, MOST_PLOTTED = 0.005, 0.02, 8  # importances, and a count
 
 
 def render(result: Backtest, notes: list[str], credit: str = "") -> str:
     """The page. `notes` are the reader's decisions, and `credit` says where the data came from."""
     state = result.sensor.fitted_state()
-    facts, estimates = state.facts, result.estimates
+    facts = state.facts
     rules = result.sensor.rules() if any(isinstance(member, FuzzyMember) for member in state.members) else None
-    label = f"{facts.target} ({facts.unit})" if facts.unit else facts.target
-    troubles = estimates[estimates["status"] != "good"].value_counts(["status", "reason"]) / len(estimates)
     return render_page(
         "backtest.html",
         notes,
         result=result,
         metrics=result.metrics,
+        judgement=result.judgement,
         facts=facts,
-        label=label,
+        label=f"{facts.target} ({facts.unit})" if facts.unit else facts.target,
         credit=credit,
         training_results=len(state.memory.labs),
-        errors=error_rows(result.metrics) if result.metrics["results"] else [],
-        troubles=troubles.head(10).items(),
+        errors=error_rows(result.metrics),
+        names={**ESTIMATOR_NAMES, "warning": f"Soft sensor, warning from off_spec {scores.WARNING_PROBABILITY:g}"},
+        status_shares=scores.status_over_time(result.estimates),
+        troubles=scores.troubles(result.estimates),
+        plotted=[effect for effect in result.inputs[:MOST_PLOTTED] if effect.importance >= LEAST_PLOTTED],
+        least_listed=LEAST_LISTED,
+        held_back=result.held_back.reset_index().set_axis(["Sampled", "Result", "Estimate", "Reason"], axis=1),
+        masked=result.masked.set_axis(["From", "To", "Reason"], axis=1),
         rules=rules,
         rule_colours=COLOURS,
         figures=backtest_figures,
-        least_importance=LEAST_IMPORTANCE,
+        text=backtest_text,
     )

@@ -14,8 +14,8 @@ MOST_ROWS = 200
 def render_page(template: str, notes: list[str], **context: Any) -> str:
     """Fill a template that extends page.html. `notes` are the reader's decisions, which close the page.
 
-    parts.html has the macros `plot(figure)`, `table(frame)` and `more(count)`. The filters are `number`, `count`,
-    `share`, `duration` (of nanoseconds) and `cell`.
+    parts.html has the macros `plot(figure)`, `table(frame)` and `more(count)`. The filters are `rough`, `number`
+    and `exact`; `percent` and `share`; `count`, `duration` (of nanoseconds) and `cell`.
     """
     environment = Environment(loader=PackageLoader("mts_torch.report"), autoescape=True, undefined=StrictUndefined)
     environment.globals["most_rows"] = MOST_ROWS
@@ -23,8 +23,11 @@ def render_page(template: str, notes: list[str], **context: Any) -> str:
         "cell": cell,
         "count": "{:,}".format,
         "duration": describe_duration,
+        "exact": "{:.10g}".format,
         "number": "{:.4g}".format,
         "numeric": lambda kind: kind in "iuf",
+        "percent": "{:.0%}".format,
+        "rough": "{:.3g}".format,
         "share": "{:.1%}".format,
     }
     return environment.get_template(template).render(notes=notes, plotly=get_plotlyjs(), **context)

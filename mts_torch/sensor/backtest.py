@@ -1,6 +1,7 @@
 """Fit on the earlier part of a record, replay the rest as if live, and score against lab results not yet seen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,20 @@ import pandas as pd
 from mts_torch.errors import InputError
 from mts_torch.records.clock import Time, to_duration, to_index, to_nanoseconds
 from mts_torch.records.record import Record
-from mts_torch.sensor.baselines import baselines
+from mts_torch.sensor import scores
+from mts_torch.sensor.comparison import rehearse
 from mts_torch.sensor.explanation import InputEffect, explain
-from mts_torch.sensor.feed import Flags, Floats, LabResult, lab_results, sensor_times
-from mts_torch.sensor.ledger import WILD_REASON, HeldBack, held_back_table, standing_results
-from mts_torch.sensor.playback import Progress, check_record, play, quiet
-from mts_torch.sensor.replay import Replay
+from mts_torch.sensor.feed import LabResult, Times, lab_results, sensor_times
+from mts_torch.sensor.ledger import held_back_table
+from mts_torch.sensor.metrics import figures
+from mts_torch.sensor.playback import Progress, check_record, quiet
+from mts_torch.sensor.repeatability import Repeatability, repeatability
 from mts_torch.sensor.soft_sensor import SoftSensor
+from mts_torch.sensor.thinning import error_growth
+from mts_torch.sensor.unchecked import Unchecked, unchecked_conditions
+from mts_torch.sensor.verdict import NOT_PROVEN, Judgement, judge
 
 TRAINING_SHARE = 0.6  # of the lab results, where no split is given
-MASKED = ("unit down", "excluded period")
 
 
 @dataclass(frozen=True)
@@ -27,22 +32,48 @@ class Backtest:
 
     Attributes:
         sensor: The sensor as fitted at the split.
+        zone: The record's time zone.
         estimates: What `sensor.predict` gives, from the split on.
-        comparison: By sample time: each scored lab result, the estimate and interval that stood when it was
+        comparison: By sample time: each scored lab result, the estimate, interval and status that stood when it was
             sampled, each baseline's estimate, and whether the result was held back as wild.
-        metrics: The figures of metrics.json.
+        judged: The same on equal terms: the baselines learn no result that the sensor held back, and held-back
+            results that no baseline came near are left out.
+        judgement: The figures behind the verdict, from `judged`; None with no results.
+        alarms: caught, missed and false_alarms by estimator; None without specification limits.
         held_back: Lab results that were not learnt: value, expected and reason, by sample time.
         masked: Shutdowns and excluded periods after the split: start, end and reason.
-        inputs: What the sensor knew of each input at the end.
+        inputs, members: What the sensor knew of each input at the end, and each member's weight then.
+        unchecked: Conditions without a lab sample; `unchecked_share` of the running time had the inputs in one.
+        by_status: Each status's share of the estimates, and the results, rmse and coverage under it.
+        error_growth: By k, the factor by which the RMSE would grow with only every k-th lab sample.
     """
 
     sensor: SoftSensor
+    zone: str | None
     estimates: pd.DataFrame
     comparison: pd.DataFrame
-    metrics: dict[str, Any]
+    judged: pd.DataFrame
+    judgement: Judgement | None
+    alarms: pd.DataFrame | None
     held_back: pd.DataFrame
     masked: pd.DataFrame
     inputs: list[InputEffect]
+    members: dict[str, float]
+    repeatability: Repeatability
+    unchecked: list[Unchecked]
+    unchecked_share: float
+    by_status: pd.DataFrame
+    error_growth: dict[int, float]
+
+    @property
+    def verdict(self) -> str:
+        """Against the linear model and the best sensor-free baseline: "better", "not proven" or "worse"."""
+        return NOT_PROVEN if self.judgement is None else self.judgement.outcome
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """The figures of metrics.json."""
+        return figures(self)
 
 
 def backtest(
@@ -56,89 +87,39 @@ def backtest(
     """Fit `sensor` until `split` and replay the rest. By default 60% of the lab results are known at the split."""
     check_record(record)
     target = record.find(sensor.target)
-    everything = lab_results(record, target, None if sensor.lab_delay is None else to_duration(sensor.lab_delay))
-    times = sensor_times(record, [target], target)
-    if split is None:
-        known = [result.known for result in everything if len(times) and times[0] <= result.sampled <= times[-1]]
-        split = to_index(np.array([known[int(TRAINING_SHARE * (len(known) - 1))]]), record.zone)[0] if known else None
-    if split is not None and len(times) and to_nanoseconds(split, record.zone) > times[-1]:
-        end = to_index(times[-1:], record.zone)[0]
-        raise InputError(f"The split {split} is after the last sensor row, {end}. Give an earlier --split.")
+    results = lab_results(record, target, None if sensor.lab_delay is None else to_duration(sensor.lab_delay))
+    split = _split(split, results, sensor_times(record, [target], target), record.zone)
     state = sensor.fit(record, split, reference=reference, progress=progress).fitted_state()
-    replay = Replay(sensor.copy().state, unaided={})
-    estimates = play(replay, record, earlier_rows=False, progress=progress)
-    held_back = replay.held_back()
-    comparison = _compare(sensor, record, everything, estimates, held_back, replay.unaided or {})
-    weights = zip(replay.learner.state.members, replay.learner.weights.tolist(), strict=True)
-    inputs = explain(replay.learner)
-    metrics = {
-        "target": target,
-        "split": to_index(np.array([state.memory.now]), record.zone)[0].isoformat(),
-        **_scores(comparison),
-        "status": estimates["status"].value_counts(normalize=True).to_dict(),
-        "members": {member.name: weight for member, weight in weights},
-        "inputs": {effect.tag: effect.importance for effect in inputs},
-    }
-    table = held_back_table(held_back, record.zone)
-    return Backtest(sensor, estimates, comparison, metrics, table, _masked(estimates), inputs)
-
-
-def _compare(
-    sensor: SoftSensor,
-    record: Record,
-    results: list[LabResult],
-    estimates: pd.DataFrame,
-    held_back: list[HeldBack],
-    unaided: dict[int, Floats],
-) -> pd.DataFrame:
-    facts, split, times = sensor.state.facts, sensor.state.memory.now, estimates.index.asi8
-    reasons = {(held.sampled, held.value): held.reason for held in held_back}
-    usable = [r for r in standing_results(results) if reasons.get((r.sampled, r.value), WILD_REASON) == WILD_REASON]
-    # The baselines are spared the wild training results, as they would be by a careful user.
-    taught = [r for r in usable if r.known > split or (r.sampled, r.value) not in reasons]
-    trained = {result.sampled for result in results if result.known <= split}
-    # A result sampled in a gap of the sensor rows had no estimate.
-    oldest = min(facts.habits.stale.tolist(), default=facts.interval)
-    candidates = sorted(
-        (r for r in usable if r.sampled >= times[0] and r.sampled not in trained), key=lambda r: r.sampled
-    )
-    rows = times.searchsorted([result.sampled for result in candidates], "right") - 1
-    scored = [(r, row) for r, row in zip(candidates, rows, strict=True) if r.sampled - times[row] <= oldest]
-    sampled, at = np.array([(r.sampled, times[row]) for r, row in scored], np.int64).reshape(-1, 2).T
-    issued = estimates.iloc[[row for _, row in scored], :3].to_numpy(copy=True)
-    own_row = np.isin(sampled, list(unaided))
-    issued[own_row] = np.reshape([unaided[time] for time in sampled[own_row].tolist()], (-1, 3))
-    return pd.DataFrame(issued, to_index(sampled.copy(), record.zone), estimates.columns[:3]).assign(
-        lab=[result.value for result, _ in scored],
-        **baselines(facts, record, taught, split, at, at - own_row),
-        held_back=np.array([(result.sampled, result.value) in reasons for result, _ in scored], bool),
+    run = rehearse(sensor, record, results, progress)
+    learner, judgement, inputs = run.learner, judge(run.judged), explain(run.learner)
+    sampled, running = np.unique([result.sampled for result in run.believed]), run.estimates.index.asi8[~run.masked]
+    unchecked, unchecked_share = unchecked_conditions(state.facts, record, inputs, sampled, running)
+    return Backtest(
+        sensor=sensor,
+        zone=record.zone,
+        estimates=run.estimates,
+        comparison=run.comparison,
+        judged=run.judged,
+        judgement=judgement,
+        alarms=None if sensor.spec is None else scores.alarms(run.comparison, sensor.spec),
+        held_back=held_back_table(run.held_back, record.zone),
+        masked=scores.masked_periods(run.estimates, run.masked),
+        inputs=inputs,
+        members=dict(zip((member.name for member in learner.state.members), learner.weights.tolist(), strict=True)),
+        repeatability=repeatability(run.believed, None if judgement is None else judgement.rmse),
+        unchecked=unchecked,
+        unchecked_share=unchecked_share,
+        by_status=scores.status_scores(run.estimates, run.judged),
+        error_growth=error_growth(learner, state.memory.now),
     )
 
 
-def _scores(comparison: pd.DataFrame) -> dict[str, Any]:
-    lab: Floats = comparison["lab"].to_numpy()
-    believed: Flags = ~comparison["held_back"].to_numpy()
-    everything = np.ones_like(believed)
-
-    def rmse(column: str, rows: Flags) -> float | None:
-        return float(np.sqrt(np.square(comparison[column].to_numpy() - lab)[rows].mean())) if rows.any() else None
-
-    names = ("last_lab", "mean_lab", "smoothed_lab", "linear")
-    covered = comparison["lab"].between(comparison["lower"], comparison["upper"])
-    return {
-        "results": len(lab),
-        "rmse": rmse("estimate", everything),
-        "coverage": float(covered.mean()) if len(lab) else None,
-        "baselines": {name: rmse(name, everything) for name in names},
-        "held_back": int((~believed).sum()),
-        "rmse_without_held_back": rmse("estimate", believed),
-        "baselines_without_held_back": {name: rmse(name, believed) for name in names},
-    }
-
-
-def _masked(estimates: pd.DataFrame) -> pd.DataFrame:
-    reasons = estimates["reason"]
-    masked = reasons.str.startswith(MASKED).to_numpy(bool)
-    starts, ends = np.flatnonzero(np.diff(masked, prepend=False, append=False)).reshape(-1, 2).T
-    index = estimates.index
-    return pd.DataFrame({"start": index[starts], "end": index[ends - 1], "reason": reasons.iloc[starts].to_numpy()})
+def _split(split: Time | None, results: list[LabResult], times: Times, zone: str | None) -> Time | None:
+    """The split that was asked for, or the default; None where the fit will refuse the record anyway."""
+    if split is None:
+        known = [result.known for result in results if len(times) and times[0] <= result.sampled <= times[-1]]
+        split = to_index(np.array([known[int(TRAINING_SHARE * (len(known) - 1))]]), zone)[0] if known else None
+    if split is not None and len(times) and to_nanoseconds(split, zone) > times[-1]:
+        end = to_index(times[-1:], zone)[0]
+        raise InputError(f"The split {split} is after the last sensor row, {end}. Give an earlier --split.")
+    return split

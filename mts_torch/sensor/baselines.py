@@ -7,6 +7,9 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.feed import Floats, LabResult, Times, arrivals
 from mts_torch.sensor.state import Facts
 
+NAMES = ("last_lab", "mean_lab", "smoothed_lab", "linear")
+SENSOR_FREE = NAMES[:3]
+FEWEST_RESULTS = 3
 GAINS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.6, 1.0)
 PENALTIES = np.logspace(-3, 4, 15)
 
@@ -14,12 +17,14 @@ PENALTIES = np.logspace(-3, 4, 15)
 def baselines(
     facts: Facts, record: Record, results: list[LabResult], split: int, times: Times, knowing: Times
 ) -> dict[str, Floats]:
-    """Each baseline's estimates at `times`. Settings are chosen on the results known by `split`.
+    """Each baseline's estimates at `times`. Settings are chosen on the results known by `split`; NaN if too few are.
 
     Args:
         results: In order of arrival.
         knowing: For each time, up to when the results are known.
     """
+    if sum(result.known <= split for result in results) < FEWEST_RESULTS:
+        return {name: np.full(len(times), np.nan) for name in NAMES}
     sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).T
     values = np.array([result.value for result in results])
     count, latest = int(known.searchsorted(split, "right")), known.searchsorted(knowing, "right") - 1
@@ -30,7 +35,7 @@ def baselines(
         tried = [pd.Series(series).ewm(alpha=gain).mean().to_numpy() if gain else 0 * series for gain in gains]
         return min(tried, key=lambda run: np.square(series[:count] - run[previous])[previous >= 0].sum())
 
-    x = _current_inputs(facts, record, np.concatenate([sampled, times]))
+    x = current_inputs(facts, record, facts.candidates, np.concatenate([sampled, times]))
     linear = _ridge(x[:count], values[:count], x)
     return {
         "last_lab": values[latest],
@@ -40,10 +45,10 @@ def baselines(
     }
 
 
-def _current_inputs(facts: Facts, record: Record, times: Times) -> Floats:
-    """The latest value of each candidate tag, standardised and kept within one range of its training range."""
-    habits, table = facts.habits, np.zeros((len(times), len(facts.candidates)))
-    for place, column in enumerate(facts.candidates):
+def current_inputs(facts: Facts, record: Record, columns: list[int], times: Times) -> Floats:
+    """The latest value of each of some tags, standardised and kept within one range of its training range."""
+    habits, table = facts.habits, np.zeros((len(times), len(columns)))
+    for place, column in enumerate(columns):
         channel = arrivals(record.channel(habits.tags[column]), facts.delays[column]).present()
         rows = channel.times.searchsorted(times, "right") - 1
         low, high = habits.low[column], habits.high[column]

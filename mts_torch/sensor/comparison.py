@@ -1,0 +1,100 @@
+"""A fitted sensor replayed as if live, and each later lab result beside what it and the baselines had estimated."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mts_torch.records.clock import to_index
+from mts_torch.records.record import Record
+from mts_torch.sensor.baselines import NAMES, baselines
+from mts_torch.sensor.feed import Flags, Floats, LabResult, Times, lab_results
+from mts_torch.sensor.learner import Learner
+from mts_torch.sensor.ledger import WILD_REASON, HeldBack, standing_results
+from mts_torch.sensor.playback import Progress, play, quiet
+from mts_torch.sensor.replay import Replay
+from mts_torch.sensor.soft_sensor import SoftSensor
+from mts_torch.sensor.state import Facts
+
+NEAR = 0.5  # of the sensor's error: a baseline this near bears a held-back result out
+
+
+class Rehearsal(NamedTuple):
+    """What a replay showed.
+
+    Attributes:
+        learner: As it stood at the end.
+        masked: Which estimates fall in a shutdown or an excluded period.
+        believed: Every result, from before the split too, that was learnt or could have been.
+        comparison, judged: See `Backtest`.
+    """
+
+    learner: Learner
+    estimates: pd.DataFrame
+    masked: Flags
+    held_back: list[HeldBack]
+    believed: list[LabResult]
+    comparison: pd.DataFrame
+    judged: pd.DataFrame
+
+
+def compare_fitted(sensor: SoftSensor, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
+    """`Backtest.comparison` for a sensor that is fitted already. The baselines are NaN without training results."""
+    facts = sensor.fitted_state().facts
+    return rehearse(
+        sensor, record, lab_results(record, record.find(facts.target), facts.lab_delay), progress
+    ).comparison
+
+
+def rehearse(sensor: SoftSensor, record: Record, results: list[LabResult], progress: Progress) -> Rehearsal:
+    """Replay a copy of the sensor from the end of its training. `results` are all of the record's."""
+    facts, split = sensor.state.facts, sensor.state.memory.now
+    unaided, stopped = dict[int, Floats](), list[Times]()
+    replay = Replay(sensor.copy().state, unaided=unaided, stopped=stopped)
+    estimates = play(replay, record, earlier_rows=False, progress=progress)
+    times, held_back = estimates.index.asi8, replay.held_back()
+    reasons = {(held.sampled, held.value): held.reason for held in held_back}
+    usable = [r for r in standing_results(results) if reasons.get((r.sampled, r.value), WILD_REASON) == WILD_REASON]
+    believed = [result for result in usable if (result.sampled, result.value) not in reasons]
+    trained = {result.sampled for result in results if result.known <= split}
+    scored, rows = _scored(facts, [result for result in usable if result.sampled not in trained], times)
+
+    sampled = np.array([result.sampled for result in scored], np.int64)
+    issued, own_row = estimates.iloc[rows], np.isin(sampled, list(unaided))
+    columns = issued.select_dtypes("number").columns
+    numbers = issued[columns].to_numpy(copy=True)
+    numbers[own_row] = np.reshape([unaided[time] for time in sampled[own_row].tolist()], (-1, len(columns)))
+    # The baselines are spared the wild training results, as they would be by a careful user.
+    taught = [r for r in usable if r.known > split or (r.sampled, r.value) not in reasons]
+    asked = (split, times[rows], times[rows] - own_row)
+    comparison = pd.DataFrame(numbers, to_index(sampled, record.zone), columns).assign(
+        lab=np.array([result.value for result in scored], float),
+        **baselines(facts, record, taught, *asked),
+        held_back=np.array([(result.sampled, result.value) in reasons for result in scored], bool),
+        status=issued["status"].to_numpy(object),
+    )
+    spared = comparison if taught == believed else comparison.assign(**baselines(facts, record, believed, *asked))
+    masked = _among(times, np.concatenate([times[:0], *stopped]))
+    return Rehearsal(replay.learner, estimates, masked, held_back, believed, comparison, _without_wild(spared))
+
+
+def _scored(facts: Facts, results: list[LabResult], times: Times) -> tuple[list[LabResult], Times]:
+    """The results that had an estimate, by sample time, and its row. One sampled in a gap of the rows had none."""
+    oldest = min(facts.habits.stale.tolist(), default=facts.interval)
+    results = sorted(results, key=lambda result: result.sampled)
+    rows = times.searchsorted([result.sampled for result in results], "right") - 1
+    kept = [place for place, row in enumerate(rows) if row >= 0 and results[place].sampled - times[row] <= oldest]
+    return [results[place] for place in kept], rows[kept]
+
+
+def _without_wild(comparison: pd.DataFrame) -> pd.DataFrame:
+    """A held-back result is left out only if no baseline came near it, or the sensor could excuse its own misses."""
+    misses = comparison[["estimate", *NAMES]].sub(comparison["lab"], axis=0).abs()
+    return comparison[~(comparison["held_back"] & (misses[list(NAMES)].min(axis=1) > NEAR * misses["estimate"]))]
+
+
+def _among(times: Times, chosen: Times) -> Flags:
+    """Whether each of the sorted times is chosen."""
+    flags, places = np.zeros(len(times), bool), times.searchsorted(chosen)
+    flags[places[times.searchsorted(chosen, "right") > places]] = True
+    return flags
