@@ -31,6 +31,7 @@ KINDS = {
     "lssvm_ensemble": ("kernel.ensemble", "LSSVMEnsemble"),
     "multirate_fuzzy": ("fuzzy.multirate", "MultiRateFuzzy"),
     "r_statistic": ("selection.r_statistic", "RStatistic"),
+    "sample_selector": ("selection.selector", "SampleSelector"),
     "sensor_validator": ("validation.validator", "SensorValidator"),
     "soft_sensor": ("sensor.soft_sensor", "SoftSensor"),
     "stream": ("sensor.stream", "Stream"),
