@@ -62,7 +62,9 @@ def _destination(path: Path) -> Path:
         raise InputError(f"{path} is a folder or a device, where a file is to be written. Name a file.")
     if path.exists() and not os.access(path, os.W_OK):  # a rename would not ask
         raise InputError(f"{path} is write-protected. Make it writable, or choose another path.")
-    return Path(os.path.realpath(path))
+    with suppress(FileNotFoundError):
+        path.stat()  # fails on a loop of links, and on a file where a folder should be
+    return path.resolve()
 
 
 def _stem(path: Path) -> str:

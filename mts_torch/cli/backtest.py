@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mts_torch.cli.output import describe_fit, progress_bars, protect, say
+from mts_torch.cli.output import describe_fit, progress_bars, protect, say, target_paths
 from mts_torch.cli.reading import add_reading_arguments, read_record
-from mts_torch.cli.sensor_options import add_sensor_arguments, make_sensor
+from mts_torch.cli.sensor_options import add_sensor_arguments, make_group, sensor_options
 from mts_torch.files import replacing
 
 if TYPE_CHECKING:
@@ -27,18 +27,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    paths = [arguments.out / name for name in BACKTEST_FILES]
-    protect([*arguments.files, arguments.config, arguments.reference], [arguments.out, *paths])
+    options = sensor_options(arguments)
+    folders = target_paths(arguments.out, list(options))
+    paths = [folder / name for folder in folders for name in BACKTEST_FILES]
+    protect([*arguments.files, arguments.config, arguments.reference], [*folders, *paths])
     with replacing(*paths) as drafts:
-        record = read_record(arguments)
-        sensor, reference = make_sensor(arguments)
-
-        from mts_torch.sensor.backtest import backtest
-
+        record = read_record(arguments, targets=options)
+        group, reference = make_group(options, arguments.reference)
         with progress_bars() as progress:
-            result = backtest(sensor, record, arguments.split, reference=reference, progress=progress)
-        write_backtest(result, record, drafts)
-    describe_backtest(result, arguments.out)
+            results = group.backtest(record, arguments.split, reference=reference, progress=progress).values()
+        for place, result in enumerate(results):
+            write_backtest(result, record, drafts[place * len(BACKTEST_FILES) :][: len(BACKTEST_FILES)])
+    for result, folder in zip(results, folders, strict=True):
+        describe_backtest(result, folder)
 
 
 def write_backtest(result: "Backtest", record: "Record", drafts: list[Path], credit: str = "") -> None:

@@ -111,12 +111,6 @@ def make_group(options: dict[str, dict[str, Any]], reference: Path | None) -> tu
     return group, reference and load_sensor(reference, next(iter(options.values())).get("device"))
 
 
-def make_sensor(arguments: Namespace) -> tuple["SoftSensor", "SoftSensor | None"]:
-    """The first target's unfitted sensor, and the reference if one is named."""
-    group, reference = make_group(sensor_options(arguments), arguments.reference)
-    return next(iter(group.sensors.values())), reference
-
-
 def load_sensor(path: Path, device: str | None) -> "SoftSensor":
     """The soft sensor in a file, which may also be a saved stream."""
     from mts_torch.sensor.soft_sensor import SoftSensor
