@@ -9,7 +9,8 @@ from torch import Tensor
 
 from mts_torch.fuzzy.least_squares import Rows, outputs
 from mts_torch.fuzzy.search import MOST_PARAMETERS
-from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task
+from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Task
+from mts_torch.training.stages import Plan
 
 SHARE_STD = 0.1  # of the prior about equal shares
 CLEAR_LEAD = 9.0  # a ratio of squared errors at which the prior is dropped
@@ -48,7 +49,7 @@ def blend(task: Task, first: Fitted, second: Fitted, share: float, x: Tensor) ->
         layout, start = major.layout, major.vector
     y_first, y_second = (outputs(fitted.layout, fitted.vector.unsqueeze(0), x)[0] for fitted in (first, second))
     y = torch.lerp(y_second, y_first, share)
-    rows = Rows(x, y, torch.ones_like(y), torch.zeros_like(y), torch.arange(len(x), device=x.device))
+    rows = Rows(x, y, torch.ones_like(y), torch.zeros_like(y), torch.arange(len(x), device=x.device), task.ranks)
     settings = {"alpha": first.alpha, "beta": first.alpha * PULL * rows.count, "learn_precisions": False}
     stage = LeastSquaresStage("blend", layout, rows, start.unsqueeze(0), steps=STEPS, anchor=start, **settings)
     yield stage

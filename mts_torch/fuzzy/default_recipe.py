@@ -11,8 +11,10 @@ from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout, Rows, input_slo
 from mts_torch.fuzzy.network import FuzzyNetwork
 from mts_torch.fuzzy.ridge import fit_ridge
 from mts_torch.fuzzy.search import EVIDENCE_ROWS, JUDGED_ROWS, learn, refine
-from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task, cross_validated
+from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Task, cross_validated
 from mts_torch.fuzzy.starts import calibrate
+from mts_torch.numerics.chunks import chunk_rows
+from mts_torch.training.stages import Plan
 
 CONSEQUENTS = "linear"
 FEWEST_TO_HOLD_OUT = 16  # slow rows; with fewer, nothing could show that a transfer helps
@@ -54,7 +56,7 @@ def fill(x: Tensor, y: Tensor, network: FuzzyNetwork, noise: float, seed: int) -
     values, variance = Filler(causal=False, device=x.device).fit_transform(table, outputs=y.shape[1])
     layout, vector = network.layout, network.vector().detach().double()
     identity = torch.eye(layout.outputs, dtype=x.dtype, device=x.device)
-    for rows in table.isnan().any(1).nonzero().squeeze(1).split(CHUNK_NUMBERS // layout.size + 1):
+    for rows in table.isnan().any(1).nonzero().squeeze(1).split(chunk_rows(CHUNK_NUMBERS, layout.size, x.device)):
         prior, doubt = values[rows], variance[rows]
         point = prior
         for reach in VALIDITY_REACHES:
@@ -126,7 +128,8 @@ def _fast_grid(task: Task, held: Tensor | None = None) -> tuple[Rows, Tensor]:
     order = task.shuffled(kept)
     values, variance = _filled_rows(task, order, held)
     doubt = variance[:, inputs:] if task.fill is None else task.fill[1][order]
-    return _weighted(Rows(values[:, :inputs], values[:, inputs:], 1 + 0 * doubt, doubt, order), variance[:, :inputs])
+    rows = Rows(values[:, :inputs], values[:, inputs:], 1 + 0 * doubt, doubt, order, task.ranks)
+    return _weighted(rows, variance[:, :inputs])
 
 
 def _sampled_outputs(task: Task) -> tuple[Rows, Tensor | None]:
@@ -144,7 +147,7 @@ def _filled_rows(task: Task, index: Tensor, hidden: Tensor | None = None) -> tup
     table = torch.cat([task.x, task.y if task.fill is None else task.fill[0]], 1)
     if hidden is not None:
         table[hidden] = table[hidden].masked_fill(table.isnan().any(0), torch.nan)
-    values, variance = Filler(causal=False, device=table.device).fit_transform(table, outputs=task.y.shape[1])
+    values, variance = Filler(causal=False, device=table.device).fit_transform(table, task.y.shape[1], task.ranks)
     del table  # with the next line's reordering one at a time, a long table is held three times and not five
     values = values[index]
     return values, variance[index]
@@ -192,4 +195,4 @@ def _transfer(
 
 def _residuals(layout: Layout, vectors: Tensor, rows: Rows) -> Tensor:
     """Weighted, as (networks, residuals)."""
-    return (rows.weight.sqrt() * (outputs(layout, vectors, rows.x) - rows.y))[:, rows.weight > 0]
+    return (rows.weight.sqrt() * (outputs(layout, vectors, rows.x, rows.ranks) - rows.y))[:, rows.weight > 0]

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.fuzzy.interpolation import fit_correlation, interpolate
-from mts_torch.fuzzy.least_squares import by_chunks
 from mts_torch.fuzzy.ridge import best_penalty
+from mts_torch.numerics.chunks import chunk_rows
 from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.training.ranks import ALONE, Ranks
 
 TUNING_SAMPLES = 96
 STORED_SAMPLES = 300
@@ -38,13 +39,13 @@ class Filler(FittedModule):
         self.register_fitted("correlations")
         self.regressions = nn.ModuleDict()
 
-    def fit_transform(self, table: Tensor, outputs: int = 0) -> tuple[Tensor, Tensor]:
+    def fit_transform(self, table: Tensor, outputs: int = 0, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
         """Learn an interpolation in time for every column and a regression for those with gaps; fill as `forward`.
 
         The last `outputs` columns do not help to fill the others in their own row. An input that was filled from its
         output explains that output too well, and a model trained on it overstates the input's effect.
         """
-        self.correlations = torch.stack([fit_correlation(series, causal=self.causal) for series in table.mT])
+        self.correlations = ranks.by_chunks(lambda own: fit_correlation(own[0], causal=self.causal)[None], table.mT, 1)
         self.regressions.clear()
         counts = (~table.isnan()).sum(0).tolist()
         values, variance = self._interpolate(table)
@@ -54,7 +55,7 @@ class Filler(FittedModule):
                 regression = _Regression(self.causal, self.device)
                 if regression.fit(table[:, column], values, variance, column, len(counts) - outputs):
                     self.regressions[str(column)] = regression
-                    regression.improve(table[:, column], values, variance, column)
+                    regression.improve(table[:, column], values, variance, column, ranks)
         return values, variance
 
     def forward(self, table: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,7 +63,7 @@ class Filler(FittedModule):
         values, variance = self._interpolate(table)
         for name, regression in self.regressions.items():
             assert isinstance(regression, _Regression)
-            regression.improve(table[:, int(name)], values, variance, int(name))
+            regression.improve(table[:, int(name)], values, variance, int(name), ALONE)
         return values, variance
 
     def get_extra_state(self) -> Any:
@@ -139,10 +140,11 @@ class _Regression(FittedModule):
         self.correlation = fit_correlation(residual[: int(judged[-1]) + 1], causal=self.causal)
         return True
 
-    def improve(self, series: Tensor, values: Tensor, variance: Tensor, column: int) -> None:
+    def improve(self, series: Tensor, values: Tensor, variance: Tensor, column: int, ranks: Ranks) -> None:
         """Merge this regression's fills, in place, into a column that holds the interpolation in time."""
         rows = torch.arange(len(series), device=self.device)
-        predicted = by_chunks(lambda part: torch.stack(self._predict(values, variance, part), 1), rows, CHUNK_ROWS)
+        step = chunk_rows(CHUNK_ROWS * STORED_SAMPLES, STORED_SAMPLES, self.device)
+        predicted = ranks.by_chunks(lambda part: torch.stack(self._predict(values, variance, part), 1), rows, step)
         mean, novelty, inherited = predicted.unbind(1)
         residual, left = interpolate(series - mean, self.correlation, causal=self.causal)
         filled = (mean + residual).clamp(self.settings[3], self.settings[4])

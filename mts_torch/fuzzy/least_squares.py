@@ -6,14 +6,16 @@ every elementwise operation long and contiguous however few the inputs are.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-CHUNK_NUMBERS = 2**20  # the size of the largest temporary, so that memory does not follow the row count
+from mts_torch.numerics.chunks import chunk_rows
+from mts_torch.training.ranks import ALONE, Ranks
+
+CHUNK_NUMBERS = 2**20  # the size of the largest temporary on a CPU, so that memory does not follow the row count
 CURVATURE_ROWS = 8  # per parameter; more rows sharpen J'J too little to pay for it
 FEWEST_CURVATURE_ROWS = 2048
 BAND = 96
@@ -61,6 +63,7 @@ class Rows:
         weight: Like y.
         doubt: Like y: the variance of a y that is an estimate.
         time: (rows,), each row's place in the original table.
+        ranks: The processes that share the work on them.
     """
 
     x: Tensor
@@ -68,12 +71,13 @@ class Rows:
     weight: Tensor
     doubt: Tensor
     time: Tensor
+    ranks: Ranks = ALONE
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, index: slice | Tensor) -> "Rows":
-        return Rows(self.x[index], self.y[index], self.weight[index], self.doubt[index], self.time[index])
+        return Rows(self.x[index], self.y[index], self.weight[index], self.doubt[index], self.time[index], self.ranks)
 
     @property
     def count(self) -> int:
@@ -85,26 +89,19 @@ class Rows:
         return replace(self, weight=weight * (weight.count_nonzero() / weight.sum()))
 
 
-def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, step: int) -> Tensor:
-    """`function` of the rows, `step` at a time.
-
-    Results go straight into one tensor: kept in a list, they pin the freed temporaries between them, and a million
-    rows then fragment the heap by gigabytes.
-    """
-    first = function(rows[:step])
-    if len(rows) <= step:
-        return first
-    result = first.new_empty(len(rows), *first.shape[1:])
-    result[:step] = first
-    for start in range(step, len(rows), step):
-        result[start : start + step] = function(rows[start : start + step])
-    return result
-
-
-def outputs(layout: Layout, vectors: Tensor, x: Tensor) -> Tensor:
+def outputs(layout: Layout, vectors: Tensor, x: Tensor, ranks: Ranks = ALONE) -> Tensor:
     """(starts, rows, outputs), for vectors of (starts, P) and x of (rows, inputs)."""
-    step = _pass_rows(layout, len(vectors))
-    return by_chunks(lambda part: _Pass(layout, vectors, _powers(part)).y.permute(2, 0, 1), x, step).transpose(0, 1)
+
+    def of(part: Tensor) -> Tensor:
+        return _Pass(layout, vectors, _powers(part)).y.permute(2, 0, 1)
+
+    return ranks.by_chunks(of, x, _pass_rows(layout, vectors)).transpose(0, 1)
+
+
+def mean_strengths(layout: Layout, vector: Tensor, x: Tensor) -> Tensor:
+    """Each rule's mean share of the rows, (rules,)."""
+    parts = x.split(_pass_rows(layout, vector.unsqueeze(0)))
+    return sum(_Pass(layout, vector.unsqueeze(0), _powers(part)).strengths[0].sum(1) for part in parts) / len(x)
 
 
 def jacobian(layout: Layout, vectors: Tensor, x: Tensor) -> Tensor:
@@ -124,42 +121,63 @@ def input_slopes(layout: Layout, vector: Tensor, x: Tensor) -> Tensor:
 
 
 class FuzzyLeastSquares:
-    """Weighted sums over rows, in chunks.
+    """Weighted sums over this process's shards of the rows.
 
     J'e and e'e use every row, so the minimum is exact. J'J only shapes the step, and comes from a sample.
     """
 
     def __init__(self, layout: Layout, rows: Rows) -> None:
-        self.layout, self.rows = layout, rows
-        self.sampled = min(len(rows), max(FEWEST_CURVATURE_ROWS, CURVATURE_ROWS * min(layout.size, LARGEST_MATRIX)))
-        self._sample = _columns(rows[: self.sampled])
+        self.rows, self.shards = rows, rows.ranks.shards(len(rows))
+        sampled = min(len(rows), max(FEWEST_CURVATURE_ROWS, CURVATURE_ROWS * min(layout.size, LARGEST_MATRIX)))
+        spans = zip(self.shards.spans(sampled), self.shards.spans(len(rows), sampled), strict=True)
+        self._parts = [_Shard(layout, rows[sample], rows[rest], len(rows) / sampled) for sample, rest in spans]
+
+    def squared_error(self, parameters: Tensor) -> Tensor:
+        return reduce(torch.add, (part.squared_error(parameters) for part in self._parts))
+
+    def normal_equations(self, parameters: Tensor) -> tuple[Any, Tensor, Tensor]:
+        curvatures, pulls, errors = zip(*(part.normal_equations(parameters) for part in self._parts), strict=True)
+
+        def product(vectors: Tensor) -> Tensor:
+            return reduce(torch.add, (own(vectors) for own in curvatures))
+
+        curvature = reduce(Tensor.add_, curvatures) if isinstance(curvatures[0], Tensor) else product
+        return curvature, reduce(torch.add, pulls), reduce(torch.add, errors)
+
+
+class _Shard:
+    """The sums over a sample and the rest of some rows, in chunks. In J'J a sampled row stands for `stretch` rows."""
+
+    def __init__(self, layout: Layout, sample: Rows, rest: Rows, stretch: float) -> None:
+        self.layout, self.sample, self.rest, self.stretch = layout, _columns(sample), rest, stretch
 
     def squared_error(self, parameters: Tensor) -> Tensor:
         error = parameters.new_zeros(len(parameters))
-        for powers, y, root in chain([self._sample], self._rest(len(parameters))):
+        for powers, y, root in self._chunks(parameters):
             error += ((y - _Pass(self.layout, parameters, powers).y) * root).square_().sum((1, 2))
         return error
 
     def normal_equations(self, parameters: Tensor) -> tuple[Any, Tensor, Tensor]:
         pull, error = torch.zeros_like(parameters), parameters.new_zeros(len(parameters))
         curvature = None
-        for powers, y, root in chain([self._sample], self._rest(len(parameters))):
+        for powers, y, root in self._chunks(parameters):
             done = _Pass(self.layout, parameters, powers)
             residual = (y - done.y) * root
             pull += done.pull(residual * root)
             error += residual.square().sum((1, 2))
             if curvature is None:
                 form = self._matrix if self.layout.size <= LARGEST_MATRIX else self._product
-                curvature = form(done, root * (len(self.rows) / self.sampled) ** 0.5)
+                curvature = form(done, root * self.stretch**0.5)
         return curvature, pull, error
 
     def _matrix(self, done: "_Pass", root: Tensor) -> Tensor:
         starts, size = len(done.y), self.layout.size
         matrix = root.new_zeros(starts, size, size)
-        step = max(256, CHUNK_NUMBERS // (starts * size * self.layout.outputs))
+        step = chunk_rows(CHUNK_NUMBERS, starts * size * self.layout.outputs, root.device, least=256)
         # J'J is symmetric, so only the bands on and below its diagonal are multiplied out.
-        bands = [slice(first, first + BAND) for first in range(0, size, BAND)]
-        for first in range(0, self.sampled, step):
+        width = BAND if root.device.type == "cpu" else size  # a GPU is quicker at one large product
+        bands = [slice(first, first + width) for first in range(0, size, width)]
+        for first in range(0, root.shape[1], step):
             transposed = done.jacobian(root, slice(first, first + step))
             for band in bands:
                 matrix[:, band, : band.stop] += transposed[:, band] @ transposed[:, : band.stop].mT
@@ -171,15 +189,17 @@ class FuzzyLeastSquares:
         weight = root.square()
         return lambda vectors: done.pull(done.push(vectors) * weight)
 
-    def _rest(self, starts: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        step = _pass_rows(self.layout, starts)
-        for first in range(self.sampled, len(self.rows), step):
-            yield _columns(self.rows[first : first + step])
+    def _chunks(self, parameters: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        yield self.sample
+        step = _pass_rows(self.layout, parameters)
+        for first in range(0, len(self.rest), step):
+            yield _columns(self.rest[first : first + step])
 
 
-def _pass_rows(layout: Layout, starts: int) -> int:
+def _pass_rows(layout: Layout, vectors: Tensor) -> int:
     """Rows in one forward pass; its several temporaries together stay in the cache."""
-    return max(256, CHUNK_NUMBERS // 4 // (starts * layout.rules * layout.outputs + 2 * layout.inputs))
+    width = len(vectors) * layout.rules * layout.outputs + 2 * layout.inputs
+    return chunk_rows(CHUNK_NUMBERS, 4 * width, vectors.device, least=256)
 
 
 def _powers(x: Tensor) -> Tensor:

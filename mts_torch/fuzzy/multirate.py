@@ -1,6 +1,7 @@
 """MultiRateFuzzy: a fuzzy model of channels that are sampled at different rates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, Self
 
 import torch
@@ -9,10 +10,10 @@ from torch import Tensor
 from mts_torch.errors import InputError
 from mts_torch.fuzzy import default_recipe, paper_recipe
 from mts_torch.fuzzy.fill import Filler
-from mts_torch.fuzzy.least_squares import Layout, by_chunks
+from mts_torch.fuzzy.least_squares import Layout, mean_strengths
 from mts_torch.fuzzy.network import CONSEQUENTS, FuzzyNetwork
 from mts_torch.fuzzy.rules import RuleBase, describe
-from mts_torch.fuzzy.stages import Fitted, Stage, Task
+from mts_torch.fuzzy.stages import Fitted, Task
 from mts_torch.fuzzy.starts import change_units
 from mts_torch.numerics.checks import (
     as_table,
@@ -25,8 +26,11 @@ from mts_torch.numerics.checks import (
     column_names,
     optional,
 )
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
+from mts_torch.training.ranks import ALONE, Ranks
+from mts_torch.training.stages import Plan, previewed
 
 RECIPES = {"default": default_recipe, "paper": paper_recipe}
 MARGIN = 0.5  # inputs count up to this share of their training range beyond it, so that slopes cannot run away
@@ -92,6 +96,7 @@ class MultiRateFuzzy(FittedModule):
         self.alpha = self.beta = 0.0
         self.history: list[dict[str, Any]] = []
 
+    @job
     @torch.inference_mode(False)
     def fit(self, x: Any, y: Any, *, fill: tuple[Any, Any] | None = None, reference: Self | None = None) -> Self:
         """Learn y from x.
@@ -108,18 +113,24 @@ class MultiRateFuzzy(FittedModule):
         from mts_torch.training.trainer import run_quietly
         from mts_torch.training.whole_table import WholeTable
 
-        theirs = getattr(reference, "names", None)
-        if theirs and len(theirs) == len(column_names(x) or ()):  # another count is refused later
-            x = by_name(x, theirs)
-        table = WholeTable(self.as_tensor(x), self.as_tensor(y), fill=fill, reference=reference)
-        run_quietly(FuzzyTraining(self), table, device=self.device, epochs=-1)
-        self.names = column_names(x)
+        table = WholeTable(x, y, fill=fill, reference=reference)
+        run_quietly(FuzzyTraining(self), table, device=self.device)
         return self
 
     def stages(
-        self, x: Any, y: Any, *, fill: tuple[Any, Any] | None = None, reference: Self | None = None
-    ) -> Iterator[Stage]:
-        """The stages of `fit`, each to be trained before the next is taken. The model changes only after the last."""
+        self,
+        x: Any,
+        y: Any,
+        *,
+        fill: tuple[Any, Any] | None = None,
+        reference: Self | None = None,
+        ranks: Ranks = ALONE,
+    ) -> Plan[None]:
+        """The stages of `fit`. The model changes only after the last, or in a preview."""
+        theirs = getattr(reference, "names", None)
+        if theirs and len(theirs) == len(column_names(x) or ()):  # another count is refused later
+            x = by_name(x, theirs)
+        names = column_names(x)
         x, y, columns = self._tables(x, y)
         x_scaler, y_scaler = Scaler(self.device).fit(x), Scaler(self.device).fit(columns)
         ranges = torch.stack([x.nan_to_num(torch.inf).amin(0), x.nan_to_num(-torch.inf).amax(0)])
@@ -131,32 +142,40 @@ class MultiRateFuzzy(FittedModule):
             fill = y_scaler(values.reshape_as(columns)), variance.reshape_as(columns) / _unit(y_scaler).square()
         recipe = RECIPES[self.recipe]
         linear = (self.consequents or recipe.CONSEQUENTS) == "linear"
-        options = self.rule_count, linear, self.restarts, self.transfer, self.seed
+        options = self.rule_count, linear, self.restarts, self.transfer, self.seed, ranks
         task = Task(x_scaler(x), y_scaler(columns), fill, sister, *options)
         if not self.transfer and (task.y[task.slow].isnan().all(0)).any():
             raise InputError("No row has every input and the output sampled together. Leave `transfer` on.")
 
-        plan, history = recipe.plan(task), []
+        @cache
+        def causal_fill() -> tuple[Filler, Tensor]:
+            filler = Filler(causal=True, device=self.device)
+            return filler, filler.fit_transform(task.x, ranks=ranks)[0][:: -(-len(x) // SHARE_ROWS)].clone()
+
+        def adopt(fitted: Fitted) -> None:
+            both = ranges
+            if reference is not None and fitted.source == "sister":
+                both = torch.cat([ranges, reference.ranges.to(ranges)])
+            self.filler, rows = causal_fill()
+            self.x_scaler, self.y_scaler, self.names = x_scaler, y_scaler, names
+            self.ranges = torch.stack([both.amin(0), both.amax(0)])
+            self._adopt(fitted, y.ndim < 2, rows)
+
+        plan, history = previewed(recipe.plan(task), lambda stage: adopt(stage.best())), []
         try:
             while True:
                 stage = next(plan)
                 yield stage
                 history += [{"stage": stage.name, **step} for step in stage.history]
         except StopIteration as end:
-            fitted = end.value
-        filler = Filler(causal=True, device=self.device)
-        rows = filler.fit_transform(task.x)[0][:: -(-len(x) // SHARE_ROWS)]
-        if reference is not None and fitted.source == "sister":
-            both = torch.cat([ranges, reference.ranges.to(ranges)])
-            ranges = torch.stack([both.amin(0), both.amax(0)])
-        self.x_scaler, self.y_scaler, self.ranges = x_scaler, y_scaler, ranges
-        self.filler, self.history, self.names = filler, history, None
-        self._adopt(fitted, y.ndim < 2, rows)
+            adopt(end.value)
+        self.history = history
 
     def forward(self, x: Any) -> Tensor:
         """The same as `predict`."""
         return self.predict(x)
 
+    @job
     def predict(self, x: Any) -> Tensor:
         """The output for each row, shaped like the training y. Gaps are filled from that row and earlier ones."""
         return self.y_scaler.inverse(self._fitted().in_chunks(self.standardise(x)))
@@ -176,6 +195,7 @@ class MultiRateFuzzy(FittedModule):
         z = self.x_scaler(x).clamp(self.bounds[0], self.bounds[1])
         return self.filler(z)[0] if z.isnan().any() else z
 
+    @job
     def fill(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         """x and y with their gaps filled from both sides and from the model; measured values stay as they are."""
         network = self._fitted()
@@ -229,7 +249,7 @@ class MultiRateFuzzy(FittedModule):
         self.alpha, self.beta = fitted.alpha, fitted.beta if fitted.source in ("transfer", "sister") else 0.0
         margin = MARGIN * (self.ranges[1] - self.ranges[0])
         self.bounds = self.x_scaler(torch.stack([self.ranges[0] - margin, self.ranges[1] + margin]))
-        self.shares = by_chunks(network.firing_strengths, rows, 1024).mean(0)
+        self.shares = mean_strengths(network.layout, fitted.vector, rows)
 
     def _sister(self, reference: "MultiRateFuzzy", x_scaler: Scaler, y_scaler: Scaler) -> tuple[Layout, Tensor]:
         """The reference's network in this fit's standardised units. It lends its scale to columns that have none."""

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.errors import InputError
-from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout, by_chunks
+from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Layout
 from mts_torch.fuzzy.starts import place_rules
 from mts_torch.numerics.checks import as_targets, check_choice, check_count, check_seed, optional
+from mts_torch.numerics.chunks import chunk_rows
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
+from mts_torch.training.ranks import ALONE
 
 CONSEQUENTS = ("constant", "linear")
 RECIPES = {"default": CONSEQUENTS, "paper": ("constant",)}  # the consequents that each allows
@@ -94,7 +96,7 @@ class FuzzyNetwork(FittedModule):
 
     def in_chunks(self, x: Tensor) -> Tensor:
         """`forward` for (rows, inputs) in bounded memory."""
-        return by_chunks(self, x, CHUNK_NUMBERS // self.layout.size + 1)
+        return ALONE.by_chunks(self, x, chunk_rows(CHUNK_NUMBERS, self.layout.size, self.device))
 
     def firing_strengths(self, x: Any) -> Tensor:
         """Each rule's share of each row, (..., rules)."""

@@ -1,8 +1,7 @@
 """The method as Liu, Han & Yang (2023) publish it, repaired only where it cannot run; docs/fuzzy.md lists where."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -12,7 +11,9 @@ from mts_torch.fuzzy.interpolation import nearest_samples
 from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Rows
 from mts_torch.fuzzy.loss import TransferLoss
 from mts_torch.fuzzy.network import FuzzyNetwork
-from mts_torch.fuzzy.stages import Fitted, Plan, Stage, Task
+from mts_torch.fuzzy.stages import Fitted, NetworkStage, Task
+from mts_torch.training.ranks import ALONE, Ranks
+from mts_torch.training.stages import Plan
 
 CONSEQUENTS = "constant"
 RULES = 20
@@ -41,7 +42,7 @@ def plan(task: Task) -> Plan[Fitted]:
     yield target
     if task.transfer and (task.fill is not None or task.x.isnan().any()):
         y = task.y if task.fill is None else torch.where(task.y.isnan(), task.fill[0], task.y)
-        fast = replace(task, x=filter_impute(task.x, y, target.network, task.generator()), y=y)
+        fast = replace(task, x=filter_impute(task.x, y, target.network, task.generator(), task.ranks), y=y)
         # The reference starts from the target, so that their rules correspond.
         reference = DescentStage("reference", target.network, fast.measured(fast.shuffled(fast.slow)))
         yield reference
@@ -58,7 +59,9 @@ def fill(x: Tensor, y: Tensor, network: FuzzyNetwork, noise: float, seed: int) -
 
 
 @torch.no_grad()
-def filter_impute(x: Tensor, y: Tensor, target: FuzzyNetwork, generator: torch.Generator) -> Tensor:
+def filter_impute(
+    x: Tensor, y: Tensor, target: FuzzyNetwork, generator: torch.Generator, ranks: Ranks = ALONE
+) -> Tensor:
     """Fill each gap of x with a weighted mean of random candidates around the previous sample.
 
     A candidate's weight is 1 - exp(-(D + M)^2), with validity M = exp(-(target(candidate) - y)^2) and stability
@@ -71,20 +74,30 @@ def filter_impute(x: Tensor, y: Tensor, target: FuzzyNetwork, generator: torch.G
         previous[:, column], middle[:, column] = series[before], (series[before] + series[after]) / 2
         # The paper does not size the offsets; these are as large as the steps between samples.
         spread[column] = series[~series.isnan()].diff().square().mean().sqrt().nan_to_num()
-    filled = x.clone()
-    for rows in x.isnan().any(1).nonzero().squeeze(1).split(CHUNK_NUMBERS // (CANDIDATES * target.layout.size) + 1):
-        offsets = torch.randn(CANDIDATES, len(rows), x.shape[1], generator=generator, device="cpu").to(x)
+    gappy = x.isnan().any(1).nonzero().squeeze(1)
+    step = CHUNK_NUMBERS // (CANDIDATES * target.layout.size) + 1
+    draws = (
+        torch.randn(CANDIDATES, len(own), x.shape[1], generator=generator, device="cpu") for own in gappy.split(step)
+    )
+    numbered = zip(count(0, step), draws, strict=False)  # every process draws for every chunk, to keep in step
+
+    def weighted_mean(places: Tensor) -> Tensor:
+        first, rows = int(places[:1].sum()), gappy[places.to(x.device)]
+        offsets = next(drawn for start, drawn in numbered if start == first).to(x)
         candidates = previous[rows] + x[rows].isnan() * spread * offsets
         errors = target(candidates).reshape(CANDIDATES, len(rows), y.shape[1]) - y[rows]
         validity = torch.exp(-errors.square().nansum(-1))
         stability = torch.exp(-torch.cosine_similarity(candidates, middle[rows].unsqueeze(0), dim=-1))
         weights = -torch.expm1(-(stability + validity).square()).unsqueeze(-1)
-        filled[rows] = torch.where(x[rows].isnan(), (weights * candidates).sum(0) / weights.sum(0), x[rows])
-    return filled
+        return torch.where(x[rows].isnan(), (weights * candidates).sum(0) / weights.sum(0), x[rows])
+
+    return x.index_copy(0, gappy, ranks.by_chunks(weighted_mean, torch.arange(len(gappy), device="cpu"), step))
 
 
-class DescentStage(Stage):
+class DescentStage(NetworkStage):
     """Plain gradient descent from a copy of `start`, on the squared error or on a transfer loss."""
+
+    optimizer: torch.optim.SGD
 
     def __init__(self, name: str, start: FuzzyNetwork, rows: Rows, loss: TransferLoss | None = None) -> None:
         self.network = FuzzyNetwork.from_vector(start.layout, start.vector().detach())
@@ -93,7 +106,7 @@ class DescentStage(Stage):
         super().__init__(name, [parameter for group in groups for parameter in group], ITERATIONS)
         self.optimizer = torch.optim.SGD([{"params": group} for group in groups], lr=LEARNING_RATE)
 
-    def advance(self, step: Callable[[], Any]) -> None:
+    def advance(self) -> None:
         batches = -(-len(self.rows) // BATCH_ROWS)
         rows = self.rows[len(self.history) % batches :: batches]
         prediction, y = self.network(rows.x), rows.y.masked_fill(rows.weight == 0, torch.nan)
@@ -105,7 +118,7 @@ class DescentStage(Stage):
             self.optimizer.param_groups[0]["lr"] = LEARNING_RATE / (alpha + beta / (self.loss.samples or 1))
         self.optimizer.zero_grad()
         (error / 2 if self.loss is None else self.loss(self.network, prediction, y)).backward()
-        step()
+        self.optimizer.step()
         self.history.append({"rmse": error.item() ** 0.5, "alpha": alpha, "beta": beta})
 
     def best(self) -> Fitted:

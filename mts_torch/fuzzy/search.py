@@ -8,9 +8,10 @@ from torch import Tensor
 from mts_torch.fuzzy.least_squares import FuzzyLeastSquares, Layout, Rows, input_slopes, outputs
 from mts_torch.fuzzy.network import FuzzyNetwork
 from mts_torch.fuzzy.ridge import fit_ridge
-from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Plan, Task
+from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Task
 from mts_torch.fuzzy.starts import fresh_starts
 from mts_torch.training.curvature import DenseCurvature
+from mts_torch.training.stages import Plan
 
 RULE_COUNTS = (1, 3, 6, 12, 24, 48)
 MOST_PARAMETERS = 1500  # in a network whose size is ours to choose
@@ -111,7 +112,8 @@ def _error_on_other_periods(fitted: Fitted, rows: Rows) -> float:
     """
     vector, ridge = fitted.vector.unsqueeze(0), fitted.beta / fitted.alpha
     periods = rows.time.argsort().tensor_split(min(PERIODS, len(rows)))
-    sums = [FuzzyLeastSquares(fitted.layout, rows[period.sort().values]).normal_equations(vector) for period in periods]
+    problems = [FuzzyLeastSquares(fitted.layout, rows[period.sort().values]) for period in periods]
+    sums = [[own.shards.all_reduce(part) for part in own.normal_equations(vector)] for own in problems]
     curvature, pull, error = (torch.cat(part) for part in zip(*sums, strict=True))
     others = DenseCurvature(curvature.sum(0) - curvature)
     towards = pull.sum(0) - pull - ridge * (vector - fitted.anchor)
@@ -122,8 +124,8 @@ def _error_on_other_periods(fitted: Fitted, rows: Rows) -> float:
 
 def _redundancy(fitted: Fitted, rows: Rows) -> float:
     """How many neighbouring rows are worth one independent row, from the spread of their summed residuals."""
-    rows = rows[rows.time.argsort()]
-    residuals = (outputs(fitted.layout, fitted.vector.unsqueeze(0), rows.x)[0] - rows.y) * rows.weight.sqrt()
+    estimates = outputs(fitted.layout, fitted.vector.unsqueeze(0), rows.x, rows.ranks)[0]
+    residuals = ((estimates - rows.y) * rows.weight.sqrt())[rows.time.argsort()]
     length = math.isqrt(len(rows))
     sums = residuals[: len(rows) // length * length].unflatten(0, (-1, length)).sum(1)
     hidden = (rows.weight * rows.doubt).sum() + 1e-30

@@ -1,14 +1,16 @@
-"""A stage is one run of one optimiser. A recipe is a generator of stages, which Lightning trains in turn."""
+"""What a recipe is asked to fit, and the stages that train its networks."""
 
-from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from mts_torch.fuzzy.least_squares import FuzzyLeastSquares, Layout, Rows
 from mts_torch.training.levenberg_marquardt import LevenbergMarquardt
+from mts_torch.training.ranks import Ranks
+from mts_torch.training.stages import Stage
 
 SETTLED_STEPS = 4
 SETTLED_GAIN = 0.01  # the share of the objective that those steps must remove together
@@ -37,42 +39,16 @@ class Fitted(NamedTuple):
     score: float
 
 
-class Stage:
-    """Training with one optimiser until `done`; `history` has each step's rmse, alpha and beta."""
-
-    optimizer: torch.optim.Optimizer
-
-    def __init__(self, name: str, parameters: list[Tensor], steps: int) -> None:
-        self.name, self.parameters, self.steps = name, parameters, steps
-        self.history: list[dict[str, float]] = []
-
-    @property
-    def done(self) -> bool:
-        return len(self.history) >= self.steps
-
-    def advance(self, step: Callable[[], Any]) -> None:
-        """Take one step; `step` calls the optimiser."""
-        raise NotImplementedError
+class NetworkStage(Stage):
+    """Trains networks; `history` has each step's rmse, alpha and beta."""
 
     def best(self) -> Fitted:
         """The best network so far."""
         raise NotImplementedError
 
-    def state_dict(self) -> dict[str, Any]:
-        parameters = [parameter.detach().clone() for parameter in self.parameters]
-        state = {"parameters": parameters, "optimizer": self.optimizer.state_dict(), "history": list(self.history)}
-        return {"name": self.name, **state}
-
-    @torch.no_grad()
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for parameter, saved in zip(self.parameters, state["parameters"], strict=True):
-            parameter.copy_(saved)
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.history = list(state["history"])
-
-
-Result = TypeVar("Result")
-Plan = Generator[Stage, None, Result]
+    def figures(self) -> dict[str, float]:
+        last = self.history[-1]
+        return {"train_rmse": last["rmse"], "alpha": last["alpha"], "beta": last["beta"]}
 
 
 @dataclass(frozen=True)
@@ -89,6 +65,7 @@ class Task:
         restarts: Starts for each network, or None for the recipe's choice.
         transfer: False trains on the slow rows alone.
         seed: Seeds every random choice.
+        ranks: The processes that share the work.
     """
 
     x: Tensor
@@ -100,8 +77,9 @@ class Task:
     restarts: int | None
     transfer: bool
     seed: int
+    ranks: Ranks
 
-    @property
+    @cached_property
     def slow(self) -> Tensor:
         """Which rows have every input and at least one output measured."""
         return ~(self.x.isnan().any(1) | self.y.isnan().all(1))
@@ -120,10 +98,10 @@ class Task:
     def measured(self, index: Tensor) -> Rows:
         """Those rows, with no weight on the outputs that were not sampled."""
         y = self.y[index]
-        return Rows(self.x[index], y.nan_to_num(), (~y.isnan()).to(y.dtype), torch.zeros_like(y), index)
+        return Rows(self.x[index], y.nan_to_num(), (~y.isnan()).to(y.dtype), torch.zeros_like(y), index, self.ranks)
 
 
-class LeastSquaresStage(Stage):
+class LeastSquaresStage(NetworkStage):
     """Levenberg-Marquardt on a batch of starts, (starts, P), until it settles or `steps` are taken."""
 
     optimizer: LevenbergMarquardt
@@ -133,9 +111,11 @@ class LeastSquaresStage(Stage):
     ) -> None:
         super().__init__(name, [starts.clone(memory_format=torch.contiguous_format)], steps)
         self.layout, self.total_weight = layout, float(rows.weight.sum())
+        problem = FuzzyLeastSquares(layout, rows)
         self.optimizer = LevenbergMarquardt(
             self.parameters[0],
-            FuzzyLeastSquares(layout, rows),
+            problem,
+            reduce=problem.shards.all_reduce,
             anchor=anchor.expand_as(starts),
             count=rows.count,
             hidden_error=float((rows.weight * rows.doubt).sum()),
@@ -147,13 +127,12 @@ class LeastSquaresStage(Stage):
         latest = self.history[-SETTLED_STEPS:]
         return super().done or (len(latest) == SETTLED_STEPS and sum(step["gain"] for step in latest) < SETTLED_GAIN)
 
-    def advance(self, step: Callable[[], Any]) -> None:
-        step()
-        state = self.optimizer.progress
-        *starts, gain = torch.stack([state[name] for name in ("squared_error", "alpha", "beta", "gain")]).tolist()
-        error, alpha, beta = min(zip(*starts, strict=True))
+    def advance(self) -> None:
+        self.optimizer.step()
+        latest = self.optimizer.latest
+        error, alpha, beta = min(zip(latest["squared_error"], latest["alpha"], latest["beta"], strict=True))
         self.history.append(
-            {"rmse": (error / self.total_weight) ** 0.5, "alpha": alpha, "beta": beta, "gain": max(gain)}
+            {"rmse": (error / self.total_weight) ** 0.5, "alpha": alpha, "beta": beta, "gain": max(latest["gain"])}
         )
 
     def best(self) -> Fitted:

@@ -14,6 +14,7 @@ EVIDENCE_PERIOD = 3  # steps between updates of alpha and beta, which cost an in
 SMALLEST_NOISE = 1e-12  # as a variance; keeps alpha finite on an exact fit
 # The prior's precision starts as if one parameter had moved this far, squared, so that it cannot lock at infinity.
 PRIOR_MOVE = 0.02
+FIGURES = ("squared_error", "alpha", "beta", "gain")
 
 Curvature = DenseCurvature | ImplicitCurvature
 
@@ -70,6 +71,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         self.parameters, self.problem, self.anchor, self.reduce = parameters, problem, anchor, reduce
         self.count, self.hidden_error, self.learn_precisions = count, hidden_error, learn_precisions
         self.redundancy = redundancy
+        self.latest: dict[str, list[float]] = {}  # the last step's figures for each start, on the host
         ones = parameters.new_ones(len(parameters))
         self.state[parameters] = {
             "steps": 0,
@@ -126,11 +128,13 @@ class LevenbergMarquardt(torch.optim.Optimizer):
             parameters.add_(torch.where(taken.unsqueeze(-1), move, 0))
             error, after = torch.where(taken, trial_error, error), torch.where(taken, trial, after)
             waiting = waiting & ~taken
+            state["squared_error"] = error
+            state["gain"] = (before - after) / (before + self.hidden_error + self.count * SMALLEST_NOISE)
+            *figures, left = torch.stack([*(state[name] for name in FIGURES), waiting]).tolist()  # the only wait
+            self.latest = dict(zip(FIGURES, figures, strict=True))
             # A second trial costs the whole batch a factorisation, so it waits for the next step unless all need it.
-            if not waiting.all():
+            if not all(left):
                 break
-        state["squared_error"] = error
-        state["gain"] = (before - after) / (before + self.hidden_error + self.count * SMALLEST_NOISE)
 
     def _update_precisions(self, curvature: Curvature, error: Tensor) -> None:
         state = self.progress

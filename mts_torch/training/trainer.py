@@ -4,12 +4,12 @@ import logging
 import signal
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
@@ -24,8 +24,7 @@ def run_quietly(
     batches: Iterable[Any],
     *,
     device: torch.device,
-    epochs: int,
-    callbacks: Sequence[Callback] = (),
+    epochs: int = -1,
 ) -> None:
     """Train `module` on one device. Prints nothing, writes no files and leaves global state as it was."""
     strategy = _StayOnDevice(torch.device("cuda", device.index or 0) if device.type == "cuda" else device)
@@ -36,7 +35,6 @@ def run_quietly(
             devices=1,
             plugins=[LightningEnvironment()],
             max_epochs=epochs,
-            callbacks=list(callbacks),
             barebones=True,
         )
         try:

@@ -7,10 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.errors import InputError
-from mts_torch.numerics.checks import as_rows, as_table, check_choice, check_count, check_seed, complete_rows
+from mts_torch.numerics.checks import (
+    as_rows,
+    as_table,
+    check_choice,
+    check_count,
+    check_seed,
+    column_names,
+    complete_rows,
+)
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.pca import principal_components
 from mts_torch.numerics.scaling import Scaler
+from mts_torch.training.ranks import ALONE, Ranks
+from mts_torch.training.stages import Plan
 
 RECIPES = ("default", "paper")
 STEPS = 2500
@@ -32,6 +43,9 @@ class AANN(FittedModule):
             than chance. "paper" starts at random and runs Adam at a rate of 0.015, until the RMSE is 0.05.
         seed: Of the first weights.
         device: Where to compute.
+
+    Attributes:
+        names: The columns of x if it was a DataFrame; later ones are then read by name.
     """
 
     def __init__(
@@ -53,11 +67,13 @@ class AANN(FittedModule):
         self.hidden, self.steps = check_count("hidden", hidden, bottleneck), check_count("steps", steps)
         self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
         self.leading_only, self.scaler = bool(leading_only), Scaler(device)
+        self.names: list[str] | None = None
         self.scaler.mean = torch.zeros(sensors, dtype=torch.float64, device=self.device)
         self.scaler.std = self.scaler.mean + 1
         weights, biases = self._random_start()
         self.weights, self.biases = nn.ParameterList(weights), nn.ParameterList(biases)
 
+    @job
     @torch.inference_mode(False)
     def fit(self, x: Any, weights: Any = None) -> Self:
         """Learn to reproduce x, (rows, sensors), leaving out rows with gaps. `weights`, (rows,), weigh the loss."""
@@ -65,12 +81,21 @@ class AANN(FittedModule):
         from mts_torch.training.whole_table import WholeTable
         from mts_torch.validation.lightning_module import AANNTraining
 
-        run_quietly(AANNTraining(self), WholeTable(*self.training_set(x, weights)), device=self.device, epochs=-1)
+        run_quietly(AANNTraining(self), WholeTable(x, weights), device=self.device)
         return self
+
+    def stages(self, x: Any, weights: Any = None, *, ranks: Ranks = ALONE) -> Plan[None]:
+        """The one stage of `fit`, which trains this network in place."""
+        from mts_torch.validation.stages import AdamStage, PosteriorStage
+
+        names, (x, weights) = column_names(x), self.training_set(x, weights)
+        self.restart(x)
+        self.names = names
+        yield (AdamStage if self.recipe == "paper" else PosteriorStage)(self, self.scaler(x), weights, ranks)
 
     def forward(self, x: Any) -> Tensor:
         """The reconstruction of x, (..., sensors), in its units."""
-        return self.scaler.inverse(self.reconstruct(self.scaler(as_rows(self, x, self.scaler.mean))))
+        return self.scaler.inverse(self.reconstruct(self.scaler(as_rows(self, x, self.scaler.mean, self.names))))
 
     def reconstruct(self, z: Tensor) -> Tensor:
         """The reconstruction of standardised rows, standardised."""
@@ -91,7 +116,7 @@ class AANN(FittedModule):
 
     def error(self, x: Any) -> Tensor:
         """Each row's RMSE over the sensors, in standard deviations of the training rows."""
-        z = self.scaler(as_rows(self, x, self.scaler.mean))
+        z = self.scaler(as_rows(self, x, self.scaler.mean, self.names))
         return (z - self.reconstruct(z)).square().mean(-1).sqrt()
 
     def training_set(self, x: Any, weights: Any = None) -> tuple[Tensor, Tensor]:
@@ -127,6 +152,17 @@ class AANN(FittedModule):
         """From now on take, and give, x[..., columns] in place of x."""
         for by_sensor in self.weights[0].T, self.weights[-1], self.biases[-1], self.scaler.mean, self.scaler.std:
             by_sensor.copy_(by_sensor[columns])
+        self.names = self.names and [self.names[column] for column in columns.tolist()]
+
+    def get_extra_state(self) -> Any:
+        return {"names": self.names}
+
+    def set_extra_state(self, state: Any) -> None:
+        self.names = state["names"]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        state_dict.setdefault(prefix + "_extra_state", {"names": None})  # format 2 has no names
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _random_start(self) -> tuple[list[Tensor], list[Tensor]]:
         widths = (self.sensors, self.hidden, self.bottleneck, self.hidden, self.sensors)
