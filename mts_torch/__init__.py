@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from mts_torch.cleaning.denoiser import Denoiser as Denoiser
     from mts_torch.cleaning.imputer import GaussianImputer as GaussianImputer
     from mts_torch.errors import InputError as InputError
+    from mts_torch.export.formula_file import export_formula as export_formula
+    from mts_torch.export.onnx_file import export_onnx as export_onnx
     from mts_torch.fuzzy.loss import TransferLoss as TransferLoss
     from mts_torch.fuzzy.multirate import MultiRateFuzzy as MultiRateFuzzy
     from mts_torch.fuzzy.network import FuzzyNetwork as FuzzyNetwork
@@ -55,6 +57,8 @@ _MODULES = {
     "SoftSensor": "sensor.soft_sensor",
     "TransferLoss": "fuzzy.loss",
     "backtest": "sensor.backtest",
+    "export_formula": "export.formula_file",
+    "export_onnx": "export.onnx_file",
     "find_switches": "automaton.switches",
     "lipschitz_exponents": "automaton.wavelets",
     "load": "storage.model_file",

@@ -21,6 +21,7 @@ COMMANDS = {
     "backtest": "fit on the earlier part of a record, replay the rest as if live, and report",
     "fit": "fit a soft sensor and save it",
     "predict": "estimate the lab quantity at every sensor time",
+    "export": "write a model as ONNX, or a soft sensor as a formula for a control system",
     "select": "pick a small, steady and even training set from a long history",
     "check": "find sensors that disagree with the others, and what they should read",
     "impute": "fill the gaps in a table, and say how sure each fill is",

@@ -12,9 +12,10 @@ BRIEF_NOTES = 8
 BRIEF_WIDTH = 200
 
 
-def add_reading_arguments(parser: ArgumentParser) -> None:
+def add_reading_arguments(parser: ArgumentParser, *, required: bool = True) -> None:
     """Add FILE... and the options that settle what a file leaves open."""
-    parser.add_argument("files", nargs="+", metavar="FILE", help="CSV, text, Excel, Parquet, gzip, zip, or a folder")
+    count = "+" if required else "*"
+    parser.add_argument("files", nargs=count, metavar="FILE", help="CSV, text, Excel, Parquet, gzip, zip, or a folder")
     group = parser.add_argument_group("reading (needed only where a message asks)")
     add = group.add_argument
     add("--timezone", metavar="ZONE", help="the zone of times without an offset, and of the output: Europe/Berlin")

@@ -1,0 +1,66 @@
+"""`mts export`: a saved model to ONNX, or a soft sensor to a plain formula."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mts_torch.cli.output import progress_bars, protect, say
+from mts_torch.cli.reading import add_reading_arguments, read_record
+from mts_torch.errors import InputError
+
+if TYPE_CHECKING:
+    from mts_torch.export.trial import Exported
+
+FORMULA_SUFFIXES = (".st", ".txt")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Given FILEs, it backtests what it writes on their lab results after the model's training."
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `mts fit`, --save-state or mts.save")
+    add_reading_arguments(parser, required=False)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="FILE", help="NAME.onnx, or NAME.st or NAME.txt for a formula")
+    add("--form", choices=["linear", "fuzzy"], help="of a formula: a sum of filtered tags (the default), or with rules")
+    add("--terms", type=int, metavar="N", help="the most terms of a formula: 8, or 20 with rules")
+
+
+def run(arguments: Namespace) -> None:
+    as_onnx = arguments.out.suffix.lower() == ".onnx"
+    if not as_onnx and arguments.out.suffix.lower() not in FORMULA_SUFFIXES:
+        raise InputError(
+            f"Cannot tell what to write to {arguments.out}. End it in .onnx, or .st or .txt for a formula."
+        )
+    if as_onnx and (arguments.form or arguments.terms is not None):
+        raise InputError("--form and --terms are for a formula. Leave them out, or end --out in .st.")
+    protect([*arguments.files, arguments.model], [arguments.out])
+
+    from mts_torch.export.formula_file import export_formula
+    from mts_torch.export.frozen import sensor_of
+    from mts_torch.export.onnx_file import export_onnx
+    from mts_torch.storage.model_file import load
+
+    model = load(arguments.model)
+    record = read_record(arguments, sensor_of(model).fitted_state().facts.zone) if arguments.files else None
+    with progress_bars() as progress:
+        if as_onnx:
+            exported = export_onnx(model, arguments.out, record, progress=progress)
+        else:
+            options = {"form": arguments.form or "linear", "terms": arguments.terms}
+            exported = export_formula(model, arguments.out, record, progress=progress, **options)
+    for line in exported.usage.splitlines():
+        say(line)
+    _describe_backtest(exported, "ONNX model with bias update" if as_onnx else "Formula with bias update")
+    say(f"Wrote {arguments.out}")
+
+
+def _describe_backtest(exported: "Exported", name: str) -> None:
+    if (table := exported.comparison) is None:
+        return
+    from mts_torch.report.tables import ESTIMATOR_NAMES
+
+    names, wild = {"exported": name, **ESTIMATOR_NAMES}, int(table["held_back"].sum())
+    without = exported.rmse(held_back=False) if wild else {}
+    say(f"RMSE on {len(table)} later lab results, from {table.index[0]}:")
+    for key, rmse in exported.rmse().items():
+        aside = f"  ({without[key]:.4g} without the {wild} held back)" if key in without else ""
+        say(f"  {names[key]:<32}{rmse:.4g}{aside}")

@@ -1,0 +1,52 @@
+"""The bias update that keeps a frozen model on its lab results."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mts_torch.sensor.feed import Floats
+from mts_torch.sensor.lab_table import LabTable
+from mts_torch.sensor.screening import HELD_BACK
+
+# A model has met the drift of its training span, but not that to come. With none, the least gain costs 5% in RMSE.
+GAINS = (0.2, 0.3, 0.4, 0.5, 0.7, 1.0)
+LIMIT_DEVIATIONS = 4.0
+
+
+class BiasUpdate(NamedTuple):
+    """On each result, bias += gain * clip(lab - unbiased - bias, -limit, limit). `unbiased` is for its sample time.
+
+    Attributes:
+        start: The bias before the first result.
+    """
+
+    gain: float
+    limit: float
+    start: float
+
+    def levels(self, residuals: Floats) -> Floats:
+        """The bias at the start, and after each of the results, given lab - unbiased in order of arrival."""
+        levels = [self.start]
+        for residual in residuals.tolist():
+            levels.append(levels[-1] + self.gain * min(max(residual - levels[-1], -self.limit), self.limit))
+        return np.array(levels)
+
+
+def recommend(labs: LabTable, unbiased: Floats, error: float) -> BiasUpdate:
+    """The update that would have forecast the stored results best, each from those known when it was sampled.
+
+    Args:
+        unbiased: The model's estimate for each of them.
+        error: The RMSE of the full sensor. The frozen model is taken to be no better.
+    """
+    believed = labs.doubt < HELD_BACK
+    labs, residuals = labs[believed], (labs.reading - unbiased)[believed]
+    counts = labs.known_counts(labs.sampled)
+
+    def rmse(gain: float) -> float:
+        levels = BiasUpdate(gain, np.inf, float(np.median(residuals))).levels(residuals)
+        return float(np.sqrt(np.square(residuals - levels[counts]).mean()))
+
+    gain = min(GAINS, key=rmse)
+    update = BiasUpdate(gain, float(f"{LIMIT_DEVIATIONS * max(rmse(gain), error):.3g}"), float(np.median(residuals)))
+    return update._replace(start=float(update.levels(residuals)[-1]))

@@ -1,0 +1,45 @@
+"""A soft sensor as a formula that a control system can run."""
+
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+from mts_torch.export import structured_text
+from mts_torch.export.frozen import FrozenSensor
+from mts_torch.export.reduction import reduce_sensor
+from mts_torch.export.trial import Exported, rehearse, run_formula
+from mts_torch.files import replacing
+from mts_torch.records.record import Record
+from mts_torch.sensor.playback import Progress, quiet
+from mts_torch.sensor.soft_sensor import SoftSensor
+from mts_torch.sensor.stream import Stream
+
+
+def export_formula(
+    model: SoftSensor | Stream,
+    path: str | PathLike[str],
+    record: Record | None = None,
+    *,
+    form: str = "linear",
+    terms: int | None = None,
+    progress: Progress = quiet,
+) -> Exported:
+    """Write a few terms that follow the sensor, with a bias update, as IEC 61131-3 Structured Text.
+
+    Args:
+        record: Data to backtest on, from the end of the model's training. It changes no number of the formula.
+        form: "linear" sums filtered tags. "fuzzy" may also weigh them by the fuzzy member's rules.
+        terms: The most terms; by default 8, or 20 with rules.
+    """
+    frozen = FrozenSensor(model)
+    formula = reduce_sensor(frozen, form, terms)
+    exported = Exported(structured_text.usage(formula, frozen.facts, frozen.period))
+    note = "It has not been backtested."
+    if record is not None:
+        table = rehearse(frozen, partial(run_formula, frozen, formula), formula.update, record, progress)
+        exported = exported._replace(comparison=table)
+        own, full, *_ = exported.rmse().values()
+        note = f"RMSE on {len(table)} later lab results: {own:.4g}, where the full sensor has {full:.4g}."
+    with replacing(Path(path)) as (draft,):
+        draft.write_text(structured_text.write(formula, frozen.facts, frozen.period, note), encoding="utf-8")
+    return exported

@@ -1,0 +1,143 @@
+"""A soft sensor that has stopped learning, as tensor code from a block of raw readings to an estimate."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mts_torch.errors import InputError
+from mts_torch.export.bias import BiasUpdate, recommend
+from mts_torch.sensor.feed import Floats, Times
+from mts_torch.sensor.guard import Screened
+from mts_torch.sensor.history import LARGEST_VALUE, STEPS_PER_STD, History
+from mts_torch.sensor.replay import Replay
+from mts_torch.sensor.soft_sensor import SoftSensor
+
+MATTERING_SHARE = 0.01  # of the effect of all tags
+SETTLED_INTERVALS = 20  # between lab results; by then the quick drifts have faded
+
+
+def sensor_of(model: Any) -> SoftSensor:
+    """The model, or the sensor of a stream."""
+    sensor = getattr(model, "sensor", model)
+    if not isinstance(sensor, SoftSensor):
+        raise InputError(
+            f"Only a soft sensor has a formula or a backtest, not a {type(model).__name__}. "
+            "Export a regressor as ONNX, without data."
+        )
+    return sensor
+
+
+class FrozenSensor:
+    """Works on a copy of a sensor or a stream, on the CPU.
+
+    Attributes:
+        start: The time from which it stands in for the sensor.
+        period: Between rows of readings, in nanoseconds.
+        responses: Each window's weight on the reading so many rows ago, (windows, rows).
+        bounds: What each tag's windows are kept within, in standard deviations, (2, tags).
+    """
+
+    def __init__(self, model: Any) -> None:
+        sensor = sensor_of(model)
+        replay = Replay(sensor.copy().cpu().state)
+        self.sensor, self.facts, self.memory = sensor, replay.facts, replay.memory
+        # Results in the file that were reported after its last row will be known by the time that this runs.
+        for result in [result for result in self.memory.waiting_labs if result.sampled <= self.memory.now]:
+            self.memory.now = result.known
+            replay.offer(result)
+        self.learner, self.guard = replay.learner, replay.guard
+        self.start, self.period = self.memory.now, self.memory.history.period
+        self.responses = _window_responses(self.memory.history.lags)
+        self.bounds = self.learner.mender.bounded(np.array([[-np.inf], [np.inf]]))
+        self._weights = torch.from_numpy(self.responses[:, ::-1].copy())
+
+    @property
+    def rows(self) -> int:
+        return self.responses.shape[1]
+
+    @property
+    def error(self) -> float:
+        """The sensor's recent RMSE, in plant units."""
+        reach = self.learner.mean_square**0.5
+        return float(self.in_plant_units(torch.tensor([-reach, reach], dtype=torch.float64)).diff()) / 2
+
+    def __call__(self, history: Tensor, elapsed: Tensor, bias: Tensor) -> dict[str, Tensor]:
+        """The outputs of the ONNX model for one history, (rows, tags), `elapsed` seconds after `start`."""
+        values, fresh = self._screened(history)
+        low, high = torch.from_numpy(self.bounds)
+        mean, variance = self._distribution((self._weights @ values).clamp(low, high).unsqueeze(0), elapsed.view(1))
+        reach = variance.clamp_min(0).sqrt() * self.learner.factor
+        numbers = self.in_plant_units(torch.cat([mean, mean - reach, mean + reach]))
+        floor, ceiling = self.facts.limits
+        biased = numbers + bias
+        estimate, lower, upper = biased if floor is None and ceiling is None else biased.clamp(floor, ceiling)
+        effects = torch.from_numpy(self.memory.effects)
+        sound = (fresh & (values[-1] >= low) & (values[-1] <= high)) | (effects <= MATTERING_SHARE * effects.sum())
+        return {"estimate": estimate, "lower": lower, "upper": upper, "unbiased": numbers[0], "inputs_ok": sound.all()}
+
+    def in_plant_units(self, values: Tensor) -> Tensor:
+        """From the members' scale."""
+        return values * self.facts.std + self.facts.mean
+
+    @torch.no_grad()
+    def settled(self, windows: Floats) -> Floats:
+        """Estimates in plant units for bounded windows, a good while after `start`."""
+        elapsed = torch.full((len(windows),), SETTLED_INTERVALS * self.facts.interval / 1e9, dtype=torch.float64)
+        return self.in_plant_units(self._distribution(torch.from_numpy(windows), elapsed)[0]).numpy()
+
+    def bias_update(self) -> BiasUpdate:
+        """It starts from 0, since the sensor's own bias is part of the estimate until it fades."""
+        labs = self.memory.labs
+        return recommend(labs, self.settled(labs.windows), self.error)._replace(start=0.0)
+
+    def _screened(self, history: Tensor) -> tuple[Tensor, Tensor]:
+        """The guard's work on readings: held and standardised values, and whether each tag has a recent valid one."""
+        guard, habits = self.guard, self.facts.habits
+        middle, size, sudden, far, absurd, failed_below, centre, scale = map(
+            torch.from_numpy,
+            (
+                *(guard.middle, guard.size, guard.sudden, guard.far, guard.absurd, guard.is_down.failed_below),
+                *(habits.centre, habits.scale),
+            ),
+        )
+        distance, magnitude = (history - middle).abs(), history.abs()
+        believable = distance < absurd
+        noted = believable | (magnitude <= size)
+        counts, readings = _packed(history, noted, torch.nan)
+        previous = readings.gather(0, counts - noted.long())
+        spike = (distance > far) & ~((history - previous).abs() <= sudden)
+        counts, readings = _packed(history, believable & ~(spike | (magnitude <= failed_below)), centre)
+        # Before its first valid reading, a tag is taken to have read the same.
+        held = readings.gather(0, counts.clamp_min(1))
+        values = ((held - centre) / scale).clamp(-LARGEST_VALUE, LARGEST_VALUE)
+        last_stale = torch.from_numpy(self.rows - 2 - habits.stale // self.period).unsqueeze(0)
+        before = counts.gather(0, last_stale.clamp_min(0)) * (last_stale >= 0)
+        return (values * STEPS_PER_STD).round() / STEPS_PER_STD, counts[-1] > before[0]
+
+    def _distribution(self, windows: Tensor, elapsed: Tensor) -> tuple[Tensor, Tensor]:
+        seconds = elapsed.clamp_min(0) + (self.start - self.memory.history.origin) / 1e9
+        time, learner = seconds / (self.facts.interval / 1e9), self.learner
+        shifted = torch.full_like(time, self.memory.labs.shifted.max())
+        mean, variance = learner.posteriors[learner.lead].distribution(windows, time, shifted)
+        mean = mean * learner.weights.item(learner.lead)
+        for posterior, weight in learner._followers:
+            mean = mean + posterior.forecast(windows, time) * weight
+        return mean, variance
+
+
+def _packed(history: Tensor, kept: Tensor, blank: Tensor | float) -> tuple[Tensor, Tensor]:
+    """How many readings of each tag are kept up to each row, and a table whose row n is the nth of them, or blank."""
+    counts = kept.cumsum(0)
+    table = torch.zeros(len(history) + 2, history.shape[1], dtype=history.dtype) + blank
+    return counts, table.scatter(0, torch.where(kept, counts, len(history) + 1), history)
+
+
+def _window_responses(lags: Times) -> Floats:
+    """Read off a history through which one pulse passes."""
+    rows = int(lags[-1])
+    pulse, nothing = np.eye(rows + 1, 1, -1), np.zeros((rows + 1, 1), bool)
+    history = History.empty(0, 1, lags, rows + 1, 1)
+    history.append(Screened(np.arange(rows + 1), pulse, nothing, nothing, nothing, np.zeros(rows + 1, np.int8)))
+    return history.windows(np.arange(1, rows + 1))[:, :, 0].T

@@ -1,0 +1,133 @@
+"""A formula as a function block in IEC 61131-3 Structured Text."""
+
+from collections.abc import Iterator
+
+from mts_torch.export.formula import Formula, Rules, Term
+from mts_torch.export.terms import Filter
+from mts_torch.records.clock import describe_duration
+from mts_torch.sensor.state import Facts
+
+USAGE = """\
+Estimates {target}. Call it once every {period} with the latest readings.
+It starts as if each tag had long been at its mean, and has settled after {settling}.
+Log `unbiased`. When a lab result arrives, give it for one call, with `lab_new` and the `unbiased` of its sample time.
+The recommended bias gain is {gain:g}. Keep `bias` over a restart. The estimate means nothing while the unit is down."""
+
+
+def write(formula: Formula, facts: Facts, period: int, note: str) -> str:
+    """The text, with its usage and the note at its head. Users' names appear only inside comments."""
+    filters, rules = formula.filters, range(len(formula.rules.centres) if formula.rules else 0)
+    tags = {column: f"u{number}" for number, column in enumerate(formula.inputs, 1)}
+    names = {own: f"f{number}" for number, own in enumerate(filters, 1)}
+    slots = 1 + max((own.dead for own in filters), default=0)
+    delayed = sorted({own.column for own in filters if own.dead})
+    working = [*(f"{tag}_now" for tag in tags.values()), *names.values(), *(f"r{rule + 1}" for rule in rules)]
+    gain, limit, start = map(_number, formula.update)
+    blocks = {
+        "VAR_INPUT": [
+            *(f"{tag} : LREAL;  {_comment(_tag(facts, column))}" for column, tag in tags.items()),
+            "lab_new : BOOL;",
+            "lab, unbiased_at_sample : LREAL;",
+        ],
+        "VAR_OUTPUT": ["estimate, unbiased : LREAL;", "inputs_ok : BOOL;  (* FALSE while a reading is refused *)"],
+        "VAR RETAIN": [f"bias : LREAL := {start};"],
+        "VAR": [
+            *([f"{', '.join([*working, *(['total'] if rules else [])])} : LREAL;"] if working else []),
+            *(f"{tags[column]}_past : ARRAY[0..{slots - 1}] OF LREAL;" for column in delayed),
+            *(["slot : DINT;"] if delayed else []),
+        ],
+    }
+    lines = ["(*", *map(_plain, [*usage(formula, facts, period).splitlines(), note]), "*)"]
+    lines.append("FUNCTION_BLOCK SoftSensor")
+    for title, declarations in blocks.items():
+        lines += [title, *(f"    {line}" for line in declarations), "END_VAR"] if declarations else []
+    lines += ["", "(* Refuse bad readings, bound the others, and take away the mean. *)", "inputs_ok := TRUE;"]
+    for column, ((least, most), (low, high), centre) in formula.inputs.items():
+        tag = tags[column]
+        lines += [
+            f"IF {tag} > {_number(least)} AND {tag} < {_number(most)} THEN",
+            f"    {tag}_now := LIMIT({_number(low)}, {tag}, {_number(high)}) {_signed(-centre)};",
+            "ELSE inputs_ok := FALSE; END_IF;",
+        ]
+    lines += ["", "(* Dead times and first-order filters. *)"]
+    lines += [f"slot := (slot + 1) MOD {slots};"] if delayed else []
+    lines += [f"{tags[column]}_past[slot] := {tags[column]}_now;" for column in delayed]
+    for own, name in names.items():
+        tag = tags[own.column]
+        source = f"{tag}_past[(slot + {slots - own.dead}) MOD {slots}]" if own.dead else f"{tag}_now"
+        value = f"{name} + {_number(own.step)} * ({source} - {name})" if own.lag else source
+        lines.append(f"{name} := {value};  {_comment(_dynamics(own, facts, period))}")
+    lines += _rules(formula.rules, names) if formula.rules else []
+    lines += ["", f"unbiased := {_number(formula.constant)}", *(f"    {_term(term, names)}" for term in formula.terms)]
+    lines[-1] += ";"
+    estimate = "unbiased + bias"
+    for function, bound in zip(("MAX", "MIN"), facts.limits, strict=True):
+        estimate = estimate if bound is None else f"{function}({estimate}, {_number(bound)})"
+    lines += [
+        "IF lab_new THEN",
+        f"    bias := bias + {gain} * LIMIT(-{limit}, lab - unbiased_at_sample - bias, {limit});",
+        "END_IF;",
+        f"estimate := {estimate};",
+        "END_FUNCTION_BLOCK",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def usage(formula: Formula, facts: Facts, period: int) -> str:
+    settling = max((own.dead + 5 * own.lag for own in formula.filters), default=0) * period
+    return USAGE.format(
+        target=repr(facts.target) + (f" in {facts.unit!r}" if facts.unit else ""),
+        period=f"{period / 1e9:.9g} s",
+        settling=describe_duration(settling),
+        gain=formula.update.gain,
+    )
+
+
+def _rules(rules: Rules, names: dict[Filter, str]) -> Iterator[str]:
+    """Distances are taken from the least of them, or far from every rule all strengths would be zero."""
+    own = [f"r{number}" for number in range(1, len(rules.centres) + 1)]
+    yield "\n(* Each rule's squared distance, and from those its share. *)"
+    for rule, centres, widths in zip(own, rules.centres, rules.widths, strict=True):
+        parts = zip(rules.filters, centres, widths, strict=True)
+        squares = (f"EXPT(({names[f]} {_signed(-centre)}) / {_number(width)}, 2)" for f, centre, width in parts)
+        yield f"{rule} := " + "\n    + ".join(squares) + ";"
+    yield f"total := MIN({', '.join(own)});"
+    yield from (f"{rule} := EXP(0.5 * (total - {rule}));" for rule in own)
+    yield f"total := {' + '.join(own)};"
+    yield from (f"{rule} := {rule} / total;" for rule in own)
+
+
+def _term(term: Term, names: dict[Filter, str]) -> str:
+    rule = [] if term.rule is None else [f"r{term.rule + 1}"]
+    return " * ".join([_signed(term.gain), *rule, *([names[term.filter]] if term.filter else [])])
+
+
+def _tag(facts: Facts, column: int) -> str:
+    unit, delay = facts.units[column], facts.delays[column]
+    late = f", known {describe_duration(delay)} after sampling" if delay > 1 else ""
+    return repr(facts.habits.tags[column]) + (f" in {unit!r}" if unit else "") + late
+
+
+def _dynamics(own: Filter, facts: Facts, period: int) -> str:
+    times = {"dead time": own.dead, "time constant": own.lag}
+    given = (f", {name} {describe_duration(rows * period)}" for name, rows in times.items() if rows)
+    return repr(facts.habits.tags[own.column]) + "".join(given)
+
+
+def _number(value: float) -> str:
+    """The shortest digits that read back as the same number. The standard wants a point even before an exponent."""
+    digits, _, exponent = repr(float(value) + 0.0).partition("e")
+    return (digits if "." in digits else f"{digits}.0") + (f"E{exponent}" if exponent else "")
+
+
+def _signed(value: float) -> str:
+    return f"{'-' if value < 0 else '+'} {_number(abs(value))}"
+
+
+def _comment(text: str) -> str:
+    return f"(* {_plain(text)} *)"
+
+
+def _plain(text: str) -> str:
+    """Text that neither ends its comment nor opens another."""
+    return text.replace("*)", "* )").replace("(*", "( *")

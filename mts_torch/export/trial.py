@@ -1,0 +1,93 @@
+"""Backtesting an export as it would be deployed: frozen, called once a period, and told each lab result late."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from mts_torch.errors import InputError
+from mts_torch.export.bias import BiasUpdate
+from mts_torch.export.formula import Formula
+from mts_torch.export.frozen import FrozenSensor
+from mts_torch.records.clock import to_index
+from mts_torch.records.record import Record
+from mts_torch.sensor.baselines import NAMES
+from mts_torch.sensor.comparison import compare_fitted
+from mts_torch.sensor.feed import Floats, Times, arrivals, lab_results, sensor_times
+from mts_torch.sensor.playback import Progress, check_record
+from mts_torch.sensor.verdict import root_mean_square
+
+# From a record, the time of the first call and the numbers of some calls, to `unbiased` at those calls.
+Runner = Callable[[Record, int, Times], Floats]
+
+
+class Exported(NamedTuple):
+    """What was written.
+
+    Attributes:
+        usage: How to run it. The file holds the same text.
+        comparison: Given a record, `Backtest.comparison` for its later results, with the column `exported`.
+    """
+
+    usage: str
+    comparison: pd.DataFrame | None = None
+
+    def rmse(self, *, held_back: bool = True) -> dict[str, float]:
+        """Of the export, the full sensor (`estimate`) and the baselines; with or without the wild results."""
+        if (table := self.comparison) is None:
+            return {}
+        table = table if held_back else table[~table["held_back"]]
+        names = [name for name in ("exported", "estimate", *NAMES) if table[name].notna().any()]
+        return {name: root_mean_square((table[name] - table["lab"]).to_numpy()) for name in names}
+
+
+def rehearse(frozen: FrozenSensor, run: Runner, update: BiasUpdate, record: Record, progress: Progress) -> pd.DataFrame:
+    """The comparison. The bias meets every result that is reported after the export, wild or not."""
+    check_record(record)
+    facts = frozen.facts
+    start, table = frozen.start, compare_fitted(frozen.sensor, record, progress=progress)
+    table = table[table.index.asi8 >= start]
+    if table.empty:
+        raise InputError(
+            f"No result of {facts.target!r} in the data can be scored after {to_index(np.array([start]), facts.zone)[0]}"
+            ", where the model ends. Give later data, fit with an earlier --until, or export without data."
+        )
+    target = record.find(facts.target)
+    first, last = sensor_times(record, facts.lab_tags, target)[[0, -1]].tolist()
+    results = [
+        r for r in lab_results(record, target, facts.lab_delay) if r.known > start and first <= r.sampled <= last
+    ]
+    sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).reshape(-1, 2).T
+    unbiased = run(record, first, (np.concatenate([sampled, table.index.asi8]) - first) // frozen.period)
+    levels = update.levels(np.array([result.value for result in results]) - unbiased[: len(results)])
+    calls = table.index.asi8 - (table.index.asi8 - first) % frozen.period
+    # With no delay, a result must not reach the estimate that it scores.
+    counts = np.maximum.accumulate(np.maximum(known, sampled + 1)).searchsorted(calls, "right")
+    return table.assign(exported=pd.Series(unbiased[len(results) :] + levels[counts], table.index).clip(*facts.limits))
+
+
+def run_formula(frozen: FrozenSensor, formula: Formula, record: Record, first: int, calls: Times) -> Floats:
+    times = first + frozen.period * np.arange(calls.max() + 1)
+    return formula.run(partial(_readings, frozen, record, times), calls)
+
+
+@torch.no_grad()
+def run_frozen(frozen: FrozenSensor, record: Record, first: int, calls: Times) -> Floats:
+    times = first + frozen.period * np.arange(1 - frozen.rows, calls.max() + 1)
+    table = np.empty((len(times), len(frozen.facts.delays)))
+    for column in range(table.shape[1]):
+        table[:, column] = _readings(frozen, record, times, column)
+    readings, elapsed = map(torch.from_numpy, (table, (first - frozen.start + calls * frozen.period) / 1e9))
+    histories = (readings[call : call + frozen.rows] for call in calls)
+    return np.array(
+        [frozen(*given, elapsed[0] * 0)["unbiased"].item() for given in zip(histories, elapsed, strict=True)]
+    )
+
+
+def _readings(frozen: FrozenSensor, record: Record, times: Times, column: int) -> Floats:
+    """The latest reading of one tag that was known at each time, or NaN."""
+    channel = arrivals(record.channel(frozen.facts.habits.tags[column]), frozen.facts.delays[column]).present()
+    return np.concatenate([[np.nan], channel.values])[channel.times.searchsorted(times, "right")]
