@@ -155,10 +155,8 @@ def conditional_gaussian(x: Tensor, mean: Tensor, covariance: Tensor) -> tuple[T
 def blocks(gap_counts: Tensor, columns: int, gaussians: int) -> Iterator[slice]:
     """Runs of rows small enough to condition at once, given each row's number of gaps."""
     numbers = ((gap_counts.square() + 4 * columns) * gaussians).cumsum(0)
-    end = 0
-    for count in (
-        (numbers // chunk_rows(BLOCK_NUMBERS, 1, numbers.device)).unique_consecutive(return_counts=True)[1].tolist()
-    ):
+    end, most = 0, chunk_rows(BLOCK_NUMBERS, 1, numbers.device)
+    for count in (numbers // most).unique_consecutive(return_counts=True)[1].tolist():
         yield slice(end, end := end + count)
 
 

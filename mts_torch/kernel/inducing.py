@@ -91,9 +91,8 @@ class InducingSolver(Solver):
         for span in chunks(points, len(self.centres), CHUNK_ROWS):
             rows = points[span]
             features = rows.new_ones(len(self.centres) + 1, len(rows))
-            for part in spans(
-                len(self.centres), SUBSTITUTED[points.device.type]
-            ):  # forward substitution by matrix products
+            # Forward substitution by matrix products.
+            for part in spans(len(self.centres), SUBSTITUTED[points.device.type]):
                 block = kernel(self.centres[part], rows)
                 block.addmm_(self.root[part, : part.start], features[: part.start], alpha=-1)
                 features[part] = solve_triangular(self.root[part, part], block, upper=False)

@@ -35,7 +35,7 @@ def job(function: Job) -> Job:
         automatic = kwargs.get("device") == "auto" if model is None else model.automatic and model.device.type == "cpu"
         if automatic:
             data = args[is_method] if len(args) > is_method else kwargs.get(data_name)
-            if _size(data) >= CUDA_FROM.get(function.__qualname__, math.inf) and torch.cuda.is_available():
+            if _is_large(function.__qualname__, data) and torch.cuda.is_available():
                 with suppress(NoRoomError):
                     return shrinking_chunks(partial(_visit_gpu, function, model, args, kwargs))
         return shrinking_chunks(partial(function, *args, **kwargs))
@@ -47,6 +47,10 @@ def _first_argument(function: Callable[..., Any]) -> tuple[bool, str]:
     names = list(inspect.signature(function).parameters)
     is_method = names[0] == "self"
     return is_method, names[is_method]
+
+
+def _is_large(name: str, data: Any) -> bool:
+    return _size(data) >= CUDA_FROM.get(name, math.inf)
 
 
 def _size(data: Any) -> int:
