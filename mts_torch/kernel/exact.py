@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from mts_torch.kernel.covariance import Kernel, chunks
 from mts_torch.kernel.solver import BIAS_PRECISION, WILD_TARGET, Solver, grouped, ungrouped
+from mts_torch.training.ranks import ALONE, Ranks
 
 LEFT_OUT_ROWS = 512  # solved for at a time
 
@@ -34,7 +35,7 @@ class ExactSolver(Solver):
         self.register_fitted("factor", "whitened", "normal", "seen")
         self.register_fitted("slots", dtype=torch.long)
 
-    def fit(self, kernel: Kernel, points: Tensor, targets: Tensor) -> None:
+    def fit(self, kernel: Kernel, points: Tensor, targets: Tensor, ranks: Ranks = ALONE) -> None:
         rows = len(points)
         size = rows + _spare_slots(rows)
         values, seen = grouped(targets)

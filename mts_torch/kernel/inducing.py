@@ -11,6 +11,7 @@ from mts_torch.kernel.covariance import Kernel, chunks
 from mts_torch.kernel.solver import BIAS_PRECISION, WILD_TARGET, Solver, grouped, ungrouped
 from mts_torch.numerics.cholesky import add_outer, factorise
 from mts_torch.numerics.chunks import spans
+from mts_torch.training.ranks import ALONE, Ranks
 
 JITTER = 1e-10
 CANDIDATES = 3  # random rows for each inducing point
@@ -38,12 +39,17 @@ class InducingSolver(Solver):
         self.register_fitted("root", "factor", "moments")
         self.register_fitted("allowance", dtype=torch.long)
 
-    def fit(self, kernel: Kernel, points: Tensor, targets: Tensor) -> None:
+    def fit(self, kernel: Kernel, points: Tensor, targets: Tensor, ranks: Ranks = ALONE) -> None:
         self.centres, self.root = _choose_centres(kernel, points, self.count, self.seed)
         values, seen = grouped(targets)
         size = len(self.centres) + 1
-        precision = pad(points.new_ones(len(seen), size - 1), (0, 1), value=BIAS_PRECISION).diag_embed()
-        self.moments = self._gather(precision, kernel, points, values, seen)
+        shards = ranks.shards(len(points))
+        spans_and_sums = [(span, points.new_zeros(len(seen), size, size)) for span in shards.spans(len(points))]
+        self.moments = shards.total(
+            self._gather(own, kernel, points[span], values[:, span], seen[:, span]) for span, own in spans_and_sums
+        )
+        precision = shards.total(own for _, own in spans_and_sums)
+        precision.diagonal(dim1=1, dim2=2).add_(pad(points.new_ones(size - 1), (0, 1), value=BIAS_PRECISION))
         self.factor = torch.linalg.cholesky(precision).contiguous()
         self.allowance = torch.tensor(len(points) // 8, device=self.device)
         self._solve()

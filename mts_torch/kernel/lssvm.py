@@ -11,14 +11,7 @@ from mts_torch.kernel.covariance import Kernel, chunks
 from mts_torch.kernel.exact import ExactSolver
 from mts_torch.kernel.inducing import InducingSolver
 from mts_torch.kernel.inputs import as_labelled, as_numbers, as_times, as_training, later_times, without
-from mts_torch.kernel.objective import (
-    LEAST_NOISE,
-    Tuner,
-    learn_kernel,
-    plain_kernel,
-    step_directly,
-    step_under_lightning,
-)
+from mts_torch.kernel.objective import LEAST_NOISE, learn_kernel, plain_kernel
 from mts_torch.kernel.solver import Solver
 from mts_torch.kernel.tails import allow_for_tails
 from mts_torch.numerics.checks import (
@@ -35,6 +28,8 @@ from mts_torch.numerics.chunks import shrinking_chunks
 from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
+from mts_torch.training.ranks import ALONE, Ranks
+from mts_torch.training.stages import Plan, run_directly
 
 RECIPES = ("default", "paper")
 FACTS = ("rows_given", "flat", "converged", "names")  # saved beside the tensors
@@ -122,6 +117,18 @@ class LSSVM(FittedModule):
             y: (rows,) or (rows, outputs); NaN where not sampled.
             times: (rows,), numbers in any unit or datetimes, in any order.
         """
+        if self._plain:
+            run_directly(self.stages(x, y, times=times))  # no gradient loop, so no need to import Lightning
+            return self
+        from mts_torch.kernel.lightning_module import KernelTraining
+        from mts_torch.training.trainer import run_quietly
+        from mts_torch.training.whole_table import WholeTable
+
+        run_quietly(KernelTraining(self), WholeTable(x, y, times=times), device=self.device)
+        return self
+
+    def stages(self, x: Any, y: Any, *, times: Any = None, ranks: Ranks = ALONE) -> Plan[None]:
+        """The stages of `fit`. The model changes only after the last, or in a preview."""
         names = column_names(x)
         x, y, flat, usable = as_training(self, x, y)
         if times is not None and self.inducing:
@@ -131,15 +138,14 @@ class LSSVM(FittedModule):
         if times.shape[1]:
             numbers = numbers[times[numbers, 0].argsort(stable=True)]
         numbers = numbers[-self._limit(times) :]
-        self._tune(x[numbers], y[numbers], times[numbers], y[usable].nanmean(0), step_under_lightning)
-        self.numbers, self.rows_given, self.flat, self.names = numbers, len(x), flat, names
-        return self
+        facts = {"numbers": numbers, "rows_given": len(x), "flat": flat, "names": names}
+        yield from self._tune(x[numbers], y[numbers], times[numbers], y[usable].nanmean(0), ranks, facts)
 
     @torch.inference_mode(False)
     def retune(self) -> Self:
         """Scale, tune and solve afresh on the rows held, as `fit` would, but without importing Lightning."""
         as_rows(self, self.x, self.x)
-        self._tune(self.x, self.y, self.times, self.target_scaler.mean, step_directly)
+        run_directly(self._tune(self.x, self.y, self.times, self.target_scaler.mean, ALONE, {}))
         return self
 
     @job
@@ -213,8 +219,14 @@ class LSSVM(FittedModule):
         self.rows_given, self.flat, self.converged, self.names = (state[name] for name in FACTS)
         self.solver = ExactSolver(self.device) if state["exact"] else InducingSolver(self.device)
 
-    def _tune(self, x: Tensor, y: Tensor, times: Tensor, usual: Tensor, tuner: Tuner) -> None:
-        """`usual` stands in for an output whose every value has left with the oldest rows."""
+    @property
+    def _plain(self) -> bool:
+        return bool(self.recipe == "paper" or self.width or self.gamma)
+
+    def _tune(
+        self, x: Tensor, y: Tensor, times: Tensor, usual: Tensor, ranks: Ranks, facts: dict[str, Any]
+    ) -> Plan[None]:
+        """`usual` stands in for an output whose every value has left with the oldest rows. `facts` are attributes."""
         columns = torch.cat([x, times], 1)
         point_scaler, target_scaler = Scaler(self.device).fit(columns), Scaler(self.device).fit(y)
         target_scaler.mean = torch.where(target_scaler.mean.isnan(), usual, target_scaler.mean)
@@ -222,17 +234,21 @@ class LSSVM(FittedModule):
         for scaler, first in (point_scaler, x.shape[1]), (target_scaler, 0):
             scaler.std[first:].masked_fill_(scaler.std[first:] == 0, 1.0)
         points, targets = point_scaler(columns), target_scaler(y)
-        if self.recipe == "paper" or self.width or self.gamma:
-            kernel, converged = plain_kernel(points, targets, x.shape[1], self.width, self.gamma, self.seed), True
+
+        def adopt(kernel: Kernel, converged: bool = False) -> None:
+            solver = self._solved(kernel, points, targets, ranks)
+            if len(kernel.amplitudes) > 1 and not times.shape[1] and isinstance(solver, ExactSolver):
+                kernel, solver = allow_for_tails(kernel, solver, points, targets, self.seed)
+            self.solver = solver
+            self.scales, self.amplitudes, self.noise, self.drift, self.reserve = kernel
+            self.point_scaler, self.target_scaler, self.converged = point_scaler, target_scaler, converged
+            for name, value in {"x": x, "y": y, "times": times, **facts}.items():
+                setattr(self, name, value)
+
+        if self._plain:
+            adopt(plain_kernel(points, targets, x.shape[1], self.width, self.gamma, self.seed), True)
         else:
-            kernel, converged = learn_kernel(points, targets, x.shape[1], tuner, self.seed)
-        solver = self._solved(kernel, points, targets)
-        if len(kernel.amplitudes) > 1 and not times.shape[1] and isinstance(solver, ExactSolver):
-            kernel, solver = allow_for_tails(kernel, solver, points, targets, self.seed)
-        self.solver = solver
-        self.scales, self.amplitudes, self.noise, self.drift, self.reserve = kernel
-        self.point_scaler, self.target_scaler, self.converged = point_scaler, target_scaler, converged
-        self.x, self.y, self.times = x, y, times
+            adopt(*(yield from learn_kernel(points, targets, x.shape[1], self.seed, adopt)))
 
     def _change(self, x: Tensor, y: Tensor, times: Tensor, numbers: Tensor, kept: Tensor) -> None:
         held = len(self.x)
@@ -250,12 +266,12 @@ class LSSVM(FittedModule):
         table = x, y, times, torch.cat([self.numbers, numbers])
         self.x, self.y, self.times, self.numbers = (column.index_select(0, staying) for column in table)
 
-    def _solved(self, kernel: Kernel, points: Tensor, targets: Tensor) -> Solver:
+    def _solved(self, kernel: Kernel, points: Tensor, targets: Tensor, ranks: Ranks = ALONE) -> Solver:
         solver: Solver = ExactSolver(self.device)
         if self.inducing or (len(points) > EXACT_ROWS and not len(kernel.drift)):
             count = self.inducing or max(1000, int(math.sqrt(INDUCING_WORK / len(points))))
             solver = InducingSolver(self.device, count, self.seed)
-        shrinking_chunks(lambda: solver.fit(kernel, points, targets))  # `update` as a whole cannot be repeated
+        shrinking_chunks(lambda: solver.fit(kernel, points, targets, ranks))  # `update` as a whole cannot be repeated
         return solver
 
     def _limit(self, times: Tensor) -> int:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from mts_torch.kernel.covariance import SLOW_RATE, Kernel
 from mts_torch.kernel.evidence import negative_log_evidence
 from mts_torch.kernel.grid import search_grid
-from mts_torch.training.lbfgs import minimise
+from mts_torch.kernel.tuning import KernelStage
+from mts_torch.training.stages import Plan
 
 NORMAL_MEDIAN = 0.6745  # of |N(0, 1)|
 LEAST_NOISE = 1e-9  # as a share of the kernel's variance
@@ -19,6 +20,7 @@ MOST_NEIGHBOURHOODS = 12
 START_ROWS = 80
 GRID_ROWS = 500
 STEPS = 40
+PREVIEWED_ROWS = 2000  # an epoch ends with a solve, so on more rows the tuning is one epoch
 TOLERANCE = 1e-3  # in log-likelihood a target
 GROSS = 10.0  # standard deviations
 MOST_OUTLIERS = 6  # in a block
@@ -32,7 +34,6 @@ POOLED = ("columns", "scales")
 FREEDOM = 2.0
 
 Block = tuple[Tensor, Tensor]
-Tuner = Callable[[nn.Module, list[Tensor]], bool]
 
 
 class KernelObjective(nn.Module):
@@ -64,6 +65,11 @@ class KernelObjective(nn.Module):
             loss = loss + negative_log_evidence(_covariance(kernel, points), targets).sum()
         return loss
 
+    def precisions(self) -> dict[str, float]:
+        """Of the noise, and of the prior on the fit."""
+        kernel = self.kernel()
+        return {"alpha": 1 / float(kernel.noise), "beta": 1 / float(kernel.diagonal())}
+
     def _penalty(self, name: str) -> Tensor:
         move = self.moves[name]
         squares = move.square().sum(-1) / SPREADS[name] ** 2
@@ -72,24 +78,12 @@ class KernelObjective(nn.Module):
         return squares.sum() / 2
 
 
-def step_under_lightning(objective: nn.Module, batch: list[Tensor]) -> bool:
-    from mts_torch.kernel.tuning import tune  # Lightning takes seconds to import
-
-    return tune([objective], [batch], steps=STEPS, tolerance=_tolerance(batch))[0]
-
-
-def step_directly(objective: nn.Module, batch: list[Tensor]) -> bool:
-    return minimise(lambda: objective(*batch), objective.parameters(), steps=STEPS, tolerance=_tolerance(batch))
-
-
-def _tolerance(batch: list[Tensor]) -> float:
-    return TOLERANCE * sum(targets.numel() for targets in batch[1::2])
-
-
-def learn_kernel(points: Tensor, targets: Tensor, columns: int, tuner: Tuner, seed: int) -> tuple[Kernel, bool]:
+def learn_kernel(
+    points: Tensor, targets: Tensor, columns: int, seed: int, preview: Callable[[Kernel], None]
+) -> Plan[tuple[Kernel, bool]]:
     """Start from the leave-one-out grid and refine by autograd. Also says whether that converged.
 
-    Points are (rows, columns), or (rows, columns + 1) with the time last.
+    Points are (rows, columns), or (rows, columns + 1) with the time last. `preview` takes the kernel so far.
     """
     width, gamma = search_grid(_blocks(points[:, :columns], targets, seed, START_ROWS, START_ROWS, 1))
     timed = points.shape[1] > columns
@@ -104,10 +98,19 @@ def learn_kernel(points: Tensor, targets: Tensor, columns: int, tuner: Tuner, se
     )
     count = min(max(len(points) // ROWS_A_NEIGHBOURHOOD, 2), MOST_NEIGHBOURHOODS)
     blocks = _blocks(points, targets, seed, SAMPLE_ROWS, NEIGHBOURHOOD_ROWS, count)
-    converged = tuner(objective, [part for block in blocks for part in _tamed(objective.start, *block)])
-    with torch.no_grad():
-        kernel = objective.kernel()
-    return _with_reserve(kernel, len(points)) if timed else kernel, converged
+    batch = [part for block in blocks for part in _tamed(objective.start, *block)]
+    tolerance = TOLERANCE * sum(values.numel() for values in batch[1::2])
+
+    @torch.no_grad()
+    def learnt() -> Kernel:
+        return _with_reserve(objective.kernel(), len(points)) if timed else objective.kernel()
+
+    stage = KernelStage([objective], [batch], steps=STEPS, tolerance=tolerance, precisions=objective.precisions)
+    stage.preview = lambda _: preview(learnt())
+    if len(points) > PREVIEWED_ROWS:
+        stage.epoch_steps = STEPS
+    yield stage
+    return learnt(), stage.converged
 
 
 def plain_kernel(

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mts_torch.kernel.covariance import Kernel, chunks
 from mts_torch.numerics.module import FittedModule
+from mts_torch.training.ranks import ALONE, Ranks
 
 # All but a free bias, yet an output that has lost its last row falls back on the mean.
 BIAS_PRECISION = 1e-14
@@ -34,8 +35,8 @@ class Solver(FittedModule, ABC):
         return estimates
 
     @abstractmethod
-    def fit(self, kernel: Kernel, points: Tensor, targets: Tensor) -> None:
-        """Solve from nothing, for points (rows, columns) and targets (rows, outputs)."""
+    def fit(self, kernel: Kernel, points: Tensor, targets: Tensor, ranks: Ranks = ALONE) -> None:
+        """Solve from nothing, for points (rows, columns) and targets (rows, outputs). Sums are shared out."""
 
     @abstractmethod
     def update(self, kernel: Kernel, points: Tensor, targets: Tensor, kept: Tensor) -> bool:

@@ -1,45 +1,80 @@
-"""Kernel parameters learned under Lightning."""
+"""Learning kernel parameters, as a stage of a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Any
 
-from lightning.pytorch import LightningModule
+import torch
 from torch import Tensor, nn
 
-from mts_torch.training.lbfgs import minimise
-from mts_torch.training.trainer import run_quietly
+from mts_torch.training.lbfgs import minimising
+from mts_torch.training.stages import Stage
 
 
-class KernelTuning(LightningModule):
-    """Minimises each objective by L-BFGS. Batch i holds the arguments of objective i.
+class KernelStage(Stage):
+    """L-BFGS on each objective in turn, in place. The rows are few, so every process takes the same steps.
 
     Args:
         objectives: Modules whose `forward` gives a scalar loss.
-        steps: The most L-BFGS steps for each.
+        batches: The arguments of each.
+        steps: The most steps for each.
         tolerance: The gain in loss below which it stops.
+        precisions: Gives alpha and beta, for the log.
     """
 
-    def __init__(self, objectives: Sequence[nn.Module], *, steps: int, tolerance: float) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.objectives = nn.ModuleList(objectives)
-        self.steps, self.tolerance = steps, tolerance
-        self.converged: list[bool] = []
+    def __init__(
+        self,
+        objectives: Sequence[nn.Module],
+        batches: Sequence[Sequence[Tensor]],
+        *,
+        steps: int,
+        tolerance: float,
+        precisions: Callable[[], dict[str, float]] = dict,
+    ) -> None:
+        super().__init__("kernel", [part for objective in objectives for part in objective.parameters()], steps)
+        self.losses = [partial(objective, *batch) for objective, batch in zip(objectives, batches, strict=True)]
+        self.precisions = precisions
+        self._steps = _in_turn(objectives, self.losses, steps, tolerance)
 
-    def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
-        objective = self.objectives[batch_idx]
-        self.converged.append(
-            minimise(lambda: objective(*batch), objective.parameters(), steps=self.steps, tolerance=self.tolerance)
-        )
+    @property
+    def done(self) -> bool:
+        return bool(self.history) and "converged" in self.history[-1]
 
-    def configure_optimizers(self) -> None:
-        """`minimise` keeps no state between batches."""
+    @property
+    def converged(self) -> bool:
+        """Whether every objective settled within its steps."""
+        return bool(self.history[-1]["converged"])
+
+    def advance(self) -> None:
+        try:
+            next(self._steps)
+            self.history.append({})
+        except StopIteration as end:
+            self.history.append({"converged": end.value})
+
+    @torch.no_grad()
+    def figures(self) -> dict[str, float]:
+        return {"train_loss": sum(float(loss()) for loss in self.losses), **self.precisions()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["history"] and "converged" in state["history"][-1]:
+            super().load_state_dict(state)
+            return
+        for _ in state["history"]:  # a few steps, which rebuild the curvature that L-BFGS had gathered
+            self.advance()
 
 
-def tune(
-    objectives: Sequence[nn.Module], batches: Sequence[Sequence[Tensor]], *, steps: int, tolerance: float
-) -> list[bool]:
-    """Tune the objectives in place, and say which converged."""
-    module = KernelTuning(objectives, steps=steps, tolerance=tolerance)
-    # An iterator, because Lightning reads a list as several loaders.
-    run_quietly(module, iter(batches), device=batches[0][0].device, epochs=1)
-    return module.converged
+def _in_turn(
+    objectives: Sequence[nn.Module], losses: Sequence[Callable[[], Tensor]], steps: int, tolerance: float
+) -> Generator[None, None, bool]:
+    converged = True
+    for objective, loss in zip(objectives, losses, strict=True):
+        converged &= yield from minimising(loss, objective.parameters(), steps=steps, tolerance=tolerance)
+    return converged
+
+
+def tune(objectives: Sequence[nn.Module], batches: Sequence[Sequence[Tensor]], **options: Any) -> None:
+    """Tune the objectives in place."""
+    stage = KernelStage(objectives, batches, **options)
+    while not stage.done:
+        stage.advance()

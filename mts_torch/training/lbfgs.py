@@ -1,7 +1,8 @@
 """L-BFGS for small, smooth objectives."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -13,10 +14,18 @@ HALVINGS = 12
 
 # Takes a point to the value there, and to a function for the gradient that holds until the next point is tried.
 Evaluate = Callable[[Tensor], tuple[float, Callable[[], Tensor]]]
+Result = TypeVar("Result")
 
 
 def minimise(objective: Callable[[], Tensor], parameters: Iterable[Tensor], *, steps: int, tolerance: float) -> bool:
     """Lower `objective()` in place by `descend`, with gradients from autograd, and say whether it converged."""
+    return _to_the_end(minimising(objective, parameters, steps=steps, tolerance=tolerance))
+
+
+def minimising(
+    objective: Callable[[], Tensor], parameters: Iterable[Tensor], *, steps: int, tolerance: float
+) -> Generator[None, None, bool]:
+    """`minimise`, pausing between steps with the parameters at the lowest point so far."""
     parameters = list(parameters)
 
     def evaluate(point: Tensor) -> tuple[float, Callable[[], Tensor]]:
@@ -26,7 +35,7 @@ def minimise(objective: Callable[[], Tensor], parameters: Iterable[Tensor], *, s
         return loss.item(), partial(_gradient, loss, parameters)
 
     start = torch.cat([parameter.detach().flatten() for parameter in parameters])
-    point, converged = descend(evaluate, start, steps=steps, tolerance=tolerance)
+    point, converged = yield from _descending(evaluate, start, steps, tolerance, MEMORY)
     _assign(parameters, point)
     return converged
 
@@ -43,10 +52,26 @@ def descend(
         The lowest point, and whether it converged: three steps together gained less than `tolerance`, or no lower
         point was found where the slope promised less than that.
     """
+    return _to_the_end(_descending(evaluate, point, steps, tolerance, memory))
+
+
+def _to_the_end(steps: Generator[None, None, Result]) -> Result:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
+def _descending(
+    evaluate: Evaluate, point: Tensor, steps: int, tolerance: float, memory: int
+) -> Generator[None, None, tuple[Tensor, bool]]:
     value, differentiate = evaluate(point)
     history, gradient = [value], differentiate()
     moves = changes = point.new_empty(0, len(point))
-    for _ in range(steps):
+    for step in range(steps):
+        if step:
+            yield
         move = _direction(gradient, moves, changes)
         if (longest := move.abs().max()).item() > LONGEST_MOVE:
             move = move * (LONGEST_MOVE / longest)
