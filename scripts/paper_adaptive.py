@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 import mts_torch as mts
+from mts_torch.files import replacing
 from mts_torch.simulate.regimes import ROWS, SHIFT_ROW, TRAINING_ROWS, drifting_regimes
 
 LARGE_ERROR = 0.05
@@ -113,7 +114,8 @@ def main() -> None:
     buffers = [run(0, {"recipe": "paper", "buffer": length}, True) for length in BUFFERS]
     arguments.out.mkdir(parents=True, exist_ok=True)
     path = arguments.out / "adaptive.html"
-    figures(truth[0], {name: values[0] for name, values in estimates.items()}, buffers).write_html(path)
+    with replacing(path) as (draft,):
+        figures(truth[0], {name: values[0] for name, values in estimates.items()}, buffers).write_html(draft)
     print(f"Figures: {path}")
 
 

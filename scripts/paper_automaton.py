@@ -12,6 +12,7 @@ import torch
 
 import mts_torch as mts
 from mts_torch.automaton.wavelets import wavelet_transform
+from mts_torch.files import replacing
 from mts_torch.kernel.svr import SVR
 from mts_torch.simulate.switching import switching_record
 
@@ -55,7 +56,8 @@ def write_figures(curves: dict[str, np.ndarray], path: Path) -> None:
         page.add_vline(time[cut], line_dash="dot", row=2, col=1)
     for name, curve in {"clean": record.clean, **curves}.items():
         page.add_scatter(x=time, y=curve, name=name, row=3, col=1)
-    page.update_layout(height=900).write_html(path)
+    with replacing(path) as (draft,):
+        page.update_layout(height=900).write_html(draft)
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from plotly.graph_objects import Figure
 
 import mts_torch as mts
 from mts_torch.cleaning.augmentation import search_gaussian
+from mts_torch.files import replacing
 from mts_torch.numerics.fuzzy_rounds import fuzzy_c_means
 from mts_torch.numerics.k_means import k_means
 from mts_torch.numerics.scaling import Scaler
@@ -153,7 +154,10 @@ def main() -> None:
         figure.to_html(full_html=False, include_plotlyjs=figure is figures[0], default_height=420) for figure in figures
     ]
     page = arguments.out / "cleaning.html"
-    page.write_text('<!doctype html><meta charset="utf-8"><title>Cleaning</title>' + "".join(plots), encoding="utf-8")
+    with replacing(page) as (draft,):
+        draft.write_text(
+            '<!doctype html><meta charset="utf-8"><title>Cleaning</title>' + "".join(plots), encoding="utf-8"
+        )
     print(f"\nFigures: {page}")
 
 

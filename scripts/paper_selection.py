@@ -17,6 +17,7 @@ import torch
 from plotly.subplots import make_subplots
 
 import mts_torch as mts
+from mts_torch.files import replacing
 from mts_torch.numerics.pca import principal_components
 from mts_torch.numerics.scaling import Scaler
 from mts_torch.selection.balancing import grid_classes
@@ -89,7 +90,8 @@ def draw(table, shares, by_score, path):
             seconds = table.loc[name, ["selection s", "training s"]]
             figure.add_trace(go.Bar(y=shares[name].tolist(), showlegend=False, **style), 1, 1)
             figure.add_trace(go.Bar(x=seconds.index, y=seconds, showlegend=False, **style), 3, 1)
-    figure.update_layout(height=1000, template="plotly_white").write_html(path)
+    with replacing(path) as (draft,):
+        figure.update_layout(height=1000, template="plotly_white").write_html(draft)
 
 
 def main():
