@@ -12,6 +12,7 @@ from mts_torch.automaton.chains import advance, forward, forward_backward
 from mts_torch.automaton.guards import SURPRISE, Guards
 from mts_torch.automaton.history import Rows
 from mts_torch.automaton.laws import FREEDOM, Laws
+from mts_torch.numerics.chunks import chunk_rows
 
 BLOCK = 2**20  # numbers in a working table
 MOST_TIMED_AGES = 2000  # beyond this, age tells a filter little that the signals do not
@@ -90,7 +91,7 @@ class Filter:
 
     def _blocks(self, rows: Rows) -> Iterator[Rows]:
         modes, _, outputs = self.curves.shape
-        size = max(BLOCK // (modes * max(modes, outputs, len(self.watched) ** 2 // 4)), 64)
+        size = chunk_rows(BLOCK, modes * max(modes, outputs, len(self.watched) ** 2 // 4), rows.y.device, 64)
         return (rows.part(slice(first, first + size)) for first in range(0, len(rows.y), size))
 
     def _residuals(self, rows: Rows) -> tuple[Tensor, Tensor]:
@@ -133,7 +134,7 @@ class Filter:
         unforeseen = surprises.sum(1, keepdim=True)
         curves = self.curves[:, : self.laws.curves.shape[1] if self.laws.curves.shape[1] == 1 else None, self.watched]
         chances, expected = belief.new_empty(count, 2, modes), belief.new_empty(count, 2, self.curves.shape[2])
-        size = max(BLOCK // (4 * modes * self.ages * len(self.watched)), 1)
+        size = chunk_rows(BLOCK, 4 * modes * self.ages * len(self.watched), belief.device)
         for first in range(0, count, size):
             span = slice(first, first + size)
             squares = ((residuals[span].unsqueeze(2) - curves) @ whiteners[span]).square_().sum(-1)

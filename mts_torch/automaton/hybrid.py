@@ -29,6 +29,7 @@ from mts_torch.numerics.checks import (
     column_names,
     optional,
 )
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
 
@@ -138,6 +139,7 @@ class HybridAutomaton(FittedModule):
         belief[visits.labels[-1], (visits.lengths[-1] - 1).clamp_max(belief.shape[1] - 1)] = 1
         return FilterState(belief, self.recent)
 
+    @job
     @torch.inference_mode(False)
     @torch.no_grad()
     def fit(self, y: Any, u: Any = None) -> Self:

@@ -12,11 +12,13 @@ from mts_torch.automaton.switches_trends import SHORTEST, trend_switches
 from mts_torch.automaton.wavelets import wavelet_switches
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import check_choice
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device
 
 RECIPES = ("default", "paper")
 
 
+@job
 def find_switches(y: Any, u: Any = None, *, recipe: str = "default", device: Device = None) -> Tensor:
     """Each new segment's first row, rising, as int64. Not causal: a cut is placed by the rows on both sides.
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mts_torch.numerics.neighbours import BLOCK_PAIRS
-from mts_torch.selection.steadiness import spaced
+from mts_torch.numerics.spacing import spaced
 
 BLOCK_ROWS = 512
 TIE = 1e-11  # of the largest squared length: closer calls than this are measured again, without cancellation

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from mts_torch.errors import InputError
-from mts_torch.numerics.checks import check_count, check_no_infinity
+from mts_torch.numerics.checks import by_name, check_count, check_no_infinity, column_names
+from mts_torch.numerics.chunks import chunk_rows
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.recurrences import LONGEST_CHUNK, accumulate, chunked
 
@@ -32,6 +34,9 @@ class RStatistic(FittedModule):
     Args:
         stride: Compare each row with the one this many before it, for noise that is correlated over fewer rows.
         device: Where to compute.
+
+    Attributes:
+        names: The columns of the first rows if they were a DataFrame; later ones are then read by name.
     """
 
     waiting: Tensor
@@ -42,10 +47,31 @@ class RStatistic(FittedModule):
         self.stride = check_count("stride", stride)
         # Filters are (5, stride x columns), the next row's first: x, e, (2 - l1) v / l3, d / l3 and the floor.
         self.register_fitted("waiting", "filters")
+        self.names: list[str] | None = None
 
     def update(self, x: Any) -> Tensor:
         """R for the next rows, (rows, columns), shaped like them."""
-        x = self.as_tensor(x).detach()
+        given = column_names(x)
+        names = self.names if self.filters.numel() or self.waiting.numel() else given
+        r = self._update(self.as_tensor(by_name(x, names)).detach())
+        self.names = names
+        return (
+            r
+            if given is None or names is None or names == given
+            else r[:, [names.index(n) for n in given if n in names]]
+        )
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"names": self.names}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.names = state["names"]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        state_dict.setdefault(prefix + "_extra_state", {"names": None})  # files of format 2 have none
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _update(self, x: Tensor) -> Tensor:
         columns = self.filters.shape[-1] // self.stride or self.waiting.shape[-1]
         if x.ndim != 2 or not x.shape[1] or x.shape[1] != (columns or x.shape[1]):
             raise InputError(f"x has shape {tuple(x.shape)}. Give (rows, {columns or 'columns'}).")
@@ -78,7 +104,7 @@ class RStatistic(FittedModule):
     def _advance(self, x: Tensor, r: Tensor) -> Tensor:
         """Write R for the rows x to r. With a stride, each column is that many interleaved series."""
         filters, width = self.filters, self.filters.shape[1]
-        size = max(SLAB_VALUES // width // LONGEST_CHUNK, 1) * LONGEST_CHUNK * self.stride
+        size = chunk_rows(SLAB_VALUES, width * LONGEST_CHUNK, x.device) * LONGEST_CHUNK * self.stride
         scratch = _empty((2, min(size, len(x)) * x.shape[1] + (LONGEST_CHUNK + 1) * width), x)
         for first in range(0, len(x), size):
             slab, out = x[first : first + size], r[first : first + size]
@@ -97,7 +123,8 @@ class RStatistic(FittedModule):
         return r
 
 
-def r_statistic(x: Any, *, stride: int = 1) -> Tensor:
+@job
+def r_statistic(x: Any, *, stride: int = 1, device: Device = None) -> Tensor:
     """The R statistic of each series; see `RStatistic`.
 
     The first 50 x stride rows have values here, but those rest on the noise of all of them and so are not causal.
@@ -105,11 +132,12 @@ def r_statistic(x: Any, *, stride: int = 1) -> Tensor:
     Args:
         x: (rows,), (rows, columns) or (..., rows, columns), in time order, with NaN for gaps.
         stride: For correlated noise; `choose_stride` finds it.
+        device: Where to compute; by default, where x is.
 
     Returns:
         Shaped like x, in float64.
     """
-    statistic = RStatistic(stride=stride, device=x.device if isinstance(x, Tensor) else None)
+    statistic = RStatistic(stride=stride, device=device or (x.device if isinstance(x, Tensor) else None))
     x = statistic.as_tensor(x).detach()
     if not x.ndim or not x.numel():
         raise InputError(f"x has shape {tuple(x.shape)}. Give (rows,) or (rows, columns), with at least one of each.")

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from mts_torch.selection.steadiness import BLOCK_ROWS, spaced
+from mts_torch.numerics.spacing import spaced
+from mts_torch.selection.steadiness import block_rows
 
 SAMPLE_ROWS = 20_000
 SPIKE_STEPS = 3.0  # times a column's 90% step from row to row, which makes 7 standard deviations of white noise
@@ -26,7 +27,7 @@ def spikes(z: Tensor) -> Tensor:
     sample = spaced(len(z) - 1, SAMPLE_ROWS, z.device)
     steps = (z[sample + 1] - z[sample]).abs_().kthvalue(int(0.9 * len(sample)), 0).values
     limits, found = (SPIKE_STEPS * steps).clamp_min(LEAST_SPIKE), []
-    for rows in torch.arange(len(z), device=z.device).split(BLOCK_ROWS // 16):
+    for rows in torch.arange(len(z), device=z.device).split(-(-block_rows(z) // 4)):
         padded = torch.arange(-2, len(rows) + 2, device=z.device) + rows[0]
         window = z[len(z) - 1 - (len(z) - 1 - padded.abs()).abs()]  # mirrored at both ends
         a, b, own, c, d = (window[shift : shift + len(rows)] for shift in range(5))

@@ -7,14 +7,16 @@ from torch import Tensor
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import as_table, check_choice, check_count, check_positive, check_seed, optional
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.pca import Components, principal_components
 from mts_torch.numerics.scaling import Scaler
+from mts_torch.numerics.spacing import spaced
 from mts_torch.selection.balancing import Blends, class_weights, grid_classes, oversample
 from mts_torch.selection.condensing import condense_to
 from mts_torch.selection.r_statistic import WARM_UP, RStatistic
 from mts_torch.selection.screening import bridge_gaps, spikes
-from mts_torch.selection.steadiness import BLOCK_ROWS, HOLD, LIMIT, choose_stride, spaced, system_factor, unrest
+from mts_torch.selection.steadiness import HOLD, LIMIT, block_rows, choose_stride, system_factor, unrest
 
 SHARE = 0.1
 VARIANCE_SHARE = 0.9
@@ -108,6 +110,7 @@ class SampleSelector(FittedModule):
         self.hold, self.stride = check_count("hold", hold, 0), optional(check_count, "stride", stride)
         self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
 
+    @job
     @torch.no_grad()
     def select(self, x: Any) -> Selection:
         """Choose from x, (rows, columns) in time order, with NaN for gaps."""
@@ -156,7 +159,7 @@ def _standardised(x: Tensor) -> tuple[Tensor, Tensor, Components]:
     if not len(moving):
         raise InputError("Every column is frozen or empty, so no row differs from another. Give tags that move.")
     z = x.index_select(1, moving).sub_(scaler.mean[moving]).div_(scaler.std[moving])
-    gaps = torch.cat([block.isnan().sum(1) for block in z.split(BLOCK_ROWS)])
+    gaps = torch.cat([block.isnan().sum(1) for block in z.split(block_rows(z))])
     bridge_gaps(z)
     return z, gaps, principal_components(z[sample])
 
@@ -165,7 +168,7 @@ def _factor(z: Tensor, sampled: Tensor, components: Components, stride: int) -> 
     """Rsys, with rows that have no reading at all left out: held values would pass for a steady plant."""
     stream, blocks = (
         RStatistic(stride=stride, device=z.device),
-        zip(z.split(BLOCK_ROWS), sampled.split(BLOCK_ROWS), strict=True),
+        zip(z.split(block_rows(z)), sampled.split(block_rows(z)), strict=True),
     )
     factor = torch.cat(
         [system_factor(rows.where(has.unsqueeze(1), torch.nan), components, stream) for rows, has in blocks]
@@ -201,6 +204,6 @@ def _preferring(usable: Tensor, better: Tensor, needed: int) -> Tensor:
 
 def _compacted(z: Tensor, rows: Tensor) -> Tensor:
     """z[rows] for ascending rows, in the memory of z."""
-    for target, block in zip(z[: len(rows)].split(BLOCK_ROWS), rows.split(BLOCK_ROWS), strict=True):
+    for target, block in zip(z[: len(rows)].split(block_rows(z)), rows.split(block_rows(z)), strict=True):
         target.copy_(z[block])
     return z[: len(rows)]

@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.chunks import chunk_rows
 from mts_torch.numerics.pca import Components
+from mts_torch.numerics.spacing import spaced
 from mts_torch.selection.r_statistic import WARM_UP, RStatistic
 
 LIMIT = 2.0  # white noise passes it on 1% of rows
@@ -12,7 +14,7 @@ LEAD = 3  # rows that R takes to notice a move
 STRIDES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 STRIDE_PAIRS = 4096
 PLATEAU = 1.1  # the most that differences may grow when the lag doubles
-BLOCK_ROWS = 2**15
+BLOCK_VALUES = 2**18
 
 
 def system_factor(z: Tensor, components: Components, stream: RStatistic) -> Tensor:
@@ -24,7 +26,7 @@ def system_factor(z: Tensor, components: Components, stream: RStatistic) -> Tens
         stream: Carries the filters from call to call.
     """
     weights = components.shares / components.shares.sum()
-    return torch.cat([stream.update(block @ components.axes) @ weights for block in z.split(BLOCK_ROWS)])
+    return torch.cat([stream.update(block @ components.axes) @ weights for block in z.split(block_rows(z))])
 
 
 def choose_stride(z: Tensor, components: Components) -> int:
@@ -66,7 +68,6 @@ def unrest(factor: Tensor, hold: int) -> Tensor:
     return highest(hold // 4).maximum(highest(hold) / 2).masked_fill(factor.isnan(), torch.inf)
 
 
-def spaced(rows: int, most: int, device: torch.device) -> Tensor:
-    """At most `most` evenly spaced indices below `rows`."""
-    count = min(rows, most)
-    return torch.arange(count, device=device) * rows // max(count, 1)
+def block_rows(z: Tensor) -> int:
+    """How many rows of a table to work on at a time."""
+    return chunk_rows(BLOCK_VALUES, z.shape[1], z.device)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import as_table, check_count, optional
-from mts_torch.selection.steadiness import spaced
+from mts_torch.numerics.spacing import spaced
 from mts_torch.validation.faults import Fault, Place, describe, lasting, shortest_fault
 from mts_torch.validation.precedent import Precedent, quick_twin
 from mts_torch.validation.validator import LEAST_ROWS, SensorValidator, Verdict

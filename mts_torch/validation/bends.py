@@ -7,8 +7,8 @@ from torch import Tensor
 
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.pca import principal_components
+from mts_torch.numerics.spacing import spaced
 from mts_torch.selection.selector import VARIANCE_SHARE, SampleSelector
-from mts_torch.selection.steadiness import spaced
 from mts_torch.validation.aann import AANN
 from mts_torch.validation.aann import STEPS as PAPER_STEPS
 from mts_torch.validation.isolation import Straighten

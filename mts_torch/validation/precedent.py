@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.neighbours import nearest_neighbours
-from mts_torch.selection.steadiness import spaced
+from mts_torch.numerics.spacing import spaced
 from mts_torch.validation.limits import mean_square
 from mts_torch.validation.validator import SensorValidator
 

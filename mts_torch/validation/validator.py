@@ -20,9 +20,11 @@ from mts_torch.numerics.checks import (
     check_seed,
     column_names,
 )
+from mts_torch.numerics.chunks import chunk_rows
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.scaling import Scaler
-from mts_torch.selection.steadiness import spaced
+from mts_torch.numerics.spacing import spaced
 from mts_torch.validation.bends import Bends
 from mts_torch.validation.blame import blame
 from mts_torch.validation.isolation import NEWTON_STEPS, Regions, by_count, settle, weigh_faults
@@ -129,6 +131,7 @@ class SensorValidator(FittedModule):
         self.register_fitted("used", dtype=torch.long)
         self.register_fitted("checkable", dtype=torch.bool)
 
+    @job
     @torch.inference_mode(False)
     @torch.no_grad()
     def fit(self, x: Any) -> Self:
@@ -150,6 +153,7 @@ class SensorValidator(FittedModule):
         self._learn(z, completed, seen)
         return self
 
+    @job
     @torch.no_grad()
     def check(self, x: Any) -> Verdict:
         """Judge x, (..., columns) with NaN for gaps. Each row's verdict rests on that row alone."""
@@ -164,6 +168,7 @@ class SensorValidator(FittedModule):
 
     forward = check
 
+    @job
     @torch.no_grad()
     def fill(self, x: Any) -> Tensor:
         """x, (..., columns), with each gap set to what the row's readings imply: blank a sensor to see its value."""
@@ -197,6 +202,7 @@ class SensorValidator(FittedModule):
         self._learn(*without_gross_errors(without_wild_values(z)), self.used[:0])
         return verdict.of_columns(order)
 
+    @job
     def follow(self, x: Any, every: int) -> Verdict:
         """Check x, (rows, columns) in time order, with a refit after `every` rows. Causal; the model stays as it is."""
         order, x = self._order(x), as_table(self, as_rows(self, x, self.spread, self.names))
@@ -216,7 +222,7 @@ class SensorValidator(FittedModule):
 
     @property
     def _block_rows(self) -> int:
-        return max(BLOCK_VALUES // self.means.numel(), 256)
+        return chunk_rows(BLOCK_VALUES, self.means.numel(), self.device, 256)
 
     def _standardised(self, x: Tensor) -> Tensor:
         return self.scaler(x)[:, self.used].clamp_(-FARTHEST, FARTHEST)
@@ -272,7 +278,8 @@ class SensorValidator(FittedModule):
 
 def _informative(x: Tensor, most: int) -> Tensor:
     """Evenly spaced rows among those that have two readings to relate."""
-    rows = torch.cat([(~block.isnan()).sum(1) >= min(2, x.shape[1]) for block in x.split(2**15)]).nonzero()[:, 0]
+    blocks = x.split(chunk_rows(BLOCK_VALUES, x.shape[1], x.device))
+    rows = torch.cat([(~block.isnan()).sum(1) >= min(2, x.shape[1]) for block in blocks]).nonzero()[:, 0]
     if len(rows) < LEAST_ROWS:
         raise InputError(f"Only {len(rows)} rows have readings to compare. Give at least {LEAST_ROWS} healthy ones.")
     return rows[spaced(len(rows), most, x.device)]
