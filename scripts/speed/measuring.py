@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow
+
 MTS = Path(sys.executable).with_name("mts")
 ENOUGH_SECONDS, MOST_RUNS = 0.6, 20
 # A child's peak memory starts at its parent's, so a small process stands between.
@@ -52,15 +54,23 @@ def measure_command(*words: object, limit: float = 0, folder: Path | None = None
 
 
 def measure_call(act: Callable[[], Any], *, limit: float = 0) -> tuple[Cost, Any]:
-    """The quickest of the runs that fit in ENOUGH_SECONDS, the memory that the first one added, and a result."""
-    ctypes.CDLL(None).malloc_trim(0)  # freed memory would be used again unseen
-    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again
-    before, runs = _peak_megabytes(), []
-    while len(runs) < MOST_RUNS and sum(run.seconds for run in runs) < ENOUGH_SECONDS:
+    """The quickest of a few runs, or the only one if it is long; the memory that a run adds; and a result."""
+    runs: list[Cost] = []
+    while len(runs) < MOST_RUNS and sum(run.seconds for run in runs) < ENOUGH_SECONDS * (1 + (len(runs) == 1)):
+        if len(runs) < 2:  # the first run also brings the libraries' code into memory
+            before = _restart_peak()
         began, used = time.perf_counter(), time.process_time()
         result = _within(limit, act)
         runs.append(Cost(time.perf_counter() - began, time.process_time() - used, _peak_megabytes() - before))
-    return Cost(*map(min, zip(*runs, strict=True))), result
+    return Cost(*map(min, zip(*runs, strict=True)))._replace(megabytes=runs[:2][-1].megabytes), result
+
+
+def _restart_peak() -> float:
+    """The memory in use, once what is free has been handed back: it would be used again unseen."""
+    pyarrow.default_memory_pool().release_unused()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _peak_megabytes()
 
 
 def _within(limit: float, act: Callable[[], Any]) -> Any:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-LIBRARIES = (
+LIBRARIES = (  # to import before a call is timed
     *("anfis_toolbox", "hmmlearn.hmm", "neo_ls_svm", "ruptures", "scipy.signal", "skfuzzy", "speed.careful"),
     *("sklearn.cluster", "sklearn.ensemble", "sklearn.experimental.enable_iterative_imputer", "sklearn.kernel_ridge"),
     *("sklearn.neural_network", "sklearn.compose", "statsmodels.tsa.regime_switching.markov_regression"),
+    "torch._dynamo",  # torch's optimisers import it at their first step
 )
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 import mts_torch as mts
 from mts_torch.simulate.mackey_glass import mackey_glass
@@ -39,7 +40,9 @@ def fuzzy(rows: int, bench: Bench) -> Race:
 
 def lssvm(rows: int, bench: Bench) -> Race:
     x, y, _ = friedman(rows, bench.seed)
-    peers.neo_ls_svm(*friedman(min(rows, 1100), 0)[:2])  # compiles its numba code
+    threads = torch.get_num_threads()
+    peers.neo_ls_svm(*friedman(1100, 0)[:2])  # compiles its numba code, and sets OpenMP's threads to its own
+    torch.set_num_threads(threads)
     return Race(
         lambda: mts.LSSVM(device=bench.device).fit(x, y),
         lambda: peers.neo_ls_svm(x, y),

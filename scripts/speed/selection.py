@@ -14,8 +14,6 @@ CHECKED = 2000  # rows of the R statistic, of which the first half let the start
 
 
 def r_statistic(rows: int, bench: Bench) -> Race:
-    import torch
-
     x = turbine(bench.seed, rows).x
     level, spread, noise, exact = x[0].astype(np.longdouble), 0, 0, []
     for before, row in zip(x[-CHECKED - 1 : -1], x[-CHECKED:], strict=True):
@@ -24,7 +22,7 @@ def r_statistic(rows: int, bench: Bench) -> Race:
         exact.append(1.8 * spread / noise)
     exact = np.array(exact[CHECKED // 2 :], float)
     return Race(
-        lambda: mts.r_statistic(torch.as_tensor(x, device=bench.device)),
+        lambda: mts.r_statistic(x, device=bench.device),
         lambda: peers.r_statistic(x),
         lambda r: rmse(r[-len(exact) :], exact),
     )
