@@ -1,20 +1,57 @@
-"""`mts lightning`: the Lightning command line."""
+"""`mts lightning`: the Lightning command line, and the configs that come with it."""
 
+import os
 import warnings
 from argparse import ArgumentError
+from contextlib import suppress
+from pathlib import Path
 
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
-
+from mts_torch.cli.output import protect, say
+from mts_torch.cli.reading import print_notes
 from mts_torch.errors import InputError
-from mts_torch.runs.command_line import CommandLine
+from mts_torch.runs.shipped import copy_configs, purpose, shipped, with_shipped_paths
+
+USAGE = """usage: mts lightning fit|validate|test|predict --config NAME|YAML [--KEY VALUE ...]
+       mts lightning configs [DIR]
+
+The first is Lightning's own command line; `mts lightning fit --help` lists its options.
+The second lists the shipped configs, or copies them into DIR."""
+# Lightning's notes on its own dependencies and on our arguments, which are the tail of sys.argv.
+NEEDLESS_WARNINGS = ".*(LeafSpec|tensorboardX|args parameter|length of `list` across ranks is zero)"
 
 
 def run(words: list[str]) -> None:
-    """Hand the words after `mts lightning` to Lightning."""
+    """Act on the words after `mts lightning`."""
+    if words in ([], ["-h"], ["--help"]) or words[:2] in (["configs", "-h"], ["configs", "--help"]):
+        print(USAGE)
+    elif words[0] == "configs":
+        _configs(words[1:])
+    elif os.environ.get("LOCAL_RANK", "0") == "0":
+        _lightning(with_shipped_paths(words), first=True)
+    else:
+        # The machine's first rank has the same input, and tells of it. A failure here would have it killed first.
+        with suppress(InputError):
+            _lightning(with_shipped_paths(words), first=False)
+
+
+def _configs(words: list[str]) -> None:
+    if len(words) > 1 or any(word.startswith("-") for word in words):
+        raise InputError("`mts lightning configs` takes one folder, or nothing. See `mts lightning --help`.")
+    if words:
+        say(f"Copied {len(copy_configs(Path(words[0])))} configs to {words[0]}")
+        return
+    for name, path in shipped().items():
+        say(f"{name:<20}{purpose(path)}")
+
+
+def _lightning(words: list[str], first: bool) -> None:
+    from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+    from mts_torch.runs.command_line import CommandLine
+
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "LightningCLI's args parameter")  # they are the tail of sys.argv
-        warnings.filterwarnings("ignore", ".*(LeafSpec|tensorboardX)")  # Lightning's notes on its own dependencies
+        warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
         try:
-            CommandLine(words)
+            CommandLine(words, protect, print_notes if first else lambda notes: None)
         except (ArgumentError, MisconfigurationException) as error:
             raise InputError(f"{' '.join(str(error).split()).rstrip('.!')}. See `mts lightning fit --help`.") from error

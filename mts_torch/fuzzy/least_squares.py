@@ -19,6 +19,7 @@ CHUNK_NUMBERS = 2**20  # the size of the largest temporary on a CPU, so that mem
 CURVATURE_ROWS = 8  # per parameter; more rows sharpen J'J too little to pay for it
 FEWEST_CURVATURE_ROWS = 2048
 BAND = 96
+SHARED_NUMBERS = 2**21  # rows x parameters, from which sharing the rows among processes pays
 LARGEST_MATRIX = 1600  # parameters; beyond, J'J is only ever multiplied by
 
 
@@ -127,7 +128,7 @@ class FuzzyLeastSquares:
     """
 
     def __init__(self, layout: Layout, rows: Rows) -> None:
-        self.rows, self.shards = rows, rows.ranks.shards(len(rows))
+        self.rows, self.shards = rows, rows.ranks.shards(len(rows), max(SHARED_NUMBERS // layout.size, 1024))
         sampled = min(len(rows), max(FEWEST_CURVATURE_ROWS, CURVATURE_ROWS * min(layout.size, LARGEST_MATRIX)))
         spans = zip(self.shards.spans(sampled), self.shards.spans(len(rows), sampled), strict=True)
         self._parts = [_Shard(layout, rows[sample], rows[rest], len(rows) / sampled) for sample, rest in spans]

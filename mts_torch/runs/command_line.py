@@ -1,23 +1,42 @@
-"""The stock LightningCLI, which after `fit` also tests the model and saves it for `mts.load`."""
+"""The stock LightningCLI, which after `fit` also saves the model for `mts predict` and tests it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from mts_torch.errors import InputError
-from mts_torch.files import replacing
-from mts_torch.storage.model_file import save
+from mts_torch.runs.plant import PlantData
+from mts_torch.runs.writing import WholeCheckpoints, WriteConfig, WriteResults
+
+TRAINER = {
+    "devices": 1,
+    "max_epochs": -1,
+    "log_every_n_steps": 1,
+    "num_sanity_val_steps": 0,
+    "enable_model_summary": False,
+    "use_distributed_sampler": False,  # it pads; the modules share out the rows themselves
+}
 
 
 class CommandLine(LightningCLI):
-    """Runs any of the package's LightningModules: those keep their `model`, and say when it is `finished`."""
+    """Runs any of the package's LightningModules.
 
-    def __init__(self, words: list[str]) -> None:
+    Args:
+        words: The subcommand and its arguments.
+        protect: Given a run's input and output paths, refuses any that is both.
+        note: Shows what was decided in reading and splitting the files.
+    """
+
+    def __init__(
+        self, words: list[str], protect: Callable[[list[Any], list[Any]], None], note: Callable[[list[str]], None]
+    ) -> None:
+        self.protect, self.note = protect, note
         super().__init__(
             LightningModule,
             LightningDataModule,
@@ -25,10 +44,16 @@ class CommandLine(LightningCLI):
             subclass_mode_data=True,
             args=words,
             seed_everything_default=False,  # models and data take their own seeds
-            trainer_defaults={"devices": 1, "max_epochs": -1, "log_every_n_steps": 1, "enable_model_summary": False},
+            trainer_defaults=TRAINER,
             parser_kwargs={"prog": "mts lightning", "exit_on_error": False},
-            save_config_kwargs={"overwrite": True},
+            save_config_callback=WriteConfig,
+            auto_configure_optimizers=False,  # each stage brings its own
+            load_from_checkpoint_support=False,
         )
+
+    @property
+    def options(self) -> Any:
+        return self.config[self.config.subcommand]
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         purpose = "Where fit writes the model (model.mts in the log folder), or predict its table (predictions.csv)."
@@ -36,8 +61,10 @@ class CommandLine(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         super().parse_arguments(parser, args)
-        path = self.config[self.config.subcommand].get("ckpt_path")
-        if path is None or path in ("best", "last"):
+        path = self.options.get("ckpt_path")
+        if path is None and self.config.subcommand != "fit":
+            raise InputError("There is no fitted model to run. Give --ckpt_path a checkpoint of a fit.")
+        if path is None or path == "last" or "://" in str(path):
             return
         if not Path(path).is_file():
             raise InputError(f"There is no checkpoint {path}. Look under checkpoints/ in the run's log folder.")
@@ -55,43 +82,32 @@ class CommandLine(LightningCLI):
                 cause = cause.__cause__  # jsonargparse wraps it in a page of type checks
             raise InputError(f"The configuration cannot be built: {' '.join(str(cause).split())}") from error
 
-    def after_fit(self) -> None:
-        if not self.model.finished:
-            print("Stopped before the last stage, so there is no model yet. Carry on with --ckpt_path.")
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        plugins = self._get(self.config_init, "trainer").plugins or []
+        plugins = plugins if isinstance(plugins, list) else [plugins]
+        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+            plugins = [*plugins, WholeCheckpoints()]
+        trainer = super().instantiate_trainer(**kwargs, plugins=plugins)
+        trainer.callbacks.append(WriteResults(self.options.out and Path(self.options.out)))  # type: ignore[attr-defined]
+        return trainer
+
+    def after_instantiate_classes(self) -> None:
+        """Refuse bad input before there is a log folder, or a second process to repeat the message."""
+        data, out = self.datamodule, self.options.out and Path(self.options.out)
+        if out and out.is_dir():
+            raise InputError(f"{out} is a folder. Give --out the name of a file.")
+        configs = [config.absolute for config in self.options.config or ()]
+        self.protect([*getattr(data, "files", ()), *configs, self.options.ckpt_path], [out])
+        if not isinstance(data, PlantData):
             return
-        path = self._destination("model.mts")
-        save(self.model.model, path)
+        data.attach(self.model)
+        loader = {"fit": "train", "validate": "val"}.get(self.config.subcommand, self.subcommand)
+        if not getattr(data, f"{loader}_dataloader")():
+            raise InputError(f"Nothing is left to {self.subcommand} on. Give an earlier data.until or data.test_from.")
+        self.note([*data.record.notes, *([data.describe()] if self.subcommand != "predict" else [])])
+
+    def after_fit(self) -> None:
         if is_overridden("test_dataloader", self.datamodule):
-            (scores,) = self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
-            print(f"test RMSE {scores['test_rmse']:.4g}")
-        print(f"Saved {path}")
-
-    def before_predict(self) -> None:
-        self.trainer.callbacks.append(_WritePredictions(self._destination("predictions.csv")))  # type: ignore[attr-defined]
-
-    def _destination(self, name: str) -> Path:
-        assert self.subcommand is not None
-        return Path(self.config[self.subcommand].out or Path(self.trainer.log_dir or ".") / name)
-
-
-class _WritePredictions(Callback):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.batches: list[torch.Tensor] = []
-
-    def on_predict_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        self.batches.append(outputs.reshape(len(outputs), -1).cpu())
-
-    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        table = pd.DataFrame(torch.cat(self.batches).numpy()).add_prefix("y")
-        with replacing(self.path) as (draft,):
-            table.to_csv(draft, index=False)
-        print(f"Saved {self.path}")
+            for scores in self.trainer.test(self.model, datamodule=self.datamodule, verbose=False):
+                if self.trainer.is_global_zero:
+                    print(f"test RMSE {scores['test_rmse']:.4g}")

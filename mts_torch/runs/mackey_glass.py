@@ -1,14 +1,20 @@
 """The paper's experiment as a DataModule."""
 
-import torch
+from functools import cached_property
+from typing import Any
+
 from lightning.pytorch import LightningDataModule
 
-from mts_torch.simulate.mackey_glass import mackey_glass
+from mts_torch.simulate.mackey_glass import MackeyGlass, mackey_glass
 from mts_torch.training.whole_table import WholeTable
+
+VALIDATION_ROWS = 2000
 
 
 class MackeyGlassData(LightningDataModule):
     """Mackey-Glass with two slow inputs. Test rows follow the training rows, and validation rows follow those.
+
+    Of a longer table, only the last 2,000 of the following rows validate, and the others test.
 
     Args:
         ratio: Fast rows per sample of the slow inputs.
@@ -20,21 +26,31 @@ class MackeyGlassData(LightningDataModule):
     def __init__(self, ratio: int = 2, rows: int = 500, noise: float = 0.0, seed: int = 0) -> None:
         super().__init__()
         self.rows = rows
-        self.data = mackey_glass(ratio=ratio, rows=rows, noise=noise, seed=seed)
-        self.later = mackey_glass(ratio=ratio, rows=2 * rows, noise=noise, seed=seed)
+        self.options: dict[str, Any] = {"ratio": ratio, "noise": noise, "seed": seed}
+        mackey_glass(rows=min(rows, 1), **self.options)  # checks the options; the ranks simulate side by side, later
+
+    @cached_property
+    def data(self) -> MackeyGlass:
+        return mackey_glass(rows=self.rows, **self.options)
+
+    @property
+    def long(self) -> bool:
+        return self.rows > 2 * VALIDATION_ROWS
 
     def train_dataloader(self) -> WholeTable:
-        return _loader(self.data.x, self.data.y)
+        return WholeTable(self.data.x, self.data.y)
 
     def val_dataloader(self) -> WholeTable:
-        return _loader(self.later.x_test[: self.rows], self.later.y_test[: self.rows])
+        if self.long:
+            return _later_rows(self.data, slice(-VALIDATION_ROWS, None))
+        return _later_rows(mackey_glass(rows=2 * self.rows, **self.options), slice(self.rows))
 
     def test_dataloader(self) -> WholeTable:
-        return _loader(self.data.x_test, self.data.y_test)
+        return _later_rows(self.data, slice(-VALIDATION_ROWS if self.long else None))
 
     def predict_dataloader(self) -> WholeTable:
         return self.test_dataloader()
 
 
-def _loader(*tables: object) -> WholeTable:
-    return WholeTable(*map(torch.from_numpy, tables))
+def _later_rows(data: MackeyGlass, rows: slice) -> WholeTable:
+    return WholeTable(data.x_test[rows], data.y_test[rows])

@@ -1,11 +1,12 @@
 """The gas turbine stand-in as a DataModule."""
 
+import pandas as pd
 import torch
 from lightning.pytorch import LightningDataModule
 
 from mts_torch.numerics.checks import check_count
 from mts_torch.selection.selector import SampleSelector
-from mts_torch.simulate.turbine import turbine
+from mts_torch.simulate.turbine import TAGS, turbine
 from mts_torch.training.whole_table import WholeTable
 
 
@@ -26,17 +27,13 @@ class TurbineData(LightningDataModule):
         self.validation, self.test = (torch.from_numpy(record.x[~record.transient]) for record in later)
 
     def train_dataloader(self) -> WholeTable:
-        return _loader(self.selection.rows)
+        return WholeTable(self.selection.rows)
 
     def val_dataloader(self) -> WholeTable:
-        return _loader(self.validation)
+        return WholeTable(self.validation)
 
     def test_dataloader(self) -> WholeTable:
-        return _loader(self.test)
+        return WholeTable(self.test)
 
     def predict_dataloader(self) -> WholeTable:
-        return self.test_dataloader()
-
-
-def _loader(x: torch.Tensor) -> WholeTable:
-    return WholeTable(x, torch.ones_like(x[:, 0]))
+        return WholeTable(pd.DataFrame(self.test.numpy(), columns=list(TAGS)))

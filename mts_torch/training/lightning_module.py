@@ -88,6 +88,8 @@ class StagedTraining(LightningModule):
         return batch
 
     def setup(self, stage: str) -> None:
+        if (kind := self.trainer.strategy.root_device.type) not in ("cpu", "cuda"):
+            raise InputError(f"The models compute in float64, which {kind} lacks. Give the accelerator cpu.")
         if self.trainer.precision not in ("32-true", "64-true"):
             raise InputError(f"The models compute in float64. Leave out the precision {self.trainer.precision}.")
 
@@ -149,14 +151,16 @@ class StagedTraining(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._states, self._problem = checkpoint.get("stages", []), checkpoint.get("problem", {})
-        self._best, self.stage, self._usable = checkpoint.get("best", (math.inf, None)), None, True
+        self._best, self.stage = checkpoint.get("best", (math.inf, None)), None
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         try:
-            return super().load_state_dict({**state_dict, "handle": self.handle}, strict, assign)
+            keys = super().load_state_dict({**state_dict, "handle": self.handle}, strict, assign)
         except (KeyError, RuntimeError) as error:
             kind = type(self.model).__name__
             raise InputError(f"The checkpoint is not from a run of this {kind}. Check its path.") from error
+        self._usable = True
+        return keys
 
     def forward(self, x: Any) -> Any:
         return self.fitted_model()(x)

@@ -52,7 +52,7 @@ class PosteriorStage(_Rounds):
 
     @torch.inference_mode()
     def descend(self, steps: range) -> bool:
-        posterior = Posterior(self.network, self.inputs, self.z, self.weights)
+        posterior = Posterior(self.network, self.inputs, self.z, self.weights, self.shards)
         before = posterior(posterior.start)[0]
         posterior.scale = math.exp(before / 2)  # about the RMSE, so that the first move is short enough
         vector, _ = descend(posterior, posterior.start, steps=len(steps), tolerance=0, memory=MEMORY)

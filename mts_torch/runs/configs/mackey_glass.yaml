@@ -1,11 +1,11 @@
-# mts lightning fit --config configs/mackey_glass_paper.yaml
+# The fuzzy transfer on the paper's Mackey-Glass experiment.
 model:
   class_path: mts_torch.fuzzy.lightning_module.FuzzyTraining
   init_args:
     model:
       class_path: mts_torch.fuzzy.multirate.MultiRateFuzzy
       init_args:
-        recipe: paper
+        rules: 20
         seed: 0
 data:
   class_path: mts_torch.runs.mackey_glass.MackeyGlassData

@@ -1,4 +1,4 @@
-# mts lightning fit --config configs/turbine.yaml
+# The selection and the AANN as they were published, on a simulated gas turbine.
 model:
   class_path: mts_torch.validation.lightning_module.AANNTraining
   init_args:
@@ -7,10 +7,10 @@ model:
       init_args:
         sensors: 6
         bottleneck: 2
-        recipe: default
+        recipe: paper
         seed: 0
 data:
   class_path: mts_torch.runs.turbine.TurbineData
   init_args:
     share: 0.1
-    recipe: default
+    recipe: paper

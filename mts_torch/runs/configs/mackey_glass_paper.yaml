@@ -1,11 +1,11 @@
-# mts lightning fit --config configs/mackey_glass.yaml
+# The fuzzy transfer as it was published, on its Mackey-Glass experiment.
 model:
   class_path: mts_torch.fuzzy.lightning_module.FuzzyTraining
   init_args:
     model:
       class_path: mts_torch.fuzzy.multirate.MultiRateFuzzy
       init_args:
-        rules: 20
+        recipe: paper
         seed: 0
 data:
   class_path: mts_torch.runs.mackey_glass.MackeyGlassData

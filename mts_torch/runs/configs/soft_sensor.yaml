@@ -1,0 +1,21 @@
+# The whole soft sensor, as from mts fit.
+#   mts lightning fit --config soft_sensor --data.files '[sensors.csv, lab.csv]' --data.target NAME --data.lab_delay 2h
+model:
+  class_path: mts_torch.sensor.lightning_module.SensorTraining
+  init_args:
+    model:
+      class_path: mts_torch.sensor.soft_sensor.SoftSensor
+      init_args:
+        target: ""  # data.target takes its place
+        model: auto
+        seed: 0
+data:
+  class_path: mts_torch.runs.plant.PlantData
+  init_args:
+    files: []  # none: a simulated reactor
+    target: null
+    lab_delay: null  # needed unless the results have reported times
+    inputs: null
+    until: 0.6  # a time, or a share of the lab results; null trains on all
+    test_from: null  # likewise; null is halfway through the rest
+    reading: {}  # options of mts.read, such as timezone
