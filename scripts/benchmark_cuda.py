@@ -1,34 +1,48 @@
 """Each method on a GPU against two processor cores, and LSSVM against GPyTorch (the `peers` extra) on the GPU.
 
-A job starts from arrays on the host and ends with its results there. Each device gets a process of its own, which
-runs a small job first, so that times leave out imports and CUDA's start; `--sizes` reports that start too.
+A job fits a model and then uses it. It starts from arrays on the host and ends with its results there. A small run
+comes first, so that times leave out imports and CUDA's start; the first line of the output gives that start.
 """
 
 import argparse
-import json
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from queue import SimpleQueue
+from multiprocessing import get_context
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import mts_torch as mts
+from mts_torch.numerics.transfer import to_host
 from mts_torch.simulate.hybrid import hybrid_record
 from mts_torch.simulate.reactor import reactor
 from mts_torch.simulate.turbine import turbine
 
 CORES = 2
-SMALL_ROWS = 3000
+SMALL_ROWS = 1000
 TEST_ROWS = 5000
-REPEAT_UNDER = 3.0  # seconds; a quicker job is timed twice more
-Work = Callable[[str], Any]  # takes a device, and returns a figure by which the devices can be compared
+REPEAT_UNDER = 3.0  # seconds; a quicker job is run again, and its best time counts
+
+
+class Job(NamedTuple):
+    """`data(rows)`, `fit(data, device)` and `use(model, data)`. A function's "model" is the device."""
+
+    rows: int
+    data: Callable[[int], Any]
+    fit: Callable[[Any, str], Any]
+    use: Callable[[Any, Any], torch.Tensor]
+
+
+class Timing(NamedTuple):
+    """Seconds, and the mean size of the last results, by which the devices can be compared."""
+
+    total: float
+    fit: float
+    figure: float
 
 
 def friedman(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -50,30 +64,17 @@ def regimes(rows: int, columns: int = 30, missing: float = 0.0) -> np.ndarray:
     return x
 
 
-def rmse(estimates: torch.Tensor, truth: np.ndarray) -> float:
-    return float(np.sqrt(np.mean((estimates.detach().cpu().numpy() - truth) ** 2)))
+def slow_target(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    x, y, *_ = friedman(rows)
+    return x, np.where(np.arange(rows) % 4, np.nan, y)
 
 
-def regression(model: Callable[..., Any], rows: int, every: int = 1) -> Work:
-    x, y, x_test, y_test = friedman(rows)
-    y[np.arange(rows) % every > 0] = np.nan
-    return lambda device: rmse(model(device=device).fit(x, y).predict(x_test), y_test)
+def readings(rows: int) -> np.ndarray:
+    return turbine(rows=rows).x
 
 
-def on_table(table: Callable[[int], np.ndarray], act: Callable[[np.ndarray, str], torch.Tensor], rows: int) -> Work:
-    x = table(rows)
-    return lambda device: act(x, device).detach().cpu()[-1000:].double().abs().nanmean()
-
-
-def automaton(rows: int) -> Work:
-    record = hybrid_record(samples=rows)
-    return lambda device: len(mts.HybridAutomaton(device=device).fit(record.y, record.u).switches)
-
-
-def sensor(rows: int) -> Work:
-    plant = reactor(days=max(rows / 1440, 20), period="1min" if rows > 20 * 1440 else "10min")
-    record, make = mts.read(plant.sensors, plant.lab), partial(mts.SoftSensor, plant.target, plant.lab_delay)
-    return lambda device: make(device=device).fit(record).predict(record)["estimate"].mean()
+def gappy_readings(rows: int) -> np.ndarray:
+    return np.where(np.random.default_rng(0).random((rows, 6)) < 0.2, np.nan, readings(rows))
 
 
 def steps(rows: int) -> np.ndarray:
@@ -81,90 +82,130 @@ def steps(rows: int) -> np.ndarray:
     return random.normal(size=rows) + 3 * random.normal(size=rows // 500 + 1).repeat(500)[:rows]
 
 
-def readings(rows: int) -> np.ndarray:
-    return turbine(rows=rows).x
+def plant(rows: int) -> tuple[Any, str, str]:
+    made = reactor(days=max(rows / 1440, 20), period=f"{max(20 * 1440 // rows, 1)}min")
+    return mts.read(made.sensors, made.lab), made.target, made.lab_delay
 
 
-def table_job(table: Callable[[int], np.ndarray]) -> Callable[..., Callable[[int], Work]]:
-    return lambda act: partial(on_table, table, act)
+def regressor(rows: int, make: Callable[..., Any], data: Callable[[int], Any] = friedman) -> Job:
+    """It predicts a tenth as many rows as it is fitted to."""
+    return Job(
+        rows,
+        data,
+        lambda data, device: make(device=device).fit(*data[:2]),
+        lambda model, data: model.predict(data[0][: len(data[0]) // 10]),
+    )
 
 
-@table_job(regimes)
-def cluster(x: np.ndarray, device: str) -> torch.Tensor:
-    return mts.FuzzyCMeans(20, device=device).fit(x).centres
+def table_model(rows: int, make: Callable[..., Any], use: Callable[..., Any], data: Any = regimes) -> Job:
+    return Job(rows, data, lambda x, device: make(device=device).fit(x), use)
 
 
-@table_job(partial(regimes, missing=0.2))
-def impute(x: np.ndarray, device: str) -> torch.Tensor:
-    return mts.GaussianImputer(device=device).fit(x).transform(x)
-
-
-@table_job(lambda rows: np.where(np.isnan(regimes(rows, 6, missing=0.2)), np.nan, readings(rows)))
-def impute_series(x: np.ndarray, device: str) -> torch.Tensor:
-    return mts.GaussianImputer("auto", device=device).fit(x).transform(x)
-
-
-@table_job(regimes)
-def denoise(x: np.ndarray, device: str) -> torch.Tensor:
-    return mts.Denoiser(device=device).fit(x).score(x)
-
-
-@table_job(regimes)
-def autoassociate(x: np.ndarray, device: str) -> torch.Tensor:
-    return mts.AANN(x.shape[1], 5, 32, steps=100, device=device).fit(x).error(x[:1000])
-
-
-@table_job(regimes)
-def validate(x: np.ndarray, device: str) -> torch.Tensor:
-    return mts.SensorValidator(device=device).fit(x).check(x).faulty
-
-
-@table_job(readings)
-def select(x: np.ndarray, device: str) -> torch.Tensor:
-    return mts.SampleSelector(count=len(x) // 100, device=device).select(x).rows
-
-
-@table_job(regimes)
-def steadiness(x: np.ndarray, device: str) -> torch.Tensor:
-    return mts.RStatistic(device=device).update(x)
-
-
-@table_job(steps)
-def switches(y: np.ndarray, device: str) -> torch.Tensor:
-    return mts.find_switches(y, device=device).diff()
-
-
-@table_job(steps)
-def wavelets(y: np.ndarray, device: str) -> torch.Tensor:
-    return mts.wavelet_transform(y, 2 ** np.arange(1, 9, 0.5), device=device).amax(-1)
-
-
-class Job(NamedTuple):
-    prepare: Callable[[int], Work]
-    rows: int
+def function(rows: int, data: Callable[[int], Any], call: Callable[[Any, str], torch.Tensor]) -> Job:
+    return Job(rows, data, lambda _, device: device, lambda device, x: call(x, device))
 
 
 JOBS = {
-    "LSSVM": Job(partial(regression, mts.LSSVM), 1_000_000),
-    "LSSVMEnsemble": Job(partial(regression, mts.LSSVMEnsemble), 20_000),
-    "SVR": Job(partial(regression, mts.SVR), 50_000),
-    "MultiRateFuzzy": Job(partial(regression, partial(mts.MultiRateFuzzy, 20), every=4), 400_000),
-    "FuzzyCMeans": Job(cluster, 2_000_000),
-    "GaussianImputer": Job(impute, 3_000_000),
-    "GaussianImputer-lags": Job(impute_series, 1_000_000),
-    "Denoiser": Job(denoise, 4_000_000),
-    "AANN": Job(autoassociate, 300_000),
-    "SensorValidator": Job(validate, 1_000_000),
-    "SampleSelector": Job(select, 3_000_000),
-    "RStatistic": Job(steadiness, 3_000_000),
-    "find_switches": Job(switches, 1_000_000),
-    "wavelet_transform": Job(wavelets, 8_000_000),
-    "HybridAutomaton": Job(automaton, 200_000),
-    "SoftSensor": Job(sensor, 200_000),
+    "LSSVM": regressor(1_000_000, mts.LSSVM),
+    "FuzzyCMeans": table_model(1_000_000, partial(mts.FuzzyCMeans, 20), lambda model, x: model(x).argmax(1)),
+    "MultiRateFuzzy": regressor(1_500_000, partial(mts.MultiRateFuzzy, 20), slow_target),
+    "GaussianImputer-lags": table_model(
+        2_000_000, partial(mts.GaussianImputer, "auto"), mts.GaussianImputer.transform, gappy_readings
+    ),
+    "SensorValidator": table_model(2_000_000, mts.SensorValidator, lambda model, x: model.check(x).deviation[:, 0]),
+    "AANN": table_model(300_000, partial(mts.AANN, 30, 5, 32, steps=100), mts.AANN.error),
+    "GaussianImputer": table_model(
+        3_000_000, mts.GaussianImputer, mts.GaussianImputer.transform, partial(regimes, missing=0.2)
+    ),
+    "SVR": regressor(100_000, mts.SVR),
+    "Denoiser": table_model(5_000_000, mts.Denoiser, mts.Denoiser.score),
+    "SampleSelector": function(
+        3_000_000, readings, lambda x, device: mts.SampleSelector(share=0.01, device=device).select(x).rows
+    ),
+    "find_switches": function(5_000_000, steps, lambda y, device: mts.find_switches(y, device=device)),
+    "wavelet_transform": function(
+        4_000_000, steps, lambda y, device: mts.wavelet_transform(y, 2 ** np.arange(1, 9), device=device)
+    ),
+    "r_statistic": function(3_000_000, regimes, lambda x, device: mts.r_statistic(x, device=device)),
+    "LSSVMEnsemble": regressor(100_000, mts.LSSVMEnsemble),
+    "HybridAutomaton": Job(
+        100_000,
+        lambda rows: hybrid_record(samples=rows),
+        lambda record, device: mts.HybridAutomaton(device=device).fit(record.y, record.u),
+        lambda model, record: model.predict(record.y, record.u),
+    ),
+    "SoftSensor": Job(
+        200_000,
+        plant,
+        lambda data, device: mts.SoftSensor(*data[1:], device=device).fit(data[0]),
+        lambda model, data: torch.tensor(model.predict(data[0])["estimate"].to_numpy()),
+    ),
 }
 
 
-def gpytorch_regression(rows: int, inducing: int | None = None) -> Work:
+def timed(job: Job, data: Any, device: str) -> Timing:
+    start = time.perf_counter()
+    model = job.fit(data, device)
+    if device == "cuda":
+        torch.cuda.synchronize()
+    fitted = time.perf_counter()
+    with torch.no_grad():
+        result = to_host(job.use(model, data))
+    return Timing(time.perf_counter() - start, fitted - start, float(result[-1000:].double().abs().nanmean()))
+
+
+def measure(name: str, device: str, sizes: list[int]) -> list[Timing]:
+    job, results = JOBS[name], []
+    timed(job, job.data(SMALL_ROWS), device)
+    for data in map(job.data, sizes):
+        first = timed(job, data, device)
+        results.append(min(first, timed(job, data, device)) if first.total < REPEAT_UNDER else first)
+    return results
+
+
+def take_cores(cores: list[int]) -> None:
+    os.sched_setaffinity(0, cores)
+    torch.set_num_threads(len(cores))
+
+
+def take_next_cores(pairs: Any) -> None:
+    take_cores(pairs.get())
+
+
+def compare(names: list[str], shares: list[float], workers: int) -> None:
+    """`workers` pairs of cores run the CPU's jobs, while this process feeds the GPU from the cores that are left."""
+    cores, context = sorted(os.sched_getaffinity(0)), get_context("spawn")
+    if len(cores) < CORES * (workers + 1):
+        raise SystemExit(f"--workers {workers} needs {CORES * (workers + 1)} cores, and there are {len(cores)}.")
+    pairs = context.SimpleQueue()
+    for _ in range(workers):
+        pairs.put([cores.pop() for _ in range(CORES)])
+    take_cores(cores)
+    sizes = {name: [int(share * JOBS[name].rows) for share in shares] for name in names}
+    with ProcessPoolExecutor(workers, context, take_next_cores, (pairs,)) as pool:
+        baselines = {name: pool.submit(measure, name, "cpu", sizes[name]) for name in names}
+        print(f"Starting CUDA and its libraries takes {start_up():.1f} s. The GPU's process has {len(cores)} cores.")
+        on_gpu = {name: measure(name, "cuda", sizes[name]) for name in names}
+        print("| job | rows | CPU, s (fit) | GPU, s (fit) | times | the figures differ by |\n|" + "---|" * 6)
+        for name in names:
+            for rows, cpu, gpu in zip(sizes[name], baselines[name].result(), on_gpu[name], strict=True):
+                times = " | ".join(f"{own.total:.3g} ({own.fit:.3g})" for own in (cpu, gpu))
+                apart = abs(gpu.figure / cpu.figure - 1)
+                print(f"| {name} | {rows:,} | {times} | {cpu.total / gpu.total:.1f} | {apart:.0e} |", flush=True)
+
+
+def start_up() -> float:
+    """How much longer the first LSSVM on the GPU takes than the second."""
+    job = JOBS["LSSVM"]
+    _, first, second = (timed(job, job.data(SMALL_ROWS), device).total for device in ("cpu", "cuda", "cuda"))
+    return first - second
+
+
+def lssvm(x: np.ndarray, y: np.ndarray, x_test: np.ndarray) -> torch.Tensor:
+    return mts.LSSVM(device="cuda").fit(x, y).predict(x_test)
+
+
+def gaussian_process(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, inducing: int | None = None) -> torch.Tensor:
     """As GPyTorch's tutorials do it: float32, an RBF kernel with a width per column, and 50 steps of Adam."""
     import gpytorch
 
@@ -180,80 +221,35 @@ def gpytorch_regression(rows: int, inducing: int | None = None) -> Work:
         def forward(self, x: torch.Tensor) -> Any:
             return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
 
-    x, y, x_test, y_test = friedman(rows)
-
-    def work(device: str) -> float:
-        tables = (x - x.mean(0)) / x.std(0), (y - y.mean()) / y.std(), (x_test - x.mean(0)) / x.std(0)
-        points, targets, queries = (torch.tensor(table, dtype=torch.float32, device=device) for table in tables)
-        model = Model(points, targets).to(device).train()
-        optimiser = torch.optim.Adam(model.parameters(), lr=0.1)
-        evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
-        for _ in range(50):
-            optimiser.zero_grad()
-            (-evidence(model(points), targets)).backward()
-            optimiser.step()
-        with torch.no_grad(), gpytorch.settings.skip_posterior_variances():
-            return rmse(model.eval()(queries).mean * y.std() + y.mean(), y_test)
-
-    return work
+    tables = (x - x.mean(0)) / x.std(0), (y - y.mean()) / y.std(), (x_test - x.mean(0)) / x.std(0)
+    points, targets, queries = (torch.tensor(table, dtype=torch.float32, device="cuda") for table in tables)
+    model = Model(points, targets).cuda().train()
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.1)
+    evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+    for _ in range(50):
+        optimiser.zero_grad()
+        (-evidence(model(points), targets)).backward()
+        optimiser.step()
+    with torch.no_grad(), gpytorch.settings.skip_posterior_variances():
+        return model.eval()(queries).mean * y.std() + y.mean()
 
 
 RIVALS = {
-    "LSSVM": partial(regression, mts.LSSVM),
-    "GPyTorch, exact": gpytorch_regression,
-    "GPyTorch, 512 inducing points": partial(gpytorch_regression, inducing=512),
+    "LSSVM": lssvm,
+    "GPyTorch, exact": gaussian_process,
+    "GPyTorch, 512 inducing points": partial(gaussian_process, inducing=512),
 }
 
 
-def timed(work: Work, device: str) -> tuple[float, float]:
-    """Seconds, and the job's figure. Reading that figure waits for the GPU."""
-    start = time.perf_counter()
-    figure = float(work(device))
-    return time.perf_counter() - start, figure
-
-
-def measure(prepare: Callable[[int], Work], device: str, sizes: list[int]) -> list[tuple[float, float]]:
-    """For the first small job and then each size, the quickest run."""
-    results = [timed(prepare(SMALL_ROWS), device)]
-    for work in map(prepare, sizes):
-        first = timed(work, device)
-        results.append(min([first, *(timed(work, device) for _ in range(2 * (first[0] < REPEAT_UNDER)))]))
-    return results
-
-
-def measure_apart(name: str, device: str, sizes: list[int], cores: SimpleQueue) -> list[list[float]]:
-    """`measure` in a new process that has two cores to itself."""
-    own = cores.get()
-    try:
-        command = ["taskset", "-c", ",".join(map(str, own)), sys.executable, __file__, "--measure", name, device]
-        environment = os.environ | {"OMP_NUM_THREADS": str(CORES)}
-        run = subprocess.run([*command, *map(str, sizes)], env=environment, stdout=subprocess.PIPE, check=True)
-        return json.loads(run.stdout)
-    finally:
-        cores.put(own)
-
-
-def compare(names: list[str], shares: list[float], workers: int) -> None:
-    """The GPU takes one job at a time, while `workers` pairs of other cores take the CPU's."""
-    available, cores, own = sorted(os.sched_getaffinity(0)), SimpleQueue(), SimpleQueue()
-    own.put(available[:CORES])
-    for worker in range(1, workers + 1):
-        cores.put(available[CORES * worker :][:CORES] or available[:CORES])
-    sizes = {name: [max(int(share * JOBS[name].rows), 500) for share in shares] for name in names}
-    print("| job | rows | CPU, s | GPU, s | times | CPU's figure | GPU's figure |\n|" + "---|" * 7)
-    with ThreadPoolExecutor(workers) as pool:
-        baselines = {name: pool.submit(measure_apart, name, "cpu", sizes[name], cores) for name in names}
-        on_gpu = {name: measure_apart(name, "cuda", sizes[name], own) for name in names}
-    for name in names:
-        for rows, cpu, gpu in zip(["first call", *sizes[name]], baselines[name].result(), on_gpu[name], strict=True):
-            times = f"{cpu[0]:.3f} | {gpu[0]:.3f} | {cpu[0] / gpu[0]:.1f}"
-            print(f"| {name} | {rows} | {times} | {cpu[1]:.6g} | {gpu[1]:.6g} |")
-
-
 def race(rows: int = 20_000) -> None:
-    for name, prepare in RIVALS.items():
-        seconds, error = measure(prepare, "cuda", [rows])[1]
-        print(f"{name}, {rows:,} rows: {seconds:.3f} s, RMSE {error:.4f}", flush=True)
+    x, y, x_test, y_test = friedman(rows)
+    for name, rival in RIVALS.items():
+        times = []
+        for _ in range(2):  # the first run warms up
+            start = time.perf_counter()
+            estimates = rival(x, y, x_test).cpu().numpy()
+            times.append(time.perf_counter() - start)
+        print(f"{name}, {rows:,} rows: {min(times):.3f} s, RMSE {np.sqrt(np.mean((estimates - y_test) ** 2)):.4f}")
 
 
 def main() -> None:
@@ -261,18 +257,15 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*JOBS, "GPyTorch"], default=[*JOBS, "GPyTorch"])
     parser.add_argument("--sizes", nargs="+", type=float, default=[1.0], help="shares of each job's usual rows")
     parser.add_argument("--workers", type=int, default=1, help="CPU jobs at a time, each on two cores of its own")
-    parser.add_argument("--measure", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.measure:
-        name, device, *sizes = arguments.measure
-        print(json.dumps(measure(JOBS[name].prepare, device, list(map(int, sizes)))))
-    elif not torch.cuda.is_available():
+    if not torch.cuda.is_available():
         print("Skipped: there is no CUDA device to measure.")
-    else:
-        print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-        compare([name for name in arguments.only if name in JOBS], arguments.sizes, arguments.workers)
-        if "GPyTorch" in arguments.only:
-            race()
+        return
+    if names := [name for name in JOBS if name in arguments.only]:
+        compare(names, arguments.sizes, arguments.workers)
+    if "GPyTorch" in arguments.only:
+        race()
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ class Gaps:
     """A table, (rows, columns) with NaN for gaps, indexed once for many conditionings."""
 
     def __init__(self, x: Tensor) -> None:
+        x = x.contiguous()
         missing, width = x.isnan(), x.shape[1]
         self.values, self.observed = torch.where(missing, 0, x), (~missing).to(x.dtype)
         sizes = missing.sum(1)

@@ -1,9 +1,12 @@
 """Fills that a vector autoregression finds most likely, given every observed value before and after them."""
 
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from mts_torch.numerics.chunks import chunk_rows
 
 ROWS_A_SLOPE = 8  # needed for each coefficient of a column's equation
 MOST_SLOPES = 400
@@ -47,40 +50,53 @@ def fit_autoregression(completed: Tensor, sampled: Tensor, lags: list[int]) -> A
 
 def smooth(model: Autoregression, completed: Tensor, missing: Tensor) -> Tensor:
     """What to add to the fills in `completed` to make the noise least, by conjugate gradients in overlapping chunks."""
-    moves = torch.zeros_like(completed)
-    margin = max(model.lags, default=0) + MARGIN_ROWS
-    for first in range(0, len(completed) if model.lags else 0, CHUNK_ROWS):
-        wide = slice(max(first - margin, 0), first + CHUNK_ROWS + margin)
-        if missing[wide].any() and len(completed[wide]) > max(model.lags):
-            found = _descend(model, completed[wide].detach(), missing[wide])
-            moves[first : first + CHUNK_ROWS] = found[first - wide.start :][:CHUNK_ROWS]
+    moves, reach = torch.zeros_like(completed), max(model.lags, default=0)
+    margin, rows = reach + MARGIN_ROWS, len(completed) if model.lags else 0
+    firsts = range(0, rows, CHUNK_ROWS)
+    wides = [range(max(first - margin, 0), min(first + CHUNK_ROWS + margin, rows)) for first in firsts]
+    together = chunk_rows(1, CHUNK_ROWS * completed.shape[1], completed.device)
+    for length, equals in groupby(zip(firsts, wides, strict=True), lambda chunk: len(chunk[1])):
+        while length > reach and (batch := list(islice(equals, together))):
+            start, free = (
+                torch.stack([table[wide.start : wide.stop] for _, wide in batch])
+                for table in (completed.detach(), missing)
+            )
+            if free.any():
+                for (first, wide), found in zip(batch, _descend(model, start, free), strict=True):
+                    moves[first : first + CHUNK_ROWS] = found[first - wide.start :][:CHUNK_ROWS]
     return moves
 
 
 def _descend(model: Autoregression, start: Tensor, missing: Tensor) -> Tensor:
-    reach, rows = max(model.lags), len(start)
+    """Each of (chunks, rows, columns) descends by itself. Laid end to end, they share their matrix products."""
+    reach, rows = max(model.lags), start.shape[:2].numel()
     terms = [(slice(reach - lag, rows - lag), taps) for lag, taps in zip(model.lags, model.filters, strict=True)]
     free = missing.to(start.dtype)
-    free[:reach] = 0  # these rows have no equation of their own
+    free[:, :reach] = 0  # these rows have no equation of their own
 
     def gradient(z: Tensor, offset: Tensor) -> Tensor:
-        noise, total = -offset.expand(rows - reach, -1), torch.zeros_like(z)
+        noise, total = -offset.expand_as(z), torch.zeros_like(z)
         for run, taps in terms:
-            noise.addmm_(z[run], taps)
+            noise.view(rows, -1)[reach:].addmm_(z.view(rows, -1)[run], taps)
+        noise[:, :reach] = 0
         for run, taps in terms:
-            total[run].addmm_(noise, taps.T)
+            total.view(rows, -1)[run].addmm_(noise.view(rows, -1)[reach:], taps.T)
         return total.mul_(free)
 
     curvature = model.filters.square().sum((0, 2))
     move, slope = torch.zeros_like(start), -gradient(start, model.offset)
     direction = slope / curvature
-    size = (slope * direction).sum()
+    size = _dot(slope, direction)
     for _ in range(ROUNDS):
         bend = gradient(direction, torch.zeros_like(model.offset))
-        step = (size / direction.flatten().dot(bend.flatten())).nan_to_num(0, 0, 0)
+        step = (size / _dot(direction, bend)).nan_to_num(0, 0, 0)
         move.addcmul_(direction, step)
         slope.addcmul_(bend, step, value=-1)
         scaled = slope / curvature
-        previous, size = size, slope.flatten().dot(scaled.flatten())
+        previous, size = size, _dot(slope, scaled)
         direction = scaled.addcmul_(direction, (size / previous).nan_to_num(0, 0, 0))
     return move
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum((1, 2), keepdim=True)

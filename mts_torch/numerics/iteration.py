@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-ROUNDS_A_LOOK = {"cpu": 1, "cuda": 4}
+ROUNDS_A_LOOK = {"cpu": 1, "cuda": 5}
 
 State = TypeVar("State")
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -13,10 +13,18 @@ from torch.utils._pytree import tree_map_only
 
 from mts_torch.numerics.chunks import NoRoomError, shrinking_chunks
 from mts_torch.numerics.module import FittedModule
+from mts_torch.numerics.transfer import to_host
 
-# The values in a job's first argument from which a GPU is faster, counting CUDA's start and the copies both ways.
-# From scripts/benchmark_cuda.py. Under "auto", a job that is not listed stays on the CPU.
-CUDA_FROM: dict[str, float] = {}
+
+class Crossover(NamedTuple):
+    """The values in a job's first argument from which a GPU is faster, counting the copies both ways."""
+
+    running: float  # once CUDA has started
+    starting: float  # when the job must start it
+
+
+# From `scripts/benchmark_cuda.py --sizes`. Under "auto", a job that is not listed stays on the CPU.
+CROSSOVERS: dict[str, Crossover] = {}
 
 Job = TypeVar("Job", bound=Callable[..., Any])
 
@@ -50,7 +58,9 @@ def _first_argument(function: Callable[..., Any]) -> tuple[bool, str]:
 
 
 def _is_large(name: str, data: Any) -> bool:
-    return _size(data) >= CUDA_FROM.get(name, math.inf)
+    if name not in CROSSOVERS or getattr(data, "requires_grad", False):  # a graph cannot follow a model that moves
+        return False
+    return _size(data) >= (CROSSOVERS[name].running if torch.cuda.is_initialized() else CROSSOVERS[name].starting)
 
 
 def _size(data: Any) -> int:
@@ -68,4 +78,4 @@ def _visit_gpu(function: Callable[..., Any], model: FittedModule | None, args: A
             result = function(*args, **kwargs)
         finally:
             model.cpu()
-    return tree_map_only(Tensor, Tensor.cpu, result)
+    return tree_map_only(Tensor, to_host, result)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.errors import InputError
+from mts_torch.numerics.transfer import to_device
 
 Device = str | torch.device | None
 
@@ -55,16 +56,19 @@ class FittedModule(nn.Module):
 
     def as_tensor(self, values: Any) -> Tensor:
         """Values as float64 on this module's device. Tensors keep their gradients; NA and masked values are NaN."""
-        if not isinstance(values, Tensor):
-            try:
-                if hasattr(values, "iloc"):
-                    values = values.to_numpy(np.float64, na_value=np.nan)
-                elif isinstance(values, np.ma.MaskedArray):
-                    values = np.ma.filled(values.astype(np.float64), np.nan)
-                values = np.require(values, np.float64, ["C", "W"])
-            except (TypeError, ValueError) as error:
-                raise InputError(f"Expected a table of numbers: {error}") from error
-        return torch.as_tensor(values, dtype=torch.float64, device=self.device)
+        if isinstance(values, Tensor):
+            return to_device(values, self.device).double()
+        try:
+            if hasattr(values, "iloc"):
+                values = values.to_numpy(np.float64, na_value=np.nan)
+            elif isinstance(values, np.ma.MaskedArray):
+                values = np.ma.filled(values.astype(np.float64), np.nan)
+            # A DataFrame's values lie column by column, and a GPU turns them sooner than the host.
+            by_columns = self.device.type == "cuda" and isinstance(values, np.ndarray) and np.isfortran(values)
+            values = np.require(values, np.float64, ["F" if by_columns else "C", "W"])
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Expected a table of numbers: {error}") from error
+        return to_device(torch.from_numpy(values), self.device).contiguous()
 
     def config(self) -> dict[str, Any]:
         """The constructor's arguments but the device, read from attributes of the same names."""

@@ -221,4 +221,4 @@ def usual(name):
 
 def assert_alike(answer, expected, share=1e-6):
     """Equal to within a share of the expected answer's spread."""
-    torch.testing.assert_close(answer.cpu(), expected, rtol=0, atol=share * float(expected.std(0).mean()))
+    torch.testing.assert_close(answer.cpu(), expected, rtol=0, atol=share * float(expected.detach().std(0).mean()))

@@ -99,7 +99,7 @@ def test_a_fit_on_a_small_gpu_is_the_same():
 
 @needs_cuda
 def test_a_table_too_large_for_the_gpu_is_refused_or_under_auto_stays_on_the_cpu(monkeypatch):
-    monkeypatch.setitem(jobs.CUDA_FROM, "FuzzyCMeans.fit", 0)
+    monkeypatch.setitem(jobs.CROSSOVERS, "FuzzyCMeans.fit", jobs.Crossover(0, 0))
     train = plant(2_000_000)[0]
     expected, before = mts.FuzzyCMeans(2).fit(train).centres, refusals()
     with gpu_of(20):
