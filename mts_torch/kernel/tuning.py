@@ -71,10 +71,3 @@ def _in_turn(
     for objective, loss in zip(objectives, losses, strict=True):
         converged &= yield from minimising(loss, objective.parameters(), steps=steps, tolerance=tolerance)
     return converged
-
-
-def tune(objectives: Sequence[nn.Module], batches: Sequence[Sequence[Tensor]], **options: Any) -> None:
-    """Tune the objectives in place."""
-    stage = KernelStage(objectives, batches, **options)
-    while not stage.done:
-        stage.advance()

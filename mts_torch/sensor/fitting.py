@@ -1,4 +1,7 @@
-"""The second half of a fit: members are chosen, tuned under Lightning, and given their first weights."""
+"""The second half of a fit: members are chosen, tuned and given their first weights.
+
+A function that trains is a plan: it yields its stages (`yield from`), and Lightning runs them.
+"""
 
 import copy
 from typing import NamedTuple
@@ -7,19 +10,20 @@ import numpy as np
 import torch
 
 from mts_torch.errors import InputError
-from mts_torch.kernel.tuning import tune
 from mts_torch.sensor import screening
 from mts_torch.sensor.cross_checks import learn_cross_checks, odd_results
 from mts_torch.sensor.feed import Flags, Floats
 from mts_torch.sensor.lab_table import LabTable
 from mts_torch.sensor.learner import Learner, condition, left_out, review_doubts
-from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, NONLINEAR, choose_tags, optimism, tune_members
+from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, NONLINEAR, choose_tags, optimism, tuning
 from mts_torch.sensor.members import Member
 from mts_torch.sensor.mixture import member_weights
 from mts_torch.sensor.playback import Progress
 from mts_torch.sensor.pupils import adopted, modal, pupil
 from mts_torch.sensor.state import SensorState
 from mts_torch.sensor.survey import Survey
+from mts_torch.training.ranks import Ranks
+from mts_torch.training.stages import Plan
 
 SCREENING_ROUNDS = 3
 LARGEST_DISCOUNT = 16.0  # in variances of the target
@@ -35,32 +39,54 @@ class Issued(NamedTuple):
     variance: Floats
 
 
-def fit_members(found: Survey, model: str, sister: SensorState | None, seed: int, progress: Progress) -> None:
+def fit_members(
+    found: Survey, model: str, sister: SensorState | None, seed: int, progress: Progress, ranks: Ranks
+) -> Plan[None]:
     """Complete the survey's state."""
-    state, memory = found.state, found.state.memory
-    stage = "Tuning the members"
-    progress(stage, 0.0)
-    _fit_kernels(state, odd_results(found, seed))
-    progress(stage, 0.7)
+    state, label = found.state, "Tuning the members"
+    progress(label, 0.0)
+    yield from _fit_kernels(state, odd_results(found, seed))
+    progress(label, 0.7)
     issued = [_tuned_errors(state, member) for member in state.members]
-    kernels = len(issued)
-    for member, errors in _further_members(found, model, seed, issued):
-        state.lineup.append(member)
-        issued.append(errors)
-    for member in [] if sister is None else [adopted(state, sister, recentred) for recentred in (False, True)]:
-        state.lineup.append(member)
-        issued.append(_issued_errors(state, member))
-    memory.mixed = [model in ("auto", "lssvm") or place >= kernels for place in range(len(issued))]
-    _first_scores(state, issued)
-    if not all(memory.mixed):
-        _dismiss_teachers(state, kernels)
+    further = yield from _further_members(found, model, seed, issued, ranks)
+    further += yield from _sister_members(state, sister)
+    _conclude(found, issued, further, model in ("auto", "lssvm"), seed)
+    progress(label, 1.0)
+
+
+def kernels_so_far(found: Survey, seed: int) -> SensorState:
+    """A usable state from the kernel members as far as they are tuned. The survey's own stays as it is."""
+    state = SensorState(found.state.device)
+    state.load_state_dict(found.state.state_dict())
+    _conclude(found._replace(state=state), [_tuned_errors(state, member) for member in state.members], [], True, seed)
+    return state
+
+
+def _conclude(
+    found: Survey, issued: list[Issued], further: list[tuple[Member, Issued]], mix_kernels: bool, seed: int
+) -> None:
+    """Add the further members to the kernels, weigh them all, and learn what rests on the mixture."""
+    state = found.state
+    state.lineup.extend(member for member, _ in further)
+    state.memory.mixed = [mix_kernels] * len(issued) + [True] * len(further)
+    _first_scores(state, issued + [errors for _, errors in further])
+    if not mix_kernels:
+        _dismiss_teachers(state, len(issued))
     learner = Learner(state)
     learner.measure_effects()
     learn_cross_checks(found, learner.slopes(), seed)
-    progress(stage, 1.0)
 
 
-def _further_members(found: Survey, model: str, seed: int, issued: list[Issued]) -> list[tuple[Member, Issued]]:
+def _sister_members(state: SensorState, sister: SensorState | None) -> Plan[list[tuple[Member, Issued]]]:
+    members: list[Member] = []
+    if sister is not None:
+        members = [(yield from adopted(state, sister, False)), (yield from adopted(state, sister, True))]
+    return [(member, _issued_errors(state, member)) for member in members]
+
+
+def _further_members(
+    found: Survey, model: str, seed: int, issued: list[Issued], ranks: Ranks
+) -> Plan[list[tuple[Member, Issued]]]:
     """The members that are built on the kernels, each with its first errors."""
     state = found.state
     members, grid = state.members, state.as_tensor(found.grid)
@@ -74,12 +100,12 @@ def _further_members(found: Survey, model: str, seed: int, issued: list[Issued])
     best = min(readers, key=squares.__getitem__)
     if model != "modes":
         errors, variance = issued[best]
-        taught = pupil(state, condition(state, members[best]), squares[best], grid, model, seed)
+        taught = yield from pupil(state, condition(state, members[best]), squares[best], grid, model, seed, ranks)
         further.append((taught, Issued(PUPIL_PENALTY * errors, variance)))
     # Modes that mattered would let the kernels beat the lab results alone, if only through the tags that show them.
     if model == "modes" or (model == "auto" and squares[best] < squares[0]):
         widest = members[readers[-1]]
-        member: Member | None = modal(state, condition(state, widest), grid, seed)
+        member: Member | None = yield from modal(state, condition(state, widest), grid, seed)
         if member is None and model == "modes":
             member = copy.deepcopy(widest)
             member.name = "1 mode"
@@ -96,7 +122,7 @@ def _discount(state: SensorState, odd: Flags, blind: Floats) -> None:
         labs.blind = blind + odd * screening.coarse(excess.clip(0, LARGEST_DISCOUNT))
 
 
-def _fit_kernels(state: SensorState, odd: Flags) -> None:
+def _fit_kernels(state: SensorState, odd: Flags) -> Plan[None]:
     """Choose, tune and screen in turn, since wild results mislead the first two and the screen needs a model."""
     labs, blind = state.memory.labs, state.memory.labs.blind
     state.lineup.append(Member("lab results alone", state.device))
@@ -108,8 +134,8 @@ def _fit_kernels(state: SensorState, odd: Flags) -> None:
     for number in range(SCREENING_ROUNDS):
         new = choose_tags(state)
         new = new if number else state.members
-        tune_members(state, new, FIRST_STEPS, tune)
-        tune_members(state, [member for member in state.members if member not in new], 2 * LATER_STEPS, tune)
+        yield from tuning(state, new, FIRST_STEPS)
+        yield from tuning(state, [member for member in state.members if member not in new], 2 * LATER_STEPS)
         _discount(state, odd, blind)
         before, shifted = labs.doubt, _find_shifts(state)
         review_doubts(state, state.members[NONLINEAR])

@@ -9,13 +9,14 @@ from mts_torch.sensor import screening
 from mts_torch.sensor.ensemble_member import EnsembleMember, EnsemblePosterior
 from mts_torch.sensor.feed import Floats, Times
 from mts_torch.sensor.lab_table import CAPACITY, SLACK, LabTable
-from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, choose_tags, tune_members, tune_without_trainer
+from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, choose_tags, tuning
 from mts_torch.sensor.members import Member
 from mts_torch.sensor.mending import Mender
 from mts_torch.sensor.mixture import interval_factor, member_weights, recent_mean_squares
 from mts_torch.sensor.modes_member import ModesMember
 from mts_torch.sensor.posterior import Posterior
 from mts_torch.sensor.state import SensorState
+from mts_torch.training.stages import run_directly
 
 TUNED_SHARE = 0.6  # of the leading weight
 FREEDOM = 4  # of the Student t errors under which a result judges a fault
@@ -179,12 +180,12 @@ class Learner:
         # A fuzzy or ensemble model on its own keeps the inputs that its network was built on.
         grown = all(memory.mixed) and len(memory.labs) >= CHOOSING_GROWTH * memory.chosen_count
         new = choose_tags(state) if grown else []
-        tune_members(state, new, FIRST_STEPS, tune_without_trainer)
+        run_directly(tuning(state, new, FIRST_STEPS))
         # Once the table is full, light members have had their chance.
         growing = memory.tuned_count < CAPACITY
         heavy = zip(state.members, self.weights > TUNED_SHARE * self.weights.max(), strict=True)
         due = [member for member, is_heavy in heavy if member not in new and (is_heavy or growing)]
-        tune_members(state, due, LATER_STEPS, tune_without_trainer)
+        run_directly(tuning(state, due, LATER_STEPS))
         memory.since_tuning, memory.tuned_count = 0, len(memory.labs)
         self._refactorise()
         self.measure_effects()

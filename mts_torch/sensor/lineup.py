@@ -1,20 +1,16 @@
 """Choosing the kernel members' tags, and tuning members. The fit and the replay share both."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
+from mts_torch.kernel.tuning import KernelStage
 from mts_torch.sensor.members import Member, WindowMember
 from mts_torch.sensor.posterior import tuning_batch
 from mts_torch.sensor.state import SensorState
 from mts_torch.sensor.tag_ranking import rank_tags
-from mts_torch.training.lbfgs import minimise
-
-Tuner = Callable[..., object]
+from mts_torch.training.stages import Plan
 
 LINEAR, NONLINEAR = 1, 2  # places in the lineup, after the member that reads no sensor
 MOST_TAGS = 24
@@ -22,15 +18,8 @@ RESULTS_A_TAG = 5
 FIRST_STEPS, LATER_STEPS, TOLERANCE = 45, 10, 0.1
 
 
-def tune_without_trainer(
-    objectives: Sequence[nn.Module], batches: Sequence[Sequence[Tensor]], *, steps: int, tolerance: float
-) -> None:
-    """What `kernel.tuning.tune` does, without importing Lightning."""
-    for objective, batch in zip(objectives, batches, strict=True):
-        minimise(partial(objective, *batch), objective.parameters(), steps=steps, tolerance=tolerance)
-
-
-def tune_members(state: SensorState, members: list[Member], steps: int, tuner: Tuner) -> None:
+def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
+    """Tune the members' kernels on the stored results."""
     rows = state.rows()
     for member in members:
         if isinstance(member, WindowMember):
@@ -38,7 +27,7 @@ def tune_members(state: SensorState, members: list[Member], steps: int, tuner: T
     if members:
         with torch.no_grad():
             batches = [tuning_batch(member, rows) for member in members]
-        tuner(members, batches, steps=steps, tolerance=TOLERANCE)
+        yield KernelStage(members, batches, steps=steps, tolerance=TOLERANCE)
 
 
 def choose_tags(state: SensorState) -> list[Member]:

@@ -5,18 +5,19 @@ import torch
 from torch import Tensor
 
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
-from mts_torch.kernel.tuning import tune
 from mts_torch.selection.selector import SampleSelector
 from mts_torch.selection.steadiness import spaced
 from mts_torch.sensor.averages import Average, choose_averages, projection
 from mts_torch.sensor.ensemble_member import EnsembleMember
 from mts_torch.sensor.feed import Floats
 from mts_torch.sensor.fuzzy_member import FuzzyMember
-from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, tune_members
+from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, tuning
 from mts_torch.sensor.members import Member, WindowMember
 from mts_torch.sensor.modes_member import ModesMember, find_modes
 from mts_torch.sensor.posterior import Posterior
 from mts_torch.sensor.state import SensorState
+from mts_torch.training.ranks import Ranks
+from mts_torch.training.stages import Plan
 
 MOST_AVERAGES, RESULTS_AN_AVERAGE = 16, 6
 MOST_RULES, RESULTS_A_RULE = 6, 30
@@ -25,7 +26,9 @@ MODE_ROWS, MODE_TAGS = 6000, 12
 FAR_FUTURE = 1e9  # in lab intervals: every drift has faded
 
 
-def pupil(state: SensorState, teacher: Posterior, error: float, grid: Tensor, model: str, seed: int) -> Member:
+def pupil(
+    state: SensorState, teacher: Posterior, error: float, grid: Tensor, model: str, seed: int, ranks: Ranks
+) -> Plan[Member]:
     """A fuzzy or ensemble member on the teacher's dynamics.
 
     Args:
@@ -36,11 +39,11 @@ def pupil(state: SensorState, teacher: Posterior, error: float, grid: Tensor, mo
     averages = choose_averages(teacher, grid, _lag_times(state), most=most, error=error)
     if model == "ensemble":
         return _ensemble_pupil(state, teacher, averages)
-    return _fuzzy_pupil(state, teacher, grid, averages, seed)
+    return (yield from _fuzzy_pupil(state, teacher, grid, averages, seed, ranks))
 
 
 @torch.no_grad()
-def modal(state: SensorState, teacher: Posterior, grid: Tensor, seed: int) -> ModesMember | None:
+def modal(state: SensorState, teacher: Posterior, grid: Tensor, seed: int) -> Plan[ModesMember | None]:
     """A model for each operating mode, on the teacher's main tags; None if the record has one mode."""
     windows = state.rows().windows
     found = find_modes(grid[spaced(len(grid), MODE_ROWS, state.device), 0], windows[:, 0], seed)
@@ -52,7 +55,7 @@ def modal(state: SensorState, teacher: Posterior, grid: Tensor, seed: int) -> Mo
     member.levels, member.loadings, member.thresholds = found
     assert isinstance(teacher.member, WindowMember)
     member.take_dynamics(teacher.member)
-    tune_members(state, [member], 2 * LATER_STEPS, tune)
+    yield from tuning(state, [member], 2 * LATER_STEPS)
     return member
 
 
@@ -74,8 +77,8 @@ def _fuzzy_member(state: SensorState, name: str, averages: list[Average]) -> Fuz
 
 @torch.no_grad()
 def _fuzzy_pupil(
-    state: SensorState, teacher: Posterior, grid: Tensor, averages: list[Average], seed: int
-) -> FuzzyMember:
+    state: SensorState, teacher: Posterior, grid: Tensor, averages: list[Average], seed: int, ranks: Ranks
+) -> Plan[FuzzyMember]:
     """The teacher fills the target on the fast grid, a reference learns that, and is transferred to the results.
 
     Drift is taken out of both, since no rule on the inputs could explain it; the member's kernel follows it instead.
@@ -92,12 +95,14 @@ def _fuzzy_pupil(
     count = len(windows) - len(grid)
     measured[:count] = fill[:count] + (rows.value - fitted)[believed]
     rules = int(np.clip(len(believed) // RESULTS_A_RULE, 2, MOST_RULES))
-    member.model = MultiRateFuzzy(rules, consequents="linear", restarts=1, seed=seed, device=state.device).fit(
+    member.model = MultiRateFuzzy(rules, consequents="linear", restarts=1, seed=seed, device=state.device)
+    yield from member.model.stages(
         member.inputs(windows),
         measured * facts.std + facts.mean,
         fill=(fill * facts.std + facts.mean, variance * facts.std**2),
+        ranks=ranks,
     )
-    tune_members(state, [member], 2 * LATER_STEPS, tune)
+    yield from tuning(state, [member], 2 * LATER_STEPS)
     return member
 
 
@@ -125,7 +130,7 @@ def _ensemble_pupil(state: SensorState, teacher: Posterior, averages: list[Avera
 
 
 @torch.no_grad()
-def adopted(state: SensorState, sister: SensorState, recentred: bool) -> FuzzyMember:
+def adopted(state: SensorState, sister: SensorState, recentred: bool) -> Plan[FuzzyMember]:
     """The sister's network on this unit's tags. It has seen none of the results here, so its errors are honest.
 
     Args:
@@ -143,5 +148,5 @@ def adopted(state: SensorState, sister: SensorState, recentred: bool) -> FuzzyMe
         member.levels = theirs.levels.to(state.device).clone()
     member.model.load_state_dict(theirs.model.state_dict())
     member.output[0] += state.facts.std * (member.feature_map()(rows.windows)[1] - rows.value).median()
-    tune_members(state, [member], FIRST_STEPS, tune)
+    yield from tuning(state, [member], FIRST_STEPS)
     return member

@@ -15,6 +15,8 @@ from mts_torch.sensor.condition import parse_condition
 from mts_torch.sensor.playback import Progress, check_record, play, quiet
 from mts_torch.sensor.replay import Replay
 from mts_torch.sensor.state import SensorState
+from mts_torch.training.ranks import ALONE, Ranks
+from mts_torch.training.stages import Plan, previewed
 
 if TYPE_CHECKING:
     from mts_torch.fuzzy.rules import RuleBase
@@ -102,7 +104,25 @@ class SoftSensor(FittedModule):
             reference: A sister unit's sensor with the same tag names and units. Its fuzzy network joins the
                 mixture, and gets weight as far as it predicts this unit's results.
         """
-        from mts_torch.sensor.fitting import fit_members
+        from mts_torch.sensor.lightning_module import SensorTraining
+        from mts_torch.training.trainer import run_quietly
+        from mts_torch.training.whole_table import WholeTable
+
+        table = WholeTable(record, until, reference=reference, progress=progress)
+        run_quietly(SensorTraining(self), table, device=self.device)
+        return self
+
+    def stages(
+        self,
+        record: Record,
+        until: Time | None = None,
+        *,
+        reference: Self | None = None,
+        progress: Progress = quiet,
+        ranks: Ranks = ALONE,
+    ) -> Plan[None]:
+        """The stages of `fit`. The sensor changes only after the last, or in a preview."""
+        from mts_torch.sensor.fitting import fit_members, kernels_so_far
         from mts_torch.sensor.survey import survey
 
         check_record(record)
@@ -116,9 +136,9 @@ class SoftSensor(FittedModule):
             borrowed = [sister.facts.habits.tags[column] for column in sister.fuzzy_member().tags]
         end = None if until is None else to_nanoseconds(until, record.zone)
         found = survey(self.config(), record, end, borrowed, self.device, progress)
-        fit_members(found, self.model, sister, self.seed, progress)
+        plan = fit_members(found, self.model, sister, self.seed, progress, ranks)
+        yield from previewed(plan, lambda _: setattr(self, "state", kernels_so_far(found, self.seed)))
         self.state = found.state
-        return self
 
     def predict(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
         """estimate, lower, upper, status and reason at each sensor time, learning lab results as they became known.

@@ -1,0 +1,58 @@
+"""The LightningModule behind `SoftSensor.fit`, `mts fit` and `mts lightning`."""
+
+import zlib
+from typing import Any, ClassVar
+
+from torch import Tensor
+from torchmetrics import MeanAbsoluteError, Metric
+
+from mts_torch.kernel.tuning import KernelStage
+from mts_torch.sensor.comparison import compare_fitted
+from mts_torch.sensor.playback import check_record
+from mts_torch.sensor.soft_sensor import SoftSensor
+from mts_torch.training.lightning_module import StagedTraining
+from mts_torch.training.stages import Stage
+
+
+class SensorTraining(StagedTraining):
+    """Trains a `SoftSensor` on `WholeTable(record, until)`.
+
+    An epoch tunes a set of members, and logs their `train_loss`; the fuzzy one logs `train_rmse`, `alpha` and
+    `beta` too. Until the last, the sensor is the mixture of its kernel members.
+
+    A validation or test batch is (record, sample times). The sensor is replayed as if live, and each lab result that
+    was sampled at one of those times is compared with the estimate that stood then. `coverage` is the share of them
+    within its 90% interval.
+
+    Args:
+        model: The sensor to fit.
+    """
+
+    METRICS: ClassVar[dict[str, type[Metric]]] = {**StagedTraining.METRICS, "coverage": MeanAbsoluteError}
+
+    def __init__(self, model: SoftSensor) -> None:
+        super().__init__(model)
+
+    def fingerprint(self, batch: Any) -> list[Any]:
+        record, until, *_ = batch
+        check_record(record)
+        checksum = 0
+        for name, channel in record.channels.items():
+            checksum = zlib.crc32(name.encode(), checksum)
+            for column in channel.times, channel.values, channel.known:
+                checksum = zlib.crc32(b"" if column is None else column.tobytes(), checksum)
+        return [str(until), checksum]
+
+    def train_epoch(self) -> list[Stage]:
+        trained: list[Stage] = []
+        while not (self.finished or (trained and isinstance(trained[-1], KernelStage) and trained[-1].done)):
+            trained += super().train_epoch()
+        return list(dict.fromkeys(trained))
+
+    def errors(self, batch: Any) -> dict[str, Tensor]:
+        record, sampled = batch
+        results = compare_fitted(self.fitted_model(), record)
+        results = results[results.index.isin(sampled)]
+        columns = results["estimate"] - results["lab"], results["lab"].between(results["lower"], results["upper"])
+        errors, covered = (self.own_share(self.model.as_tensor(column)) for column in columns)
+        return {"rmse": errors, "mae": errors, "coverage": covered}
