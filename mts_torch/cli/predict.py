@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mts_torch.cli.output import progress_bars, protect, say
 from mts_torch.cli.reading import add_reading_arguments, read_record
-from mts_torch.cli.sensor_options import BOUNDS, add_device_argument, load_sensor, one_each
+from mts_torch.cli.sensor_options import BOUNDS, add_device_argument, as_sensor, one_each
 from mts_torch.errors import InputError
 from mts_torch.files import replacing
 
@@ -41,9 +41,16 @@ def run(arguments: Namespace) -> None:
     from mts_torch.records.clock import named_zone
     from mts_torch.report.csv_file import write_csv
     from mts_torch.sensor.playback import refuse_stray_end
-    from mts_torch.storage.model_file import to_bytes
+    from mts_torch.sensor.soft_sensor import SoftSensor
+    from mts_torch.storage.model_file import load, to_bytes
 
-    streams = [load_sensor(model, arguments.device).stream() for model in models]
+    loaded = [load(path, device=arguments.device) for path in models]
+    if models == [arguments.model] and not isinstance(getattr(loaded[0], "sensor", loaded[0]), SoftSensor):
+        from mts_torch.cli.predict_table import predict_table
+
+        predict_table(loaded[0], arguments.model, arguments)
+        return
+    streams = [as_sensor(model, path).stream() for model, path in zip(loaded, models, strict=True)]
     records: dict[str | None, Record] = {}  # a model's zone is that of times without an offset
     lines = []
     # The states go last: a run that is cut short is then simply run again.

@@ -35,7 +35,7 @@ def add_reading_arguments(parser: ArgumentParser, *, required: bool = True) -> N
     add("--held-delay", default="0", metavar="DURATION", help="such columns show each result this long after sampling")
 
 
-def read_files(arguments: Namespace, zone: str | None = None, *, skip_empty: bool = False) -> "Record":
+def read_files(arguments: Namespace, zone: str | None = None, **options: bool) -> "Record":
     """Read the files that a command names. `zone`, a saved model's, stands in for --timezone if it is a named zone."""
     from mts_torch.records.clock import named_zone
     from mts_torch.records.read import read
@@ -55,7 +55,7 @@ def read_files(arguments: Namespace, zone: str | None = None, *, skip_empty: boo
         keep=arguments.keep,
         lab=arguments.lab,
         held_delay=arguments.held_delay,
-        skip_empty=skip_empty,
+        **options,
     )
 
 

@@ -113,10 +113,15 @@ def make_group(options: dict[str, dict[str, Any]], reference: Path | None) -> tu
 
 def load_sensor(path: Path, device: str | None) -> "SoftSensor":
     """The soft sensor in a file, which may also be a saved stream."""
-    from mts_torch.sensor.soft_sensor import SoftSensor
     from mts_torch.storage.model_file import load
 
-    model = load(path, device=device)
+    return as_sensor(load(path, device=device), path)
+
+
+def as_sensor(model: Any, path: Path) -> "SoftSensor":
+    """The soft sensor that a model from `path` is or holds."""
+    from mts_torch.sensor.soft_sensor import SoftSensor
+
     sensor = getattr(model, "sensor", model)
     if not isinstance(sensor, SoftSensor):
         raise InputError(f"{path} holds a {type(model).__name__}, not a soft sensor. Make one with `mts fit`.")

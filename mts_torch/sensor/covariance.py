@@ -6,6 +6,7 @@
 - for some members an RBF term, exp(-(x - x')'R(x - x')).
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +30,21 @@ class Terms(NamedTuple):
     decays: Tensor
     products: Tensor | None
     similarity: Tensor | None
+
+
+class Past(NamedTuple):
+    """Ahead of the `latest` of some results, the drifts factorise over six functions of time, so need no exp a pair.
+
+    They are those of the constant, the gain, fast, slow and smooth drift, and the smooth drift's slope.
+
+    Attributes:
+        levels: Each result's coefficient of each function, (..., 6, results).
+        loads: The same for the first two functions times the linear term, (..., 2, results).
+    """
+
+    latest: Tensor
+    levels: Tensor
+    loads: Tensor
 
 
 class Kernel(NamedTuple):
@@ -70,6 +86,35 @@ class Kernel(NamedTuple):
         if terms.products is not None:
             total.addcmul_(terms.products, torch.addcmul(self.linear, terms.decays[3], self.drifts[3]))
         return total if terms.similarity is None else total.addcmul_(terms.similarity, self.radial)
+
+    def ahead(self) -> Callable[[Tensor], Tensor]:
+        """From the time since `Past.latest` to the six functions, (rows, 6)."""
+        rates = self.rates
+        decay = -torch.cat([rates.new_zeros(1), rates[3:], rates[:3], rates[2:3]])
+        is_slope = (torch.arange(6, device=rates.device) == 5).to(rates.dtype)
+        not_slope = 1 - is_slope
+
+        def functions(elapsed: Tensor) -> Tensor:
+            elapsed = elapsed.unsqueeze(1)
+            return (elapsed * decay).clamp_min_(-LARGEST_EXPONENT).exp_() * torch.addcmul(not_slope, elapsed, is_slope)
+
+        return functions
+
+    def past(self, latest: Tensor, time: Tensor, shifted: Tensor) -> Past:
+        """Results as seen from each of `latest`. Later ones get finite numbers that mean nothing."""
+        age = (latest.unsqueeze(-1) - time).clamp_min_(0)
+        decays = (age.unsqueeze(-2) * -self.rates.unsqueeze(1)).clamp_min_(-LARGEST_EXPONENT).exp_()
+        fast, slow, smooth, gain = decays.mul_(self.drifts.unsqueeze(1)).unbind(-2)
+        constant, none, slope = (1 + shifted).expand_as(age), torch.zeros_like(age), smooth * self.rates[2]
+        levels = torch.stack([constant, none, fast, slow, torch.addcmul(smooth, slope, age), slope], dim=-2)
+        return Past(latest, levels, torch.stack([self.linear.expand_as(age), gain], dim=-2))
+
+    def with_past(self, ahead: Tensor, a: Tensor, past: Past, b: Tensor, b_norms: Tensor | None) -> Tensor:
+        """The covariances of rows with earlier results, from the features of both."""
+        total = ahead @ past.levels
+        if a.shape[1]:
+            total.addcmul_((a * self.weights) @ b.mT, ahead[:, :2] @ past.loads)
+        return total if self.radial_weights is None else total.addcmul_(self.similarity(a, b, b_norms), self.radial)
 
     def norms(self, features: Tensor) -> Tensor | None:
         """What `similarity` needs of its second argument, worth keeping for stored rows."""

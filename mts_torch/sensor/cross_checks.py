@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mts_torch.cleaning.denoiser import Denoiser
-from mts_torch.selection.steadiness import spaced
+from mts_torch.numerics.spacing import spaced
 from mts_torch.sensor.faults import learn_watch
 from mts_torch.sensor.feed import Flags, Floats
 from mts_torch.sensor.stand_ins import learn_stand_ins

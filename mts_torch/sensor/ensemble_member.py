@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from mts_torch.kernel.ensemble import LSSVMEnsemble
 from mts_torch.numerics.module import Device
 from mts_torch.sensor.members import LabRows, WindowMember
-from mts_torch.sensor.posterior import Posterior
+from mts_torch.sensor.posterior import Counts, Posterior, Preview
 from mts_torch.sensor.screening import HELD_BACK
 
 
@@ -19,6 +18,8 @@ class EnsembleMember(WindowMember):
     def __init__(
         self, name: str, tags: list[int], windows: int, radial: bool, signs: list[int], device: Device = None
     ) -> None:
+        from mts_torch.kernel.ensemble import LSSVMEnsemble
+
         super().__init__(name, tags, windows, radial, signs, device)
         self.model = LSSVMEnsemble(capacity=500, device=self.device)
         self.register_fitted("projection")
@@ -33,23 +34,24 @@ class EnsembleMember(WindowMember):
 
 
 class EnsemblePosterior(Posterior):
-    """The kernel's posterior, with the ensemble's mean."""
+    """The kernel's posterior, with the ensemble's mean. That knows no earlier state, so takes one result at a time."""
 
     member: EnsembleMember
 
-    def compare(self, lab: LabRows, known_count: int) -> Tensor:
-        now, variance, then, variance_then = super().compare(lab, known_count).unbind()
-        mean = self.forecast(lab.windows, lab.time)[0]
-        # What results have taught the kernel since the sample time stands in for what they taught the ensemble.
-        return torch.stack([mean, variance, mean + then - now, variance_then])
+    @torch.no_grad()
+    def preview(self, labs: LabRows) -> Preview:
+        return super().preview(labs)._replace(estimate=self.forecast(labs.windows, labs.time))
 
-    def append(self, lab: LabRows) -> None:
-        super().append(lab)
-        if lab.doubt[0] < HELD_BACK:
-            self.member.model.update(self.member.inputs(lab.windows), lab.value)
+    def append(self, preview: Preview, learnt: Tensor, labs: LabRows, factor: Tensor, whitened: Tensor) -> None:
+        super().append(preview, learnt, labs, factor, whitened)
+        if labs.doubt[0] < HELD_BACK:
+            self.member.model.update(self.member.inputs(labs.windows), labs.value)
 
-    def forecast(self, windows: Tensor, time: Tensor) -> Tensor:
+    def forecast(self, windows: Tensor, time: Tensor, counts: Counts = None) -> Tensor:
         return self.member.model.predict(self.member.inputs(windows))
+
+    def foresee(self, windows: Tensor, time: Tensor, shifted: Tensor, counts: Counts = None) -> tuple[Tensor, Tensor]:
+        return self.forecast(windows, time), super().foresee(windows, time, shifted, counts)[1]
 
     def distribution(self, windows: Tensor, time: Tensor, shifted: Tensor) -> tuple[Tensor, Tensor]:
         return self.forecast(windows, time), super().distribution(windows, time, shifted)[1]

@@ -5,7 +5,8 @@ stands out from that level, is kept out of it, and is taken out of the readings.
 has come since the fit; it is only named, because the members' bias has followed it all along.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -77,27 +78,40 @@ class FaultWatch:
     drift: Floats
     evidence: Floats
 
+    def standing(self) -> Floats:
+        """What lab results change, (6, tags)."""
+        return np.array([self.level, self.learnt, self.offset, self.results, self.drift, self.evidence])
+
+    def as_it_stood(self, standing: Floats) -> "FaultWatch":
+        """A watch that only judges rows, from one `standing` or one for each row. Those arrays are (..., 1, tags)."""
+        level, learnt, offset, results, drift, evidence = standing[..., None, :].swapaxes(0, -3)
+        return replace(self, level=level, learnt=learnt, offset=offset, results=results, drift=drift, evidence=evidence)
+
     def find(self, validator: SensorValidator, windows: Floats, dead: Flags, stakes: Stakes) -> Faults | None:
         """The sudden faults of live tags, or None. Of tags that explain one alike, suspect the one of most effect."""
-        averages = self.averaging @ windows
-        deviations, limits = (averages - self.level) @ self.sizing, np.maximum(self.limits[:-1], stakes.least)
+        averages = self.averaging @ windows - self.level
+        deviations, limits = averages @ self.sizing, np.maximum(self.limits[:-1], stakes.least)
         beyond = np.abs(deviations) > limits
         if not beyond.any():
             return None
-        (blamed, sure), known = np.zeros((2, *beyond.shape), bool), self.results > 0
+        blamed, sure = np.zeros((2, *beyond.shape), bool)
+        known = (self.results > 0) & beyond.any((1, 2), keepdims=True)
         if known.any():  # the validator is asked only about what the known faults leave unexplained
-            present = self._sizes(averages, known)
+            present, changes = np.zeros_like(averages), np.flatnonzero((known[1:] != known[:-1]).any((1, 2))) + 1
+            for start, end in pairwise([0, *changes, len(known)]):
+                present[start:end] = self._sizes(averages[start:end], known[start, 0])
             blamed, beyond = np.abs(present) > self.limits[:-1], np.abs(deviations - present @ self.sizing) > limits
         if len((asked := np.nonzero(beyond.any(2)))[0]):
-            suspects, alone = self._suspects(validator, averages[asked], self.level, self.limits[asked[1]])
-            priority = np.where(suspects != 0, stakes.effects + 1e9 * known, -1)
+            level = np.broadcast_to(self.level, averages.shape)[asked]
+            suspects, alone = self._suspects(validator, averages[asked], level, self.limits[asked[1]])
+            priority = np.where(suspects != 0, stakes.effects + 1e9 * known[asked[0], 0], -1)
             blamed[asked] = (suspects != 0) & (alone | (priority == priority.max(1, keepdims=True)))
             sure[asked] = blamed[asked] & alone
         rows, tags = (blamed.any(1) & ~dead).nonzero()
         if not len(rows):
             return None
         sizes = np.zeros_like(windows)
-        sizes[rows, :, tags] = self._spread(windows[rows], tags)
+        sizes[rows, :, tags] = self._spread((windows - self.level)[rows], tags, known[rows, :, tags])
         fresh = sizes - self.learnt.clip(np.minimum(sizes, 0), np.maximum(sizes, 0))
         fresh *= (np.abs(fresh) > np.abs(sizes) / 2) | (self.results > 0)
         return Faults(sizes, fresh, sure.any(1, keepdims=True))
@@ -110,8 +124,8 @@ class FaultWatch:
 
     def doubts(self, faults: Faults) -> Floats:
         """The variance of each faulty tag, (rows, tags). Until a lab result has spoken, the reading may be right."""
-        fresh = faults.fresh[:, 0]
-        return np.where(self.results > 0, self.noise[-1] * (fresh != 0), fresh**2)
+        fresh = faults.fresh[:, :1]
+        return np.where(self.results > 0, self.noise[-1] * (fresh != 0), fresh**2)[:, 0]
 
     def weigh(self, faults: Faults, odds: float) -> Faults:
         """Count a lab result's log odds for the faults of its row; returns those that stand.
@@ -131,47 +145,50 @@ class FaultWatch:
         sizes, fresh, corrections = np.zeros((3, *windows.shape[1:]))
         if faults is not None:
             sizes, fresh, corrections = faults.sizes[0], faults.fresh[0], self.corrections(faults)[0]
-        averages, corrected = self.averaging @ windows[0], corrections.any(0)
-        deviations = (averages[0] - self._sizes(averages[0], corrected) - self.level) @ self.sizing
+        averages, corrected = self.averaging @ windows[0] - self.level, corrections.any(0)
+        deviations = (averages[0] - self._sizes(averages[0], corrected)) @ self.sizing
         self.learnt = self.learnt + (deviations - self.learnt) * ~corrected / LEARNING_RESULTS
         self.results = np.minimum(self.results + 1, FOLLOWING_RESULTS) * (corrections[0] != 0)
         self.evidence = self.evidence * (sizes[0] != 0)
         self.offset = self.offset + (fresh[0] - self.offset) / np.maximum(self.results, 1)
         averages = averages - self._sizes(averages, sizes.any(0))
-        self.level = self.level + (averages[MEDIUM] - self.level) / FOLLOWING_RESULTS
+        moved, self.level = averages[LONG:] + self.level - self.start, self.level + averages[MEDIUM] / FOLLOWING_RESULTS
         self.drift = np.zeros_like(self.drift)
-        if (np.abs((averages[LONG] - self.start) @ self.sizing) > np.maximum(self.limits[-1], stakes.least)).any():
-            self.drift = self._suspects(validator, averages[LONG:], self.start, self.limits[-1])[0][0]
+        if (np.abs(moved @ self.sizing) > np.maximum(self.limits[-1], stakes.least)).any():
+            self.drift = self._suspects(validator, moved, self.start, self.limits[-1])[0][0]
 
     def _sizes(self, rows: Floats, faulty: Flags) -> Floats:
-        """How far the faulty tags are from what the others imply; 0 for those others."""
+        """How far the faulty tags are from what the others imply; 0 for those others. `rows` are less the level."""
         sizes = np.zeros_like(rows)
         if faulty.any():
-            deviations = (rows - self.level) @ self.sizing[:, faulty]
+            deviations = rows @ self.sizing[:, faulty]
             sizes[..., faulty] = deviations @ np.linalg.inv(self.sizing[np.ix_(faulty, faulty)])
         return sizes
 
     def _suspects(
         self, validator: SensorValidator, rows: Floats, level: Floats, limits: Floats
     ) -> tuple[Floats, Flags]:
-        """The size of each fault that would explain a row and passes its limit, and whether the blame has no rival."""
-        verdict = validator.check(rows - level)
+        """The size of each fault that would explain a row and passes its limit, and whether the blame has no rival.
+
+        `rows` are less `level`.
+        """
+        verdict = validator.check(rows)
         sizes, odds = verdict.size.cpu().numpy(), verdict.log_odds.cpu().numpy()
         rivals = (odds > odds.max(1, keepdims=True) - SURE_ODDS) & ((sizes != 0).sum(1, keepdims=True) == 1)
-        outside = np.abs(rows - sizes)[:, np.isfinite(self.limits[0])].max(1, keepdims=True) - FAR_OUT
-        sizes = np.where(rivals, (rows - level) @ self.sizing, sizes)
+        outside = np.abs(rows + level - sizes)[:, np.isfinite(self.limits[0])].max(1, keepdims=True) - FAR_OUT
+        sizes = np.where(rivals, rows @ self.sizing, sizes)
         passes = np.abs(sizes) > limits + FAR_SLACK * np.maximum(outside, 0)
         return sizes * passes, rivals.sum(1, keepdims=True) < 2
 
-    def _spread(self, windows: Floats, tags: Times) -> Floats:
+    def _spread(self, windows: Floats, tags: Times, known: Flags) -> Floats:
         """For one faulty tag a row, the constant offset over a run of windows that best explains its deviations."""
         trust = 1 / self.noise.T[tags]
-        deviations = np.einsum("rwt,tr->rw", windows - self.level, self.sizing[:, tags])
+        deviations = np.einsum("rwt,tr->rw", windows, self.sizing[:, tags])
         sums, weights = (np.pad(part.cumsum(1), ((0, 0), (1, 0))) for part in (deviations * trust, trust))
         first, end = np.triu_indices(sums.shape[1], 1)
         pull, weight = sums[:, end] - sums[:, first], weights[:, end] - weights[:, first]
         # Noise halves a known fault now and then, so it has ended only once about a quarter is left.
-        reluctance = 0.5 * (self.results[tags, None] > 0) * (pull / weight) ** 2 * weights[:, first]
+        reluctance = 0.5 * known * (pull / weight) ** 2 * weights[:, first]
         best = (pull**2 / weight + LASTING * (first == 0) - reluctance).argmax(1)[:, None]
         places = np.arange(windows.shape[1])
         offsets = np.take_along_axis(pull / weight, best, 1) * ((places >= first[best]) & (places < end[best]))

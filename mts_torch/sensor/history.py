@@ -86,11 +86,12 @@ class History:
         source = np.maximum(cells.searchsorted(knots, "right") - 1, 0)
         source[:, 0] = rows
         ahead = (knots - cells[source])[..., None]
-        sums = self._sums[source]
-        second = sums[:, :, 2] + ahead * sums[:, :, 1] + (ahead * (ahead + 1) // 2) * sums[:, :, 0]
-        local = (second - second[:, :1] + self.lags[:, None] * sums[:, :1, 1]).astype(float)
+        second, own = self._sums[:, 2][source], self._sums[rows, None]
+        if np.count_nonzero(ahead):  # a knot falls between rows
+            second += ahead * self._sums[:, 1][source] + (ahead * (ahead + 1) // 2) * self._sums[:, 0][source]
+        local = (second - second[:, :1] + self.lags[:, None] * own[:, :, 1]).astype(float)
         slopes = (local[:, 1:] - local[:, :-1]) / self._steps
-        return np.concatenate([sums[:, :1, 0] / STEPS_PER_STD, (slopes[:, 1:] - slopes[:, :-1]) / self._areas], axis=1)
+        return np.concatenate([own[:, :, 0] / STEPS_PER_STD, (slopes[:, 1:] - slopes[:, :-1]) / self._areas], axis=1)
 
     def _write(self, start: int, arrays: list[NDArray[Any]]) -> None:
         end = start + len(arrays[0])

@@ -1,6 +1,6 @@
 """The lab results that the members are conditioned on."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -62,10 +62,18 @@ class LabTable:
         return len(self.value)
 
     def __getitem__(self, rows: Any) -> "LabTable":
-        return LabTable(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return LabTable(*[column[rows] for column in vars(self).values()])
+
+    def __setitem__(self, rows: slice, other: "LabTable") -> None:
+        for column, new in zip(vars(self).values(), vars(other).values(), strict=True):
+            column[rows] = new
 
     def __add__(self, other: "LabTable") -> "LabTable":
-        return LabTable(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
+        return LabTable(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def with_room(self, rows: int) -> "LabTable":
+        """A copy with so many more rows, yet to be written."""
+        return self + self[np.zeros(rows, int)]
 
     def known_counts(self, sampled: Times) -> Times:
         """How many of the results were known at each sample time, leaving out those of that very sample."""
@@ -73,8 +81,9 @@ class LabTable:
 
     def shifted_at(self, times: Times) -> Floats:
         """The summed variance of the shifts up to each time."""
-        after = self.sampled <= times[:, None]
-        return np.where(after, self.shifted, self.shifted.min()).max(1)
+        if (least := self.shifted.min()) == self.shifted.max():
+            return np.full(len(times), least)
+        return np.where(self.sampled <= times[:, None], self.shifted, least).max(1)
 
     def add_shift(self, start: int, size: float) -> None:
         """Let the bias step by about `size` just before the sample time `start`."""

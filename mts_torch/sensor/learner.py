@@ -1,5 +1,7 @@
 """The mixture at work: it estimates, and learns from each lab result."""
 
+import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,15 +12,18 @@ from mts_torch.sensor.ensemble_member import EnsembleMember, EnsemblePosterior
 from mts_torch.sensor.feed import Floats, Times
 from mts_torch.sensor.lab_table import CAPACITY, SLACK, LabTable
 from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, choose_tags, tuning
+from mts_torch.sensor.lookahead import Lookahead
 from mts_torch.sensor.members import Member
 from mts_torch.sensor.mending import Mender
 from mts_torch.sensor.mixture import interval_factor, member_weights, recent_mean_squares
 from mts_torch.sensor.modes_member import ModesMember
+from mts_torch.sensor.outlook import Outlook
 from mts_torch.sensor.posterior import Posterior
 from mts_torch.sensor.state import SensorState
 from mts_torch.training.stages import run_directly
 
-TUNED_SHARE = 0.6  # of the leading weight
+SETTLED_RESULTS, SETTLED_STEPS = 200, 5
+LONGEST_RUN = 64  # results that are previewed at once
 FREEDOM = 4  # of the Student t errors under which a result judges a fault
 TUNING_GROWTH, LONGEST_UNTUNED, CHOOSING_GROWTH = 1 / 3, 250, 2
 
@@ -35,11 +40,12 @@ def left_out(posterior: Posterior) -> tuple[Floats, Floats]:
     return errors.cpu().numpy(), variance.cpu().numpy()
 
 
-def review_doubts(state: SensorState, member: Member) -> None:
-    """Weigh every stored result by how well the others predict it."""
+def review_doubts(state: SensorState, member: Member, posterior: Posterior | None = None) -> None:
+    """Weigh every stored result by how well the others predict it. The member's `posterior` saves work."""
     labs = state.memory.labs
     for _ in range(3):
-        errors, variance = left_out(condition(state, member))
+        posterior = condition(state, member) if posterior is None else posterior.kept(state.rows())
+        errors, variance = left_out(posterior)
         before, labs.doubt = labs.doubt, screening.doubts_from_others(labs.value, errors, variance)
         labs.expected = (labs.value - errors) * state.facts.std + state.facts.mean
         if np.array_equal(before >= screening.HELD_BACK, labs.doubt >= screening.HELD_BACK):
@@ -47,48 +53,84 @@ def review_doubts(state: SensorState, member: Member) -> None:
 
 
 class Learner:
-    """Holds what can be derived from a state: posteriors, weights and the interval's factor. Changes the state."""
+    """Holds what can be derived from a state: posteriors, weights and the interval's factor. Changes the state.
+
+    Attributes:
+        outlook, mender: For rows until the next result.
+        stepwise: Learning a result spoils the earlier outlooks.
+    """
 
     def __init__(self, state: SensorState) -> None:
         self.state, self.facts, self.memory, self.device = state, state.facts, state.memory, state.device
-        self._refactorise()
+        self.stepwise = any(self.facts.signs) or any(isinstance(member, EnsembleMember) for member in state.members)
+        self._lookahead: Lookahead | None = None
+        self._run_length = LONGEST_RUN
+        self._renew([condition(state, member) for member in state.members])
+
+    @property
+    def posteriors(self) -> list[Posterior]:
+        self._hand_over()
+        return self._posteriors
 
     @torch.inference_mode()
-    def estimate(self, windows: Floats, times: Times, lost: Floats | None, *, in_sample: bool = False) -> Floats:
+    def estimate(
+        self, outlook: Outlook, windows: Floats, times: Times, lost: Floats | None, *, in_sample: bool = False
+    ) -> Floats:
         """Means and variances, (2, rows), in the members' scale.
 
         Args:
-            windows: From `mender`.
+            windows: From the outlook's mender.
             lost: For each row, how far to fall back on the member that reads no sensor, from 0 to 1.
-            in_sample: The times are before stored results. Only the leading member is asked.
+            in_sample: The times are before stored results. Only the leading member is asked, as it stands now.
         """
+        self._hand_over()
         x = torch.as_tensor(windows, device=self.device)
-        clock = np.empty((2, len(times)))
-        clock[0] = (times - self.memory.history.origin) / self.facts.interval
-        clock[1] = self.memory.labs.shifted_at(times) if in_sample else self._shifted
-        time, shifted = torch.as_tensor(clock, device=self.device).unbind()
-        mean, variance = self.posteriors[self.lead].distribution(x, time, shifted)
-        if self._followers and not in_sample:
-            mean = mean.mul_(self.weights.item(self.lead))
-            for posterior, weight in self._followers:
-                mean = mean.add_(posterior.forecast(x, time), alpha=weight)
-        result = torch.stack([mean, variance])
+        time = torch.as_tensor((times - self.memory.history.origin) / self.facts.interval, device=self.device)
+        mixture, fallback = outlook.distribution, outlook.fallback
+        if in_sample:
+            shifted = torch.as_tensor(self.memory.labs.shifted_at(times), device=self.device)
+            mixture, fallback = (partial(self._posteriors[k].distribution, shifted=shifted) for k in (self.lead, 0))
+        result = torch.stack(mixture(x, time))
         if lost is not None:
-            fallback = torch.stack(self.posteriors[0].distribution(x, time, shifted))
-            result = result.lerp(fallback, torch.as_tensor(lost, device=self.device))
+            result = result.lerp(torch.stack(fallback(x, time)), torch.as_tensor(lost, device=self.device))
         return result.cpu().numpy()
 
-    @torch.no_grad()
-    def learn(self, lab: LabTable) -> None:
-        """Compare one result with the estimate for its sample time, then learn it as far as it is believed."""
-        memory, labs = self.memory, self.memory.labs
-        lab.shifted = labs.shifted_at(lab.sampled)
+    def learn(self, lab: LabTable, following: Callable[[int], LabTable]) -> None:
+        """Compare one result with the estimate for its sample time, then learn it as far as it is believed.
+
+        Args:
+            following: Gives up to so many of the results that are likely to come next. They only save time.
+        """
+        memory = self.memory
+        lab.shifted = memory.labs.shifted_at(lab.sampled)
         mended = self.mender.witnessed(lab.windows, lab.dead, partial(self._odds, lab))
         lab.windows, lab.blind = mended.windows, screening.coarse(np.minimum(mended.unknown @ memory.effects, 1))
-        rows, known_count = self.state.rows(lab), int(labs.known_counts(lab.sampled)[0])
-        compared = torch.stack([posterior.compare(rows, known_count) for posterior in self.posteriors])
-        means, variances, issued_means, issued_variances = compared.cpu().numpy().T
+        lookahead = self._lookahead
+        if lookahead is None or not lookahead.turn_to(lab):
+            lookahead = self._look_ahead(lab, following)
+        self._judge(lab, *lookahead.compare(int(memory.labs.known_counts(lab.sampled)[0])))
+        memory.labs, memory.since_tuning = lookahead.learn(lab), memory.since_tuning + 1
+        alive = np.where(lab.dead[0] | ~memory.proven, 0, lab.windows[0, 0])
+        memory.low, memory.high = np.minimum(memory.low, alive), np.maximum(memory.high, alive)
 
+        errors = memory.labs.reading - memory.labs.expected
+        if (start := screening.shift_start(memory.labs.sampled, memory.labs.surprise, errors)) is not None:
+            self._accept_shift(slice(start, None))
+        elif self._until_tuning() <= 0:
+            self._retune()
+        elif len(memory.labs) >= CAPACITY + SLACK:
+            self._drop_oldest()
+            self._renew([posterior.kept(self.state.rows()) for posterior in self.posteriors])
+        else:
+            for posterior in self.posteriors if self.stepwise else []:
+                posterior.keep_signs(self.state.rows())
+            self._reweigh()
+
+    def _judge(
+        self, lab: LabTable, means: Floats, variances: Floats, issued_means: Floats, issued_variances: Floats
+    ) -> None:
+        """Fill in how far a result is believed, and what it says of the members and the interval."""
+        labs = self.memory.labs
         error = lab.value - self.weights @ means
         std = np.sqrt(variances[self.lead] + lab.blind) * self.factor / screening.NORMAL_90
         std = np.maximum(std, screening.least_std(labs.value, lab.value - error))
@@ -101,26 +143,6 @@ class Learner:
                 issued_variances[self.lead] + lab.blind
             )
             lab.missed = (lab.score > self.factor).astype(float)
-        memory.labs, memory.since_tuning = labs + lab, memory.since_tuning + 1
-        alive = np.where(lab.dead[0] | ~memory.proven, 0, lab.windows[0, 0])
-        memory.low, memory.high = np.minimum(memory.low, alive), np.maximum(memory.high, alive)
-
-        errors = memory.labs.reading - memory.labs.expected
-        if (start := screening.shift_start(memory.labs.sampled, memory.labs.surprise, errors)) is not None:
-            self._accept_shift(slice(start, None))
-        elif memory.since_tuning >= min(max(TUNING_GROWTH * memory.tuned_count, 5), LONGEST_UNTUNED):
-            self._retune()
-        elif len(memory.labs) >= CAPACITY + SLACK:
-            self._drop_oldest()
-            self._refactorise()
-        else:
-            rows = self.state.rows(lab)
-            for posterior in self.posteriors:
-                posterior.append(rows)
-            if any(self.facts.signs):
-                for posterior in self.posteriors:
-                    posterior.keep_signs(self.state.rows())
-            self._reweigh()
 
     def forget(self, sampled: int) -> None:
         """Take back the results for one sample time."""
@@ -161,7 +183,7 @@ class Learner:
     def _odds(self, lab: LabTable, windows: Floats, others: Floats) -> float:
         """The log odds that a result came from `windows` rather than `others`, under heavy-tailed errors."""
         both = np.concatenate([windows, others])
-        means, variances = self.estimate(both, lab.sampled.repeat(2), None, in_sample=True)
+        means, variances = self.estimate(self.outlook, both, lab.sampled.repeat(2), None, in_sample=True)
         squares = (lab.value - means) ** 2 / (variances[0] * (self.factor / screening.NORMAL_90) ** 2)
         return float(np.diff((FREEDOM + 1) / 2 * np.log1p(squares / FREEDOM))[0])
 
@@ -173,21 +195,41 @@ class Learner:
         labs.doubt[latest] = labs.surprise[latest] = 0
         self._restart()
 
+    def _look_ahead(self, lab: LabTable, following: Callable[[int], LabTable]) -> Lookahead:
+        """Start a run with this result. It guesses that the later ones need no mending, and is shorter after a miss."""
+        if (last := self._lookahead) is not None:
+            self._run_length = min(2 * self._run_length, LONGEST_RUN) if last.finished else 2 * len(last.learnt) + 1
+        room = min(self._run_length, self._until_tuning(), CAPACITY + SLACK - len(self.memory.labs))
+        later = following(0 if self.stepwise else max(room - 1, 0))
+        later.windows, later.shifted = self.mender.bounded(later.windows), self.memory.labs.shifted_at(later.sampled)
+        self._lookahead = Lookahead(self.state, self.posteriors, lab + later)
+        self._lookahead.turn_to(lab)
+        return self._lookahead
+
+    def _hand_over(self) -> None:
+        if self._lookahead is not None and self._lookahead.owing:
+            self._lookahead.hand_over()
+
+    def _until_tuning(self) -> int:
+        return (
+            math.ceil(min(max(TUNING_GROWTH * self.memory.tuned_count, 5), LONGEST_UNTUNED)) - self.memory.since_tuning
+        )
+
     def _retune(self) -> None:
-        state, memory = self.state, self.memory
+        state, memory, before = self.state, self.memory, self.posteriors
         self._drop_oldest()
-        review_doubts(state, state.members[self.lead])
+        review_doubts(state, state.members[self.lead], before[self.lead])
         # A fuzzy or ensemble model on its own keeps the inputs that its network was built on.
         grown = all(memory.mixed) and len(memory.labs) >= CHOOSING_GROWTH * memory.chosen_count
         new = choose_tags(state) if grown else []
         run_directly(tuning(state, new, FIRST_STEPS))
-        # Once the table is full, light members have had their chance.
-        growing = memory.tuned_count < CAPACITY
-        heavy = zip(state.members, self.weights > TUNED_SHARE * self.weights.max(), strict=True)
-        due = [member for member, is_heavy in heavy if member not in new and (is_heavy or growing)]
-        run_directly(tuning(state, due, LATER_STEPS))
+        # With many results a few more change little, and tuning all members again would only cost time.
+        thorough = grown or len(memory.labs) < SETTLED_RESULTS
+        due = [member for member in (state.members if thorough else [state.members[self.lead]]) if member not in new]
+        run_directly(tuning(state, due, LATER_STEPS if thorough else SETTLED_STEPS))
         memory.since_tuning, memory.tuned_count = 0, len(memory.labs)
-        self._refactorise()
+        pairs = zip(state.members, before, strict=True)
+        self._renew([condition(state, m) if m in new or m in due else old.kept(state.rows()) for m, old in pairs])
         self.measure_effects()
 
     def _drop_oldest(self) -> None:
@@ -199,12 +241,13 @@ class Learner:
         )
 
     def _restart(self) -> None:
+        self._hand_over()
         for member in self.state.members:
             member.restart(self.state.rows())
-        self._refactorise()
+        self._renew([condition(self.state, member) for member in self.state.members])
 
-    def _refactorise(self) -> None:
-        self.posteriors = [condition(self.state, member) for member in self.state.members]
+    def _renew(self, posteriors: list[Posterior]) -> None:
+        self._posteriors, self._lookahead = posteriors, None
         self._reweigh()
 
     def _reweigh(self) -> None:
@@ -213,8 +256,19 @@ class Learner:
         self.lead = int(self.weights.argmax())
         self.factor = interval_factor(labs.score, labs.missed)
         self.mean_square = float(recent_mean_squares(labs.errors)[self.lead])
-        weighted = enumerate(zip(self.posteriors, self.weights.tolist(), strict=True))
-        self._followers = [pair for place, pair in weighted if pair[1] and place != self.lead]
-        self.mender, self._shifted = Mender(self.state, self.mean_square), labs.shifted.max()
-        self.latest_sample = int(labs.sampled.max())
-        self.doubting = bool((labs.doubt[-2:] >= screening.HELD_BACK).all())
+        self.outlook = Outlook(
+            posteriors=self._posteriors,
+            effects=memory.effects,
+            shifted=float(labs.shifted.max()),
+            lead=self.lead,
+            count=len(labs),
+            weights=self.weights,
+            factor=self.factor,
+            mean_square=self.mean_square,
+            latest_sample=int(labs.sampled.max()),
+            doubting=min(labs.doubt[-2:].tolist()) >= screening.HELD_BACK,
+            low=memory.low,
+            high=memory.high,
+            watch=np.empty(0) if memory.watch is None else memory.watch.standing(),
+        )
+        self.mender = Mender(self.state, self.outlook)

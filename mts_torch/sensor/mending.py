@@ -7,6 +7,7 @@ import numpy as np
 
 from mts_torch.sensor.faults import Faults, Stakes
 from mts_torch.sensor.feed import Flags, Floats
+from mts_torch.sensor.outlook import Outlook
 from mts_torch.sensor.state import SensorState
 
 PULL_MARGIN = 0.5  # an input counts up to this share of its known range beyond that range
@@ -31,26 +32,25 @@ class Mended(NamedTuple):
 
 
 class Mender:
-    """Mends each row by itself. It holds until the next lab result is learnt.
+    """Mends each row by itself, as its outlook has it. What holds for each tag is (..., 1, tags)."""
 
-    Args:
-        mean_square: The sensor's recent squared error.
-    """
-
-    def __init__(self, state: SensorState, mean_square: float) -> None:
-        memory = self.memory = state.memory
-        self.validator, self.margin = state.validator, PULL_MARGIN * (memory.high - memory.low)
-        self._lowest, self._highest = memory.low - self.margin, memory.high + self.margin
-        least = np.sqrt(FAULT_TOLERANCE * mean_square / np.maximum(memory.effects, 1e-12))
-        matters = (least < self.margin) & (memory.effects > LEAST_SHARE * memory.effects.sum())
-        self.stakes = Stakes(memory.effects, np.where(matters, least, np.inf))
+    def __init__(self, state: SensorState, outlook: Outlook) -> None:
+        self.memory, self.validator, watch, effects = state.memory, state.validator, state.memory.watch, outlook.effects
+        self.watch = None if watch is None else watch.as_it_stood(outlook.watch)
+        low, high = outlook.low[..., None, :], outlook.high[..., None, :]
+        self.margin = PULL_MARGIN * (high - low)
+        self._lowest, self._highest = low - self.margin, high + self.margin
+        tolerance = FAULT_TOLERANCE * np.asarray(outlook.mean_square)[..., None, None]
+        least = np.sqrt(tolerance / np.maximum(effects, 1e-12))
+        matters = (least < self.margin) & (effects > LEAST_SHARE * effects.sum())
+        self.stakes = Stakes(effects, np.where(matters, least, np.inf))
 
     def bounded(self, windows: Floats) -> Floats:
         """Windows with each input's pull bounded. Proven tags' bounds follow the lab results, and so real drift."""
         return np.minimum(np.maximum(windows, self._lowest), self._highest)
 
     def __call__(self, windows: Floats, dead: Flags) -> Mended:
-        stand_ins, watch, unknown = self.memory.stand_ins, self.memory.watch, dead.astype(float)
+        stand_ins, watch, unknown = self.memory.stand_ins, self.watch, dead.astype(float)
         if stand_ins is not None and dead.any():
             filled, unknown = stand_ins.fill(self.bounded(windows), dead)
             windows = np.where(dead[:, None], filled, windows)

@@ -1,9 +1,11 @@
 """Member weights and the interval's width, both from errors on lab results that had not yet been seen."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from mts_torch.sensor.feed import Floats
-from mts_torch.sensor.screening import NORMAL_90
+from mts_torch.sensor.screening import NORMAL_90, at_rank
 
 FORGETTING = 0.97
 SHARPNESS = 5.0
@@ -16,8 +18,13 @@ CONFORMAL_STEP = 0.01
 
 def recent_mean_squares(errors: Floats) -> Floats:
     """Each member's mean squared error, with older results fading; errors are (results, members)."""
-    fading = FORGETTING ** np.arange(len(errors))[::-1]
-    return fading @ errors**2 / fading.sum() + 1e-12
+    return _fading(len(errors)) @ errors**2 + 1e-12
+
+
+@lru_cache(maxsize=64)
+def _fading(count: int) -> Floats:
+    fading = FORGETTING ** np.arange(count)[::-1]
+    return fading / fading.sum()
 
 
 def member_weights(errors: Floats, mixed: list[bool]) -> Floats:
@@ -34,8 +41,9 @@ def interval_factor(scores: Floats, missed: Floats) -> float:
     The quantile of the latest scores rises with each miss beyond one in ten, and falls otherwise.
     """
     scores = np.sort(scores[~np.isnan(scores)][-CONFORMAL_RESULTS:])
-    level = COVERAGE + CONFORMAL_STEP * np.nansum(missed[-2 * CONFORMAL_RESULTS :] - (1 - COVERAGE))
-    rank = np.clip(level, 0.8, 0.98) * (len(scores) + 1)
-    factor = float(np.interp(rank, np.arange(1, len(scores) + 1), scores)) if len(scores) else 0.0
+    missed = missed[-2 * CONFORMAL_RESULTS :]
+    excess = np.count_nonzero(missed == 1) - (1 - COVERAGE) * np.count_nonzero(missed >= 0)
+    level = min(max(COVERAGE + CONFORMAL_STEP * float(excess), 0.8), 0.98)
+    factor = at_rank(scores, level * (len(scores) + 1) - 1) if len(scores) else 0.0
     # A few scores can all be small by chance, so the model's own deviation counts as five.
     return (len(scores) * factor + 5 * NORMAL_90) / (len(scores) + 5)

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from mts_torch.automaton.hybrid import HybridAutomaton
 from mts_torch.numerics.module import Device
 from mts_torch.sensor.members import FeatureMap, WindowMember
 
@@ -44,12 +43,18 @@ class ModesMember(WindowMember):
 
     def feature_map(self) -> FeatureMap:
         zero, columns, bands = self.as_tensor([0.0]), self.columns, self.bands
-        levels = torch.nn.functional.pad(self.levels[:, columns], (1, 0), value=-1).mT.unsqueeze(1)
+        levels = torch.nn.functional.pad(self.levels[:, columns], (1, 0), value=-1).mT[:, None, :, None]
+        loadings, thresholds = self.loadings.mT, self.thresholds.unsqueeze(1)
 
         def features(windows: Tensor) -> tuple[Tensor, Tensor]:
-            chances, chosen = (windows @ self.loadings + self.thresholds).softmax(2), windows.index_select(2, columns)
-            gated = (torch.nn.functional.pad(chosen, (1, 0)).mT.unsqueeze(3) - levels) * chances.unsqueeze(1)
-            return torch.cat([chosen.flatten(1), (bands @ gated).flatten(1)], 1), zero
+            # Rows go last, since modes and bands are too few to vectorise over.
+            chances, chosen = (
+                (loadings @ windows.permute(1, 2, 0) + thresholds).softmax(1),
+                windows.index_select(2, columns),
+            )
+            readings = torch.nn.functional.pad(chosen.permute(2, 1, 0), (0, 0, 0, 0, 1, 0)).contiguous()
+            own = bands @ ((readings.unsqueeze(2) - levels) * chances).flatten(2)
+            return torch.cat([chosen.flatten(1), own.view(own.shape[:2].numel() * self.modes, -1).mT], 1), zero
 
         return features
 
@@ -95,6 +100,8 @@ def find_modes(rows: Tensor, lab_rows: Tensor, seed: int) -> tuple[Tensor, Tenso
     Returns:
         None unless one row can tell the modes apart, and two of them have lab results.
     """
+    from mts_torch.automaton.hybrid import HybridAutomaton
+
     modes = HybridAutomaton(seed=seed, device=rows.device).fit(rows).modes
     members = (modes.unsqueeze(1) == modes.unique()).to(rows.dtype)
     if members.shape[1] < 2:

@@ -1,15 +1,22 @@
 """Dataclasses of arrays as nested tensors and JSON, which is what a `state_dict` and a model file hold."""
 
 from dataclasses import fields, is_dataclass
+from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 import torch
 
+PLAIN = (int, float, bool, str, type(None))
+
+_kinds = cache(get_type_hints)
+
 
 def pack(value: Any) -> Any:
     """A copy of `value` in which dataclasses are dicts and arrays are CPU tensors."""
+    if type(value) in PLAIN:
+        return value
     if is_dataclass(value):
         return {field.name: pack(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
@@ -23,12 +30,14 @@ def pack(value: Any) -> Any:
 
 def unpack(kind: Any, packed: Any) -> Any:
     """The inverse of `pack`, for a value of type `kind`."""
+    if type(packed) in PLAIN:
+        return packed
     if isinstance(packed, torch.Tensor):
         return packed.cpu().numpy().copy()
-    if packed is not None and get_origin(kind) is UnionType:
+    if get_origin(kind) is UnionType:
         kind = get_args(kind)[0]
     if isinstance(kind, type) and is_dataclass(kind):
-        kinds = get_type_hints(kind)
+        kinds = _kinds(kind)
         return kind(**{name: unpack(kinds[name], item) for name, item in packed.items()})
     if get_origin(kind) is dict:
         return {key: unpack(get_args(kind)[1], item) for key, item in packed.items()}

@@ -53,10 +53,8 @@ def play(replay: Replay, record: Record, *, earlier_rows: bool = True, progress:
     if earlier_rows and len(past):
         earlier = {tag: channel.between(None, int(past[-1])) for tag, channel in inputs.items()}
         issued += replay.look_back(_pieces(earlier, past, "In sample", progress))
-    for result in results:
-        # An old result that the ledger no longer lists was learnt before, or was too old even then.
-        if result.known > now or result.sampled >= memory.ledger.start:
-            replay.offer(result)
+    # An old result that the ledger no longer lists was learnt before, or was too old even then.
+    replay.offer_all([result for result in results if result.known > now or result.sampled >= memory.ledger.start])
     for tag, waiting in memory.waiting_inputs.items():
         inputs[tag] = waiting.merged(inputs[tag].between(now + 1, None))
     later = {tag: channel.between(now + 1, end) for tag, channel in inputs.items()}
@@ -122,12 +120,13 @@ def _pieces(
 def _table(issued: list[Issued], zone: str | None, specified: bool) -> pd.DataFrame:
     places: dict[tuple[str, str], int] = {}
     codes = [np.array([places.setdefault(pair, len(places)) for pair in part.verdicts])[part.codes] for part in issued]
-    rows = np.concatenate([np.empty(0, np.intp), *codes])
     times = np.concatenate([np.empty(0, np.int64), *(part.times for part in issued)])
-    numbers = np.concatenate([np.empty((3 + specified, 0)), *(part.numbers for part in issued)], axis=1)
+    order = times.argsort(kind="stable")
+    rows = np.concatenate([np.empty(0, np.intp), *codes])[order]
+    numbers = np.concatenate([np.empty((3 + specified, 0)), *(part.numbers for part in issued)], axis=1)[:, order]
     columns = dict(zip(("estimate", "lower", "upper"), numbers[:3], strict=True))
     for position, name in enumerate(("status", "reason")):
         columns[name] = pd.array([pair[position] for pair in places], dtype="str").take(rows)
     if specified:
         columns["off_spec"] = numbers[3]
-    return pd.DataFrame(columns, index=to_index(times, zone))
+    return pd.DataFrame(columns, index=to_index(times[order], zone))

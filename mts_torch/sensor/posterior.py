@@ -1,14 +1,22 @@
 """A member conditioned on the stored lab results."""
 
-from typing import NamedTuple
+import copy
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 
-from mts_torch.sensor.covariance import Points
+from mts_torch.numerics.cholesky import factorise, inverse_from
+from mts_torch.sensor.covariance import Past, Points
+from mts_torch.sensor.feed import Times
 from mts_torch.sensor.members import FeatureMap, LabRows, Member, WindowMember
 
 ROOM = 25  # results that can be appended before the factor is copied
+
+# How many of the stored results rows know: all of them, a number, or a number for each row that never falls.
+Counts = int | Times | None
 
 
 def tuning_batch(member: Member, labs: LabRows) -> tuple[Tensor, ...]:
@@ -22,12 +30,10 @@ def extra_noise(member: Member, labs: LabRows) -> Tensor:
 
 
 class Summary(NamedTuple):
-    """Ahead of the latest result the drifts factorise over six functions of time.
-
-    They are those of the constant, the fast, slow and smooth drift, the smooth drift's slope, and the gain drift.
+    """The mean ahead of the latest result, in the functions of time of `Kernel.ahead`. It may have a leading axis.
 
     Attributes:
-        levels, gains: The coefficient of each function, (6,), and of its product with each feature, (features, 6).
+        levels, gains: The coefficient of each function, (6,), and of the first two times each feature, (2, features).
         radial: Each stored result's coefficient in the RBF term.
     """
 
@@ -37,92 +43,155 @@ class Summary(NamedTuple):
     radial: Tensor
 
 
+class Preview(NamedTuple):
+    """Results that are not yet stored, as the stored ones see them. None of it depends on their values.
+
+    Attributes:
+        covariance: With the stored results and then with each other, noise included.
+        projected: L^-1 times the first part of that, (results, stored).
+        left: Their covariance given the stored results.
+        mean, estimate: The kernel's mean given the stored results, and the member's.
+    """
+
+    points: Points
+    prior_mean: Tensor
+    covariance: Tensor
+    projected: Tensor
+    left: Tensor
+    mean: Tensor
+    estimate: Tensor
+
+
 class Posterior:
     """Holds L = chol(K) and z = L^-1 y, with lab results in order of arrival.
 
-    With v = L^-1 k(x), the estimate that knows the first m results is sum_{i<m} v_i z_i, so one factor also tells
-    what was estimated for a result's sample time before the result came. Use it without gradients.
+    With v = L^-1 k(x), the estimate that knows the first m results is sum_{i<m} v_i z_i. So one factor answers for
+    rows that lie between many results, and for a result's sample time before it came. Use it without gradients.
     """
 
     points: Points
     doubt: Tensor
     whitened: Tensor
     _features: FeatureMap
-    _padded: Tensor
-    _stored: Tensor
+    _residual: Tensor
+    _gram_rows: list[Tensor]  # K without the doubts, in blocks that end at the diagonal
+    _padded: Tensor  # L, then the identity, so that results are learnt by writing rows
     _norms: Tensor | None
-    _summary: Summary | None
+    _summary: tuple[int, Summary] | None
+    _past: tuple[int, Past] | None
 
     def __init__(self, member: Member, labs: LabRows) -> None:
         self.member, self.kernel = member, member.kernel()
-        rates = self.kernel.rates
-        self._variance_terms = self.kernel.variance_terms()
-        self._decay = -torch.cat([rates.new_zeros(1), rates[:3], rates[2:]])
-        self._is_slope = (torch.arange(6, device=rates.device) == 4).to(rates.dtype)
-        self._not_slope = 1 - self._is_slope
-        self._factorise(labs)
+        self._variance_terms, self._ahead = self.kernel.variance_terms(), self.kernel.ahead()
+        self._condition(labs)
         self.keep_signs(labs)
 
+    @torch.no_grad()
     def keep_signs(self, labs: LabRows) -> None:
         """Pin to zero each steady-state gain that has the wrong sign, now or once its drift has faded."""
         member = self.member
         while isinstance(member, WindowMember) and any(member.signs):
-            lasting, drifting = self.summary().gains[:, [0, 5]].view(member.windows, -1, 2).sum(0).unbind(1)
+            lasting, drifting = self.summary().gains.view(2, member.windows, -1).sum(1)
             signs = member.as_tensor(member.signs)
             worst = torch.minimum(lasting * signs, (lasting + drifting) * signs).masked_fill(member.pinned, 0)
             if worst.min() >= 0:
                 return
             member.pinned[worst.argmin()] = True
-            self._factorise(labs)
+            self._condition(labs)
 
-    def compare(self, lab: LabRows, known_count: int) -> Tensor:
-        """Mean and variance for one result: from all stored results, then from the first `known_count`; (4,)."""
-        features, mean = self._features(lab.windows)
-        point = Points(features, lab.time, lab.shifted)
-        v, prior = self._project(point)
-        sums, base = torch.cat([v * self.whitened, -v.square()]), torch.cat([mean, prior])
-        now = base + sums.sum(1)
-        self._compared = point, lab.value - mean, v[0], now[1]
-        return torch.cat([now, base + sums[:, :known_count].sum(1)])
+    @torch.no_grad()
+    def kept(self, labs: LabRows) -> Self:
+        """The posterior given only `labs`, which are the latest stored results with any doubts. K is reused."""
+        size, first, kept = len(self.doubt), len(self.doubt) - len(labs.value), copy.copy(self)
+        gram = self._gram_rows[0]
+        if len(self._gram_rows) > 1:
+            gram = gram.new_empty(size, size)
+            for block in self._gram_rows:
+                start, end = block.shape[1] - len(block), block.shape[1]
+                gram[start:end, :end], gram[:start, start:end] = block, block[:, :start].mT
+        points = Points(*(part[first:] for part in self.points))
+        kept._factorise(points, gram[first:, first:], extra_noise(self.member, labs), self._residual[first:])
+        kept.keep_signs(labs)
+        return kept
 
-    def append(self, lab: LabRows) -> None:
-        """Learn the result that was last compared, with the doubt that it has been given since."""
-        (point, residual, v, variance), doubt = self._compared, extra_noise(self.member, lab)
-        size = len(v)
-        if size == len(self._padded):
-            self._make_room(self._padded, self.points.features)
-        root = (variance + doubt).sqrt()
-        self._padded[size, : size + 1], self._stored[size] = torch.cat([v, root]), point.features[0]
-        times = (torch.cat(pair) for pair in zip(self.points[1:], point[1:], strict=True))
-        self.points, self.doubt = Points(self._stored[: size + 1], *times), torch.cat([self.doubt, doubt])
-        self.whitened = torch.cat([self.whitened, (residual - v @ self.whitened) / root])
-        norm = self.kernel.norms(point.features)
-        self._norms = None if norm is None or self._norms is None else torch.cat([self._norms, norm])
-        self._summary = None
+    @torch.no_grad()
+    def preview(self, labs: LabRows) -> Preview:
+        features, prior_mean = self._features(labs.windows)
+        points, size = Points(features, labs.time, labs.shifted), len(self.doubt)
+        covariance = self.kernel(points, *self._followed_by(points))
+        covariance.diagonal(size).add_(self.kernel.noise)
+        v = self._solve(covariance[:, :size])
+        left, mean = torch.addmm(covariance[:, size:], v, v.mT, alpha=-1), torch.addmv(prior_mean, v, self.whitened)
+        return Preview(points, prior_mean.expand_as(mean), covariance, v, left, mean, mean)
 
-    def forecast(self, windows: Tensor, time: Tensor) -> Tensor:
-        """The mean at times no earlier than any stored result, without forming the covariances."""
+    def append(self, preview: Preview, learnt: Tensor, labs: LabRows, factor: Tensor, whitened: Tensor) -> None:
+        """Store `labs`, which are previewed results, given their rows of L and z.
+
+        Args:
+            learnt: The places of all results of the preview that are now stored; `labs` are the last.
+        """
+        start, end, places = len(self.doubt), factor.shape[1], learnt[-len(factor) :]
+        if (room := len(self._padded)) < end:
+            padded = torch.constant_pad_nd(self._padded, (0, max(end - room, ROOM)) * 2)
+            padded.diagonal()[room:] = 1
+            self._padded = padded
+        self._padded[start:end, :end] = factor
+        earlier, among = preview.covariance[places].tensor_split([end - len(learnt)], dim=1)
+        self._gram_rows.append(torch.cat([earlier, among[:, learnt]], dim=1))
+        self.points, self._norms = self._followed_by(Points(*(part[places] for part in preview.points)))
+        self.doubt = torch.cat([self.doubt, extra_noise(self.member, labs)])
+        self._residual = torch.cat([self._residual, labs.value - preview.prior_mean[places]])
+        self.whitened, self._summary = torch.cat([self.whitened, whitened]), None
+
+    def forecast(self, windows: Tensor, time: Tensor, counts: Counts = None) -> Tensor:
+        """The mean at times no earlier than any result that a row knows, without forming the covariances."""
         features, mean = self._features(windows)
-        summary = self.summary()
-        ahead = (time - summary.latest).unsqueeze(1)
-        decay = (ahead * self._decay).exp_() * torch.addcmul(self._not_slope, ahead, self._is_slope)
-        total = torch.linalg.vecdot(torch.addmm(summary.levels, features, summary.gains), decay).add_(mean)
+        if isinstance(counts, np.ndarray):
+            distinct, places = (torch.as_tensor(a, device=time.device) for a in np.unique(counts, return_inverse=True))
+            summary = Summary(*(part.index_select(0, places) for part in self._summarise(distinct)))
+        else:
+            summary = self.summary(counts)
+        ahead = self._ahead(time - summary.latest)
+        total = vecdot(ahead, summary.levels).add_(mean)
+        if features.shape[1]:
+            total = total + vecdot(vecdot(features.unsqueeze(1), summary.gains), ahead[:, :2])
         if self._norms is None:
             return total
-        return torch.addmv(total, self.kernel.similarity(features, self.points.features, self._norms), summary.radial)
+        return total + vecdot(self.kernel.similarity(features, self.points.features, self._norms), summary.radial)
+
+    def foresee(self, windows: Tensor, time: Tensor, shifted: Tensor, counts: Counts = None) -> tuple[Tensor, Tensor]:
+        """What `distribution` gives, for such times, at less cost."""
+        features, mean = self._features(windows)
+        points, stored, norms, size = Points(features, time, shifted), self.points, self._norms, len(self.doubt)
+        first, last = (int(counts[0]), int(counts[-1])) if isinstance(counts, np.ndarray) else (counts or size,) * 2
+        if self._past is None or self._past[0] != first:
+            self._past = first, self.kernel.past(stored.time[:first].max(), stored.time[:first], stored.shifted[:first])
+        past, known = self._past[1], (stored.features, norms)
+        if first < size:
+            known = stored.features[:first], None if norms is None else norms[:first]
+        covariance = self.kernel.with_past(self._ahead(time - past.latest), features, past, *known)
+        if first == last:
+            v = self._solve(covariance)
+        else:
+            recent = self.kernel(points, Points(*(part[first:last] for part in stored)))
+            v = self._solve(torch.cat([covariance, recent], dim=1))
+            limits = torch.as_tensor(counts, device=time.device).unsqueeze(1)
+            v[:, first:].mul_(torch.arange(first, last, device=time.device) < limits)
+        return self._moments(points, mean, v)
 
     def distribution(self, windows: Tensor, time: Tensor, shifted: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of a lab result, at any times."""
         features, mean = self._features(windows)
-        v, prior = self._project(Points(features, time, shifted))
-        return torch.addmv(mean, v, self.whitened), prior - v.square_().sum(1)
+        points = Points(features, time, shifted)
+        return self._moments(points, mean, self._solve(self.kernel(points, self.points, self._norms)))
 
     def slopes(self, windows: Tensor) -> Tensor:
         """The gradient of the kernel's latest forecast with respect to each row of windows."""
         self._summary = None  # one made in inference mode cannot be traced
+        latest = self.summary().latest
         with torch.enable_grad():
             windows = windows.clone().requires_grad_()
-            total = Posterior.forecast(self, windows, self.summary().latest.expand(len(windows))).sum()
+            total = Posterior.forecast(self, windows, latest.expand(len(windows))).sum()
             return torch.autograd.grad(total, windows)[0] if total.requires_grad else torch.zeros_like(windows)
 
     def issued_errors(self, known_counts: Tensor) -> tuple[Tensor, Tensor]:
@@ -132,20 +201,18 @@ class Posterior:
 
     def left_out_errors(self) -> tuple[Tensor, Tensor]:
         """Each stored result's error and variance given all the others."""
-        precision = torch.cholesky_inverse(self.factor).diagonal()
-        return self._dual() / precision, precision.reciprocal() - self.doubt
+        precision = inverse_from(self.factor).diagonal()
+        dual = self._solve(self.whitened.unsqueeze(0), transposed=True)[0]
+        return dual / precision, precision.reciprocal() - self.doubt
 
-    def summary(self) -> Summary:
+    @torch.no_grad()
+    def summary(self, count: int | None = None) -> Summary:
         """What `forecast` needs; worked out on first use, since members without weight are not asked."""
-        if self._summary is None:
-            kernel, (features, time, shifted), dual = self.kernel, self.points, self._dual()
-            age = time.max() - time
-            fast, slow, smooth, gain = (age * -kernel.rates.unsqueeze(1)).exp_() * kernel.drifts.unsqueeze(1)
-            slope, none = smooth * kernel.rates[2], torch.zeros_like(age)
-            levels = torch.stack([1 + shifted, fast, slow, smooth + slope * age, slope, none]) @ dual
-            loads = torch.stack([dual * kernel.linear, none, none, none, none, dual * gain])
-            self._summary = Summary(time.max(), levels, ((loads @ features) * kernel.weights).mT, dual * kernel.radial)
-        return self._summary
+        count = count or len(self.doubt)
+        if self._summary is None or self._summary[0] != count:
+            summaries = self._summarise(torch.full((1,), count, device=self.doubt.device))
+            self._summary = count, Summary(*(part[0] for part in summaries))
+        return self._summary[1]
 
     def steps(self, order: Tensor) -> tuple[Tensor, Tensor]:
         """The size and variance of a step of the bias just before each result, with the results taken in `order`."""
@@ -158,29 +225,40 @@ class Posterior:
     def factor(self) -> Tensor:
         return self._padded[: len(self.doubt), : len(self.doubt)]
 
-    def _dual(self) -> Tensor:
-        return self._solve(self.whitened.unsqueeze(0), transposed=True)[0]
+    def _summarise(self, counts: Tensor) -> Summary:
+        kernel, (features, time, shifted) = self.kernel, self.points
+        known = torch.arange(len(time), device=time.device) < counts.unsqueeze(1)
+        dual = self._solve(self.whitened * known, transposed=True)
+        past = kernel.past(time.cummax(0).values[counts - 1], time, shifted)
+        gains = ((past.loads * dual.unsqueeze(1)) @ features).mul_(kernel.weights)
+        return Summary(past.latest, (past.levels @ dual.unsqueeze(2))[..., 0], gains, dual * kernel.radial)
 
     def _solve(self, rows: Tensor, *, transposed: bool = False) -> Tensor:
-        """L^-1, or its transpose, times each row."""
+        """L^-1, or its transpose, times each row. Shorter rows use the leading part of L."""
         size, factor = rows.shape[1], self._padded.mT if transposed else self._padded
-        columns = torch.constant_pad_nd(rows, (0, len(factor) - size)).mT
+        if size == factor.shape[0]:
+            return torch.linalg.solve_triangular(factor, rows.mT, upper=transposed).mT
+        columns = torch.constant_pad_nd(rows, (0, factor.shape[0] - size)).mT
         return torch.linalg.solve_triangular(factor, columns, upper=transposed)[:size].mT
 
-    def _project(self, points: Points) -> tuple[Tensor, Tensor]:
-        """v as (rows, results), and the prior variance."""
+    def _moments(self, points: Points, mean: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         constant, weights = self._variance_terms
         prior = torch.addmv(constant + points.shifted, points.features.square(), weights)
-        return self._solve(self.kernel(points, self.points, self._norms)), prior
+        return torch.addmv(mean, v, self.whitened[: v.shape[1]]), prior - v.square_().sum(1)
 
-    def _make_room(self, factor: Tensor, features: Tensor) -> None:
-        """Pad the factor with the identity, so that a result is learnt by writing a row, not by copying them all."""
-        self._padded = torch.block_diag(factor, torch.eye(ROOM, dtype=factor.dtype, device=factor.device))
-        self._stored = torch.cat([features, features.new_zeros(ROOM, features.shape[1])])
+    def _followed_by(self, points: Points) -> tuple[Points, Tensor | None]:
+        """The stored points and then these, with their norms."""
+        norms = self.kernel.norms(points.features)
+        joined = Points(*(torch.cat(pair) for pair in zip(self.points, points, strict=True)))
+        return joined, None if norms is None or self._norms is None else torch.cat([self._norms, norms])
 
-    def _factorise(self, labs: LabRows) -> None:
-        features, time, shifted, self.doubt, residual = tuning_batch(self.member, labs)
-        self._features = self.member.feature_map()
-        self.points, self._norms = Points(features, time, shifted), self.kernel.norms(features)
-        self._make_room(torch.linalg.cholesky(self.kernel.gram(self.points, self.doubt)), features)
-        self.whitened, self._summary = self._solve(residual.unsqueeze(0))[0], None
+    def _condition(self, labs: LabRows) -> None:
+        features, time, shifted, doubt, residual = tuning_batch(self.member, labs)
+        self._features, points = self.member.feature_map(), Points(features, time, shifted)
+        self._factorise(points, self.kernel.gram(points, torch.zeros_like(doubt)), doubt, residual)
+
+    def _factorise(self, points: Points, gram: Tensor, doubt: Tensor, residual: Tensor) -> None:
+        self.points, self._gram_rows, self.doubt, self._residual = points, [gram], doubt, residual
+        self._padded = factorise(gram.diagonal_scatter(gram.diagonal() + doubt))
+        self._norms, self._summary, self._past = self.kernel.norms(points.features), None, None
+        self.whitened = self._solve(residual.unsqueeze(0))[0]

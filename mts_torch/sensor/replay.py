@@ -1,29 +1,34 @@
 """The one causal path. `predict`, `backtest` and a live stream all move a sensor through time with `advance`."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mts_torch.numerics.chunks import chunk_rows
 from mts_torch.sensor.feed import Flags, Floats, LabResult, Times
 from mts_torch.sensor.guard import DOWN, EXCLUDED, RESTARTING, GuardMemory, Screened
 from mts_torch.sensor.history import History
 from mts_torch.sensor.lab_table import LabTable
 from mts_torch.sensor.learner import Learner
 from mts_torch.sensor.ledger import WILD_REASON, HeldBack, Verdict
+from mts_torch.sensor.mending import Mender
+from mts_torch.sensor.outlook import Outlook
 from mts_torch.sensor.screening import FARTHEST, HELD_BACK
 from mts_torch.sensor.specification import off_spec
 from mts_torch.sensor.state import Facts, SensorState
 from mts_torch.sensor.status import TRAINING, assess
 
 Rows = NDArray[np.intp]
+Spans = list[tuple[Outlook, Rows]]  # rows in order, each with the outlook that they were seen under
 
-BLOCK_ROWS = 256  # rows times stored results then fit in the processor's cache
-BLOCK_ROWS_CUDA = 4096
+BLOCK_ROWS, ROW_VALUES = 256, 8192  # rows times stored results then fit in the processor's cache
+KNOWN = attrgetter("known")
 PHASE_REASONS = {
     RESTARTING: "sampled during a restart",
     DOWN: "sampled while the unit was down",
@@ -80,46 +85,66 @@ class Replay:
     ) -> None:
         self.facts, self.memory, self.learner = state.facts, state.memory, Learner(state)
         self.guard = self.facts.guard(self.memory.guard)
-        self.block_rows = BLOCK_ROWS if state.device.type == "cpu" else BLOCK_ROWS_CUDA
+        self.block_rows = chunk_rows(BLOCK_ROWS * ROW_VALUES, ROW_VALUES, state.device)
         self.unaided, self.stopped = unaided, stopped
 
     def offer(self, result: LabResult) -> str:
         """Take a lab result now if it is known, else when it becomes so. Returns what became of it."""
-        if result.known <= self.memory.now:
-            return self._take(result)
-        waiting = self.memory.waiting_labs
-        start, end = (find(waiting, result.known, key=attrgetter("known")) for find in (bisect_left, bisect_right))
-        if result not in waiting[start:end]:
-            waiting.insert(end, result)
-        return "waiting"
+        return self.offer_all([result])[0]
+
+    def offer_all(self, results: list[LabResult]) -> list[str]:
+        """The same for results in the order in which they become known."""
+        waiting, due = self.memory.waiting_labs, bisect_right(results, self.memory.now, key=KNOWN)
+        for result in results[due:]:
+            start, end = (find(waiting, result.known, key=KNOWN) for find in (bisect_left, bisect_right))
+            if result not in waiting[start:end]:
+                waiting.insert(end, result)
+        return [*self._taking(results[:due]), *["waiting"] * (len(results) - due)]
 
     def advance(self, times: Times, raw: Floats, wanted: Flags | None = None) -> list[Issued]:
         """Take in rows, learn each waiting result as it becomes known, and estimate for the wanted rows.
+
+        The estimates come in no particular order.
 
         Args:
             times: Increasing, and none before `memory.now`.
             raw: (rows, watched tags), NaN where a tag has no new reading.
         """
-        memory = self.memory
+        memory, learner = self.memory, self.learner
         rows = self.guard(times, raw)
         if self.stopped is not None:
             self.stopped.append(times[rows.phase >= DOWN])
         places = memory.history.append(rows) + np.arange(len(times))
         chosen = np.arange(len(times)) if wanted is None else np.flatnonzero(wanted)
-        due = bisect_right(memory.waiting_labs, int(times[-1]), key=attrgetter("known"))
+        due = bisect_right(memory.waiting_labs, int(times[-1]), key=KNOWN)
         results, memory.waiting_labs[:due] = memory.waiting_labs[:due], []
         issued: list[Issued] = []
-        start = 0
+        spans, own_rows, start, taking = Spans(), Spans(), 0, self._taking(results)
+
+        def issue() -> None:
+            issued.extend(self._issue(memory.history, places, rows, spans))
+            for part in self._issue(memory.history, places, rows, own_rows) if own_rows else []:
+                assert self.unaided is not None
+                self.unaided.update(zip(part.times.tolist(), part.numbers.T, strict=True))
+            del spans[:], own_rows[:]
+
+        # Rows wait while results are learnt, for as long as the same posteriors can answer for them.
+        aided = -1
         for result in results:
-            row = times.searchsorted(result.known)
-            end = int(chosen.searchsorted(row))
-            issued += self._issue(memory.history, places, rows, chosen[start:end])
-            if self.unaided is not None and result.sampled == times[row]:
-                for part in self._issue(memory.history, places, rows, np.array([row])):
-                    self.unaided.setdefault(result.sampled, part.numbers[:, 0])
-            self._take(result)
+            row, outlook = times.searchsorted(result.known), learner.outlook
+            if (end := int(chosen.searchsorted(row))) > start:
+                spans.append((outlook, chosen[start:end]))
+            if self.unaided is not None and result.sampled == times[row] and row != aided:
+                own_rows.append((outlook, np.array([aided := row])))
+            if learner.stepwise:
+                issue()
+            next(taking)
+            if learner.outlook.posteriors is not outlook.posteriors:
+                issue()
             start = end
-        issued += self._issue(memory.history, places, rows, chosen[start:])
+        if start < len(chosen):
+            spans.append((learner.outlook, chosen[start:]))
+        issue()
         memory.now = int(times[-1])
         return issued
 
@@ -139,21 +164,30 @@ class Replay:
                 (live, live.times.searchsorted(times, "right") - 1, saved),
             )
             for source, places, chosen in sources:
-                for part in self._issue(source, places, rows, np.flatnonzero(chosen), in_sample=True):
+                spans = [(self.learner.outlook, np.flatnonzero(chosen))]
+                for part in self._issue(source, places, rows, spans, in_sample=True):
                     yield part._replace(verdicts=[TRAINING] * len(part.verdicts))
 
     def held_back(self) -> list[HeldBack]:
         """The results that are not learnt."""
         return self.memory.refused + self.memory.labs.wild()
 
-    def _take(self, result: LabResult) -> str:
+    def _taking(self, results: list[LabResult]) -> Iterator[str]:
+        """Take the results one by one, and say what became of each."""
+        for first in range(0, len(results), BLOCK_ROWS):
+            block = results[first : first + BLOCK_ROWS]
+            labs, reasons = lab_at(self.facts, self.memory.history, block)
+            labs.errors = np.zeros((len(labs), len(self.memory.mixed)))
+            for place, (result, reason) in enumerate(zip(block, reasons, strict=True)):
+                yield self._take(result, labs[place : place + 1], reason, partial(_following, labs, place))
+
+    def _take(self, result: LabResult, lab: LabTable, reason: str, following: Callable[[int], LabTable]) -> str:
         facts, memory = self.facts, self.memory
         if result.sampled < memory.ledger.start:
             return self._refuse(result, "older than every stored result")
         verdict = memory.ledger.enter(result)
         if verdict is Verdict.REPEAT:
             return "repeat"
-        lab, (reason,) = lab_at(facts, memory.history, [result])
         late = max(result.known, memory.now) - result.sampled > facts.horizon
         stored = memory.labs[memory.labs.sampled == result.sampled][:1] if late or verdict is not Verdict.NEW else None
         if stored:  # the sensor rows may be gone, but the earlier result for that time has its windows
@@ -168,7 +202,7 @@ class Replay:
             memory.refused = [held for held in memory.refused if held.sampled != result.sampled]
         if reason:
             return self._refuse(result, reason)
-        self.learner.learn(lab)
+        self.learner.learn(lab, following)
         return f"held back: {WILD_REASON}" if memory.labs.doubt[-1] >= HELD_BACK else "learnt"
 
     def _refuse(self, result: LabResult, reason: str) -> str:
@@ -176,20 +210,32 @@ class Replay:
         return f"held back: {reason}"
 
     def _issue(
-        self, history: History, places: Rows, rows: Screened, chosen: Rows, *, in_sample: bool = False
+        self, history: History, places: Rows, rows: Screened, spans: Spans, *, in_sample: bool = False
     ) -> Iterator[Issued]:
-        """Estimates for the chosen rows; `places` says where each row is in the history."""
+        """Estimates for the rows of the spans; `places` says where each row is in the history."""
         facts, learner = self.facts, self.learner
-        for offset in range(0, len(chosen), self.block_rows):
-            block = chosen[offset : offset + self.block_rows]
-            part = (
-                rows
-                if len(block) == len(rows.times)
-                else Screened(*(getattr(rows, f.name)[block] for f in fields(rows)))
-            )
-            mended = learner.mender(history.windows(places[block]), part.dead)
-            lost, harm, verdicts, codes = assess(learner, part, mended)
-            mean, variance = learner.estimate(mended.windows, part.times, lost, in_sample=in_sample)
-            reach = np.sqrt(np.maximum(variance, 0) + harm) * learner.factor
+        for outlook, block in _blocks(spans, self.block_rows):
+            part = rows if len(block) == len(rows.times) else Screened(*(own[block] for own in vars(rows).values()))
+            mender = learner.mender if outlook is learner.outlook else Mender(learner.state, outlook)
+            mended = mender(history.windows(places[block]), part.dead)
+            lost, harm, verdicts, codes = assess(facts, outlook, mender, part, mended)
+            mean, variance = learner.estimate(outlook, mended.windows, part.times, lost, in_sample=in_sample)
+            reach = np.sqrt(np.maximum(variance, 0) + harm) * outlook.factor
             numbers = np.array([mean, mean - reach, mean + reach]) * facts.std + facts.mean
             yield Issued(part.times, published(numbers, learner.state.facts), verdicts, codes)
+
+
+def _following(labs: LabTable, place: int, count: int) -> LabTable:
+    return labs[place + 1 : place + 1 + count]
+
+
+def _blocks(spans: Spans, size: int) -> Iterator[tuple[Outlook, Rows]]:
+    """The rows in blocks of at most `size`, each with one leading member."""
+    if len(spans) == 1 and len(spans[0][1]) == 1:  # a live step
+        yield spans[0]
+        return
+    for lead in {outlook.lead for outlook, _ in spans}:
+        outlooks, parts = zip(*(span for span in spans if span[0].lead == lead), strict=True)
+        rows, owners = np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        for first in range(0, len(rows), size):
+            yield Outlook.of_rows(list(outlooks), owners[first : first + size]), rows[first : first + size]

@@ -21,7 +21,16 @@ NORMAL_90 = 1.645
 
 def coarse(variance: Floats) -> Floats:
     """Variances rounded to quarter powers of two; zero stays zero."""
+    if not np.count_nonzero(variance > 0):
+        return np.zeros(variance.shape)
     return np.where(variance > 0, np.exp2(np.round(4 * np.log2(np.maximum(variance, 1e-12))) / 4), 0)
+
+
+def at_rank(ordered: Floats, rank: float) -> float:
+    """Interpolated among sorted values, counting from 0. `np.quantile` would cost more than the rest of a result."""
+    whole, part = divmod(min(max(rank, 0), len(ordered) - 1), 1)
+    below = ordered.item(int(whole))
+    return below + part * (ordered.item(int(whole) + 1) - below) if part else below
 
 
 def doubts(errors: Floats, std: Floats) -> Floats:
@@ -40,10 +49,12 @@ def least_std(values: Floats, expected: Floats) -> Floats:
     Errors grow with the excursion that the model expects. Where many results tie, as at a detection limit, their
     tiny errors say nothing about the others, whose usual distance from the tie then sets the floor.
     """
-    levels, counts = np.unique(values, return_counts=True)
-    untied = np.abs(values - levels[counts.argmax()])
-    floor = np.median(untied[untied > 0]) if len(levels) > 1 and counts.max() > TIED_SHARE * len(values) else 0.0
-    low, high = np.quantile(values, [0.1, 0.9])
+    ordered, floor, tied = np.sort(values), 0.0, int(TIED_SHARE * len(values))
+    if (ordered[tied:] == ordered[: len(values) - tied]).any() and ordered[0] < ordered[-1]:
+        levels, counts = np.unique(values, return_counts=True)
+        untied = np.abs(values - levels[counts.argmax()])
+        floor = float(np.median(untied[untied > 0]))
+    low, high = (at_rank(ordered, share * (len(values) - 1)) for share in (0.1, 0.9))
     return np.maximum(EXCURSION_SHARE * np.maximum(expected - high, low - expected), min(floor, LARGEST_FLOOR))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 import pandas as pd
 
 from mts_torch.errors import InputError
+from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.records.clock import Duration, Time, to_nanoseconds
 from mts_torch.records.record import Record
@@ -41,7 +42,7 @@ class SoftSensor(FittedModule):
         limits: The target's physical (low, high); either may be None.
         spec: Its specification limits, likewise. Estimates then carry `off_spec`.
         seed: Of every random start.
-        device: "cpu" (the default), "cuda", "cuda:N" or "auto".
+        device: "cpu" (the default), "cuda", "cuda:N", or "auto" for the faster at the size of the job.
     """
 
     def __init__(
@@ -95,6 +96,7 @@ class SoftSensor(FittedModule):
         if self.state.lineup:
             self.state.facts = replace(self.state.facts, spec=self._spec)
 
+    @job
     def fit(
         self, record: Record, until: Time | None = None, *, reference: Self | None = None, progress: Progress = quiet
     ) -> Self:
@@ -140,6 +142,7 @@ class SoftSensor(FittedModule):
         yield from previewed(plan, lambda _: setattr(self, "state", kernels_so_far(found, self.seed)))
         self.state = found.state
 
+    @job
     def predict(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
         """estimate, lower, upper, status and reason at each sensor time, learning lab results as they became known.
 

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from mts_torch.sensor.feed import Floats
 from mts_torch.sensor.guard import DOWN, EXCLUDED, RESTARTING, RUNNING, Screened
-from mts_torch.sensor.learner import Learner
-from mts_torch.sensor.mending import Mended
+from mts_torch.sensor.mending import Mended, Mender
+from mts_torch.sensor.outlook import Outlook
+from mts_torch.sensor.state import Facts
 
 DEAD_TOLERANCE = 0.1  # the variance that dead tags may add, as a share of the sensor's recent squared error
 RANGE_TOLERANCE = 1.0  # the same for a tag outside its known range
@@ -17,6 +18,7 @@ RESTART_HARM = 0.25  # of the effect of all tags, while the windows still hold t
 NAMED_TAGS = 3
 
 OUTSIDE, FROZEN, MISSING, COLLAPSED, HIGH, LOW = (2**bit for bit in range(6))
+OVERDUE, DOUBTING = 1, 2
 GOOD, TRAINING = ("good", ""), ("training", "")
 
 
@@ -35,28 +37,23 @@ class Assessment(NamedTuple):
     codes: NDArray[np.intp]
 
 
-def assess(learner: Learner, rows: Screened, mended: Mended) -> Assessment:
-    """Judge rows against what the learner knows now."""
-    memory, tolerance = learner.memory, learner.mean_square
-    harm = rows.dead @ memory.effects
-    excess = np.maximum(rows.values - memory.high, memory.low - rows.values)
-    pull = np.minimum(np.maximum(excess, 0), learner.mender.margin)
-    outside = pull**2 * memory.effects > RANGE_TOLERANCE * tolerance
-    overdue = rows.times > learner.latest_sample + learner.facts.patience
-    faults = _faults(learner, rows, mended)
-    if faults is None and not (np.count_nonzero(harm) or np.count_nonzero(outside) or np.count_nonzero(rows.phase)):
-        situation = np.zeros(3 + len(memory.effects), np.int8)
-        verdicts = [_verdict(learner, situation) if learner.doubting else GOOD]
-        if overdue[-1]:
-            situation[2] = True
-            verdicts.append(_verdict(learner, situation))
-        return Assessment(None, harm, verdicts, overdue.astype(np.intp))
+def assess(facts: Facts, outlook: Outlook, mender: Mender, rows: Screened, mended: Mended) -> Assessment:
+    """Judge each row by its outlook."""
+    effects, tolerance = outlook.effects, outlook.mean_square
+    harm = rows.dead @ effects
+    excess = np.maximum(rows.values - outlook.high, outlook.low - rows.values)
+    pull = np.minimum(np.maximum(excess, 0), mender.margin[..., 0, :])
+    outside = pull**2 * effects > RANGE_TOLERANCE * np.asarray(tolerance)[..., None]
+    lab_states = (rows.times > outlook.latest_sample + facts.patience) + DOUBTING * outlook.doubting
+    faults = _faults(mender, rows, mended)
+    if faults is None and not any(map(np.count_nonzero, (harm, outside, rows.phase, lab_states))):
+        return Assessment(None, harm, [GOOD], lab_states)
 
-    left = mended.unknown @ memory.effects
-    share = left / max(memory.effects.sum(), 1e-12)
+    left = mended.unknown @ effects
+    share = left / max(effects.sum(), 1e-12)
     lost = np.where(rows.phase >= DOWN, 1.0, np.minimum(share, 1) ** 2)
     severity = (harm > DEAD_TOLERANCE * tolerance).astype(np.int8) + ((share > LOST_SHARE) & (left > tolerance))
-    dead = rows.dead & (severity > 0)[:, None] & (memory.effects > DEAD_TOLERANCE * harm[:, None] / len(outside.T))
+    dead = rows.dead & (severity > 0)[:, None] & (effects > DEAD_TOLERANCE * harm[:, None] / len(outside.T))
     # One byte a tag and three a row, so that each distinct situation is put into words once.
     alive = outside if faults is None else OUTSIDE * outside + HIGH * (faults > 0) + LOW * (faults < 0)
     tag_states = np.where(
@@ -64,33 +61,33 @@ def assess(learner: Learner, rows: Screened, mended: Mended) -> Assessment:
         COLLAPSED * rows.collapsed,
         np.where(dead, np.where(rows.missing, MISSING, FROZEN), alive),
     )
-    situations = np.column_stack([rows.phase, severity, overdue, tag_states]).astype(np.int8, order="C")
+    situations = np.column_stack([rows.phase, severity, lab_states, tag_states]).astype(np.int8, order="C")
     _, first, codes = np.unique(
         situations.view(f"V{situations.shape[1]}")[:, 0], return_index=True, return_inverse=True
     )
-    verdicts = [_verdict(learner, situation) for situation in situations[first]]
+    verdicts = [_verdict(facts, effects, situation) for situation in situations[first]]
     lost[lost < 1e-4] = 0
-    harm = left + (rows.phase == RESTARTING) * RESTART_HARM * memory.effects.sum()
-    if mended.faults is not None and memory.watch is not None:
-        harm = harm + memory.watch.doubts(mended.faults) @ memory.effects
+    harm = left + (rows.phase == RESTARTING) * RESTART_HARM * effects.sum()
+    if mended.faults is not None and mender.watch is not None:
+        harm = harm + mender.watch.doubts(mended.faults) @ effects
     return Assessment(lost if lost.any() else None, np.minimum(harm, 1) * (1 - lost), verdicts, codes)
 
 
-def _faults(learner: Learner, rows: Screened, mended: Mended) -> Floats | None:
+def _faults(mender: Mender, rows: Screened, mended: Mended) -> Floats | None:
     """The size of each fault that would move the estimate, (rows, tags), or None if there is none."""
-    watch = learner.memory.watch
+    watch = mender.watch
     if watch is None or (mended.faults is None and not watch.drift.any()):
         return None
-    sizes = watch.drift if mended.faults is None else watch.drift + mended.faults.sizes[:, 0]
-    return sizes * ((np.abs(sizes) > learner.mender.stakes.least) & (rows.phase == RUNNING)[:, None])
+    sizes = watch.drift if mended.faults is None else watch.drift + mended.faults.sizes[:, :1]
+    return (sizes * (np.abs(sizes) > mender.stakes.least))[..., 0, :] * (rows.phase == RUNNING)[:, None]
 
 
-def _verdict(learner: Learner, situation: NDArray[np.int8]) -> tuple[str, str]:
+def _verdict(facts: Facts, effects: Floats, situation: NDArray[np.int8]) -> tuple[str, str]:
     """Reasons start with our words, never a tag's name, so a spreadsheet cannot take one for a formula."""
-    (phase, severity, overdue, *states), habits = situation.tolist(), learner.facts.habits
+    (phase, severity, lab_state, *states), habits = situation.tolist(), facts.habits
 
     def named(state: int) -> str:
-        columns = sorted(np.flatnonzero(situation[3:] & state), key=lambda column: -learner.memory.effects[column])
+        columns = sorted(np.flatnonzero(situation[3:] & state), key=lambda column: -effects[column])
         more = f" and {len(columns) - NAMED_TAGS} more" if len(columns) > NAMED_TAGS else ""
         return ", ".join(habits.tags[column] for column in columns[:NAMED_TAGS]) + more
 
@@ -111,8 +108,8 @@ def _verdict(learner: Learner, situation: NDArray[np.int8]) -> tuple[str, str]:
     reasons = [f"{cause}: {named(state)}" for cause, state in causes.items() if any(own & state for own in states)]
     others = {
         "restarting after a shutdown or a gap": phase == RESTARTING,
-        "no lab result for too long": overdue,
-        "the latest lab results are held back": learner.doubting,
+        "no lab result for too long": lab_state & OVERDUE,
+        "the latest lab results are held back": lab_state & DOUBTING,
     }
     reasons += [reason for reason, applies in others.items() if applies]
     return ("bad" if severity == 2 else "uncertain", "; ".join(reasons)) if reasons else GOOD

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 import torch
 
 from mts_torch.sensor.covariance import Points
+from mts_torch.sensor.lookahead import Lookahead
 from mts_torch.sensor.members import LabRows, WindowMember
 from mts_torch.sensor.posterior import Posterior, tuning_batch
 
@@ -35,19 +37,42 @@ def plain(member, labs, asked):
 
 
 @torch.no_grad()
-def test_appending_and_the_fast_forecast_match_a_dense_solve(problem, monkeypatch):
-    monkeypatch.setattr("mts_torch.sensor.posterior.ROOM", 4)
+def test_the_fast_forms_match_a_dense_solve_for_any_count_of_known_results(problem):
     member, labs = problem
-    posterior = Posterior(member, part(labs, slice(20)))
-    for row in range(20, 30):
-        lab = part(labs, [row])
-        expected = torch.cat([*plain(member, part(labs, slice(row)), lab), *plain(member, part(labs, slice(7)), lab)])
-        torch.testing.assert_close(posterior.compare(lab, 7), expected)
-        posterior.append(lab)
-    ahead = labs._replace(time=labs.time.max() + labs.time.abs(), shifted=2 + 0 * labs.time)
-    mean, variance = plain(member, labs, ahead)
-    torch.testing.assert_close(posterior.distribution(*ahead[:3]), (mean, variance))
-    torch.testing.assert_close(posterior.forecast(*ahead[:2]), mean)
+    posterior, counts = Posterior(member, labs), np.arange(1, 31).clip(9, 27)
+    latest = labs.time.cummax(0).values[counts - 1]
+    ahead = labs._replace(time=latest + labs.time.abs(), shifted=2 + 0 * labs.time)
+    each = [plain(member, part(labs, slice(count)), part(ahead, [row])) for row, count in enumerate(counts)]
+    mean, variance = map(torch.cat, zip(*each, strict=True))
+    torch.testing.assert_close(posterior.foresee(*ahead[:3], counts), (mean, variance))
+    torch.testing.assert_close(posterior.forecast(*ahead[:2], counts), mean)
+    torch.testing.assert_close(posterior.foresee(*part(ahead, slice(9))[:3], 9), (mean[:9], variance[:9]))
+    torch.testing.assert_close(posterior.forecast(*part(ahead, slice(9))[:2], 9), mean[:9])
+    torch.testing.assert_close(posterior.distribution(*labs[:3]), plain(member, labs, labs))
+
+
+@torch.no_grad()
+def test_a_run_with_skipped_and_doubted_results_matches_fresh_factors(sensor, monkeypatch):
+    monkeypatch.setattr("mts_torch.sensor.posterior.ROOM", 4)
+    state = sensor.copy().state
+    state.memory.labs, expected = state.memory.labs[:-20], state.memory.labs[-20:]
+    lookahead = Lookahead(state, [Posterior(member, state.rows()) for member in state.members], expected)
+    for place in (0, 1, 2, 5, 6, 7, 8, 9, 10, 12, 19):
+        lab = expected[[place]]
+        lab.doubt, lab.blind, rows = lab.doubt + place % 3, lab.blind + place % 2, state.rows(lab)
+        fresh = [
+            [torch.cat(Posterior(m, part(state.rows(), slice(n))).distribution(*rows[:3])) for m in state.members]
+            for n in (None, 30)
+        ]
+        assert lookahead.turn_to(lab)
+        np.testing.assert_allclose(lookahead.compare(30), np.transpose(fresh, (0, 2, 1)).reshape(4, -1), atol=1e-9)
+        state.memory.labs = lookahead.learn(lab)
+        if place % 5 == 4 or place == 1:
+            lookahead.hand_over()
+    for member, posterior in zip(state.members, lookahead.posteriors, strict=True):
+        for found, rows in ((posterior, state.rows()), (posterior.kept(r := part(state.rows(), slice(7, None))), r)):
+            fresh = Posterior(member, rows)
+            torch.testing.assert_close((found.factor, found.whitened), (fresh.factor, fresh.whitened))
 
 
 @torch.no_grad()
