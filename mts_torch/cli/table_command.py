@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,24 +40,9 @@ def writing(arguments: Namespace, *more_files: str) -> Iterator[dict[str, Path]]
 
 def read_table(arguments: Namespace, *, every_value: bool = False) -> "Table":
     """The files as one table; see `tabulate`. Files without times are taken in the order of their rows."""
-    import pandas as pd
-
-    from mts_torch.records.options import NoTimesError
     from mts_torch.records.table import tabulate
-    from mts_torch.records.undated import COUNTED
 
-    try:
-        table = tabulate(read_files(arguments), arguments.tags, every_value=every_value)
-    except NoTimesError:
-        counting = Namespace(**vars(arguments) | {"period": "1s", "start": "1700-01-01", "timezone": None})
-        record = read_files(counting)
-        if any(channel.times[-1] > pd.Timestamp("1800-01-01").value for channel in record.channels.values()):
-            raise  # other files have dates, and nothing says how the two line up
-        table = tabulate(record, arguments.tags, every_value=every_value)
-        rows = (table.frame.index - pd.Timestamp(counting.start)) // pd.Timedelta(counting.period) + 1
-        notes = [note for note in table.notes if not note.startswith(COUNTED)]
-        notes.append("No times, so the rows are taken as evenly spaced and in order. --period gives them times.")
-        table = replace(table, frame=table.frame.set_axis(rows.rename("row")), notes=notes)
+    table = tabulate(read_files(arguments, number_rows=True), arguments.tags, every_value=every_value)
     print_notes(table.notes)
     return table
 

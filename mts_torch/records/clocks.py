@@ -1,5 +1,6 @@
 """Which of a table's times say when its values were sampled and reported, and which values each of them times."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,6 @@ from mts_torch.records.dates import NONE
 from mts_torch.records.grid import Column, Grid
 from mts_torch.records.options import Notes, Options
 from mts_torch.records.time_columns import TimeColumn, dated_columns, describe, has_time_of_day
-from mts_torch.records.undated import Timer
 from mts_torch.records.vocabulary import fold, key, named
 
 
@@ -27,7 +27,7 @@ class Clock:
         return [self.sampled, self.reported] if self.reported else [self.sampled]
 
 
-def find_clocks(grid: Grid, timer: Timer, options: Options, notes: Notes) -> list[Clock]:
+def find_clocks(grid: Grid, timer: Callable[[Grid], TimeColumn], options: Options, notes: Notes) -> list[Clock]:
     """One clock, or one for each tag that has its own column of times."""
     times = dated_columns(grid, options, notes) or [timer(grid)]
     values = [column for column in grid.columns if not any(column in time.parts for time in times)]

@@ -29,9 +29,12 @@ ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "gb2312"]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", "  ": "runs of spaces", " ": "spaces"}
 USUAL_HEAD_ROWS = 128  # enough, if the later ones have times
 HEAD_BYTES = 2**18
-BLOCK_BYTES = 2**22
+BLOCK_BYTES, LEAST_BLOCK_BYTES = 2**22, 2**19
+BLOCKS_A_CORE = 6  # so that a small file is shared out too
+ISO_TIME = re.compile(r"(19[7-9]|2[01]\d)\d-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?")
+MOMENTS, LABELS = pa.timestamp("ns"), pa.dictionary(pa.int32(), pa.string())
 
-Piece = tuple[Floats | None, pa.Array | None]  # one block's numbers and text of one column
+Piece = tuple[Floats | None, pa.Array | None]  # one block's numbers, and text or moments, of one column
 
 
 def read_delimited(source: Source, options: Options, notes: Notes) -> Grid:
@@ -57,11 +60,14 @@ def read_delimited(source: Source, options: Options, notes: Notes) -> Grid:
     _align_names(header, rows[header.start :], separator)
     limits.check_shape(source.name, 1, len(header.names))
     mark = options.mark or decimal_mark(rows[header.start :], separator)
-    parser = _Parser(source.name, separator, mark, header.kinds, header.width or len(header.kinds), notes)
+    width, clock = header.width or len(header.kinds), _iso_clock(header, rows[header.start :])
+    parser = _Parser(source.name, separator, mark, header.kinds, width, notes, clock)
+    parser.wordy = (_wordy_columns(rows[header.start :]),)
+    size = min(max(source.size // (BLOCKS_A_CORE * pa.cpu_count()), LEAST_BLOCK_BYTES), BLOCK_BYTES)
     with source.open() as stream:
         as_it_is = encoding == "utf-8" and not re.search("\r(?!\n)", head)
         text = None if as_it_is else io.TextIOWrapper(stream, encoding, errors="replace")
-        blocks = _blocks(text or stream, ends[header.start], source.name)
+        blocks = _blocks(text or stream, ends[header.start], size, source.name)
         columns = _gather(_in_parallel(parser, blocks), header, source, source.size * len(lines) // len("".join(lines)))
     return Grid(source.name, header.tag or source.stem, columns, source.optional, mark)
 
@@ -156,11 +162,23 @@ def _align_names(header: Header, body: list[Row], separator: str) -> None:
         header.width += 1
 
 
-def _blocks(stream: IO, skip: int, name: str) -> Iterator[bytearray]:
+def _iso_clock(header: Header, body: list[Row]) -> int | None:
+    """The table's only column of times, if it starts in the one form that Arrow can parse as it reads."""
+    times = [j for j, kind in enumerate(header.kinds) if kind is Kind.TIME]
+    is_iso = len(times) == 1 and all(times[0] < len(row) and ISO_TIME.fullmatch(row[times[0]]) for row in body)
+    return times[0] if is_iso else None
+
+
+def _wordy_columns(body: list[Row]) -> frozenset[int]:
+    """The columns in which the first rows have a cell that starts with a letter."""
+    return frozenset(j for j, cells in enumerate(zip(*body, strict=False)) if max(cells)[:1].isalpha())
+
+
+def _blocks(stream: IO, skip: int, size: int, name: str) -> Iterator[bytearray]:
     """The file after its first `skip` lines, in blocks of whole rows, as UTF-8."""
     for _ in range(skip):
         _finish_line(stream, name)
-    while block := _read(stream):
+    while block := _read(stream, size):
         block += _finish_line(stream, name)
         quotes = _count(block, b'"')
         for _ in range(100):  # the block may end inside a remark of several lines
@@ -172,12 +190,12 @@ def _blocks(stream: IO, skip: int, name: str) -> Iterator[bytearray]:
         yield block
 
 
-def _read(stream: Any) -> bytearray:
+def _read(stream: Any, size: int) -> bytearray:
     """A block with room to finish its last line without a copy."""
     if isinstance(stream, io.TextIOWrapper):
-        return bytearray(stream.read(BLOCK_BYTES), "utf-8")
-    block = bytearray(BLOCK_BYTES + HEAD_BYTES // 4)
-    del block[stream.readinto(memoryview(block)[:BLOCK_BYTES]) :]
+        return bytearray(stream.read(size), "utf-8")
+    block = bytearray(size + HEAD_BYTES // 4)
+    del block[stream.readinto(memoryview(block)[:size]) :]
     return block
 
 
@@ -195,28 +213,41 @@ class _Parser:
     kinds: list[Kind]
     width: int
     notes: Notes
+    clock: int | None  # the column to parse as moments, until that fails
     wordy: tuple[frozenset[int], ...] = ()  # the last blocks' columns with text; only saves time, so threads may race
 
     def __call__(self, block: bytearray) -> list[Piece]:
-        numeric = {j for j, kind in enumerate(self.kinds) if self.mark and kind in (Kind.NUMBER, Kind.EMPTY)}
-        numeric = numeric.difference(*self.wordy)
-        for typed in (numeric, set()) if numeric else (numeric,):
-            if table := self._by_arrow(block, typed):
+        for types in self._attempts():
+            if table := self._by_arrow(block, types):
                 pieces = [self._piece(c.chunk(0), kind) for c, kind in zip(table.columns, self.kinds, strict=True)]
                 self.wordy = (*self.wordy[-7:], frozenset(j for j, piece in enumerate(pieces) if piece[1] is not None))
+                self.clock = self.clock if MOMENTS in types else None
                 return pieces
         columns = list(zip(*self._by_row(block), strict=True)) or [()] * len(self.kinds)
         return [
             self._piece(pa.array(cells, pa.string()), kind) for cells, kind in zip(columns, self.kinds, strict=True)
         ]
 
+    def _attempts(self) -> list[tuple[pa.DataType, ...]]:
+        """The columns' types, from the quickest to parse to those that take any cell."""
+        wordy, clock = frozenset().union(*self.wordy), self.clock
+        texts = tuple(LABELS if kind is Kind.WORD else pa.string() for kind in self.kinds)
+        timed = tuple(MOMENTS if j == clock else text for j, text in enumerate(texts))
+        numeric = [
+            self.mark and kind in (Kind.NUMBER, Kind.EMPTY) and j not in wordy for j, kind in enumerate(self.kinds)
+        ]
+        typed = tuple(pa.float64() if is_numeric else other for is_numeric, other in zip(numeric, timed, strict=True))
+        return [types for types, later in pairwise([typed, timed, texts, None]) if types and types != later]
+
     def _piece(self, cells: pa.Array, kind: Kind) -> Piece:
         if cells.type == pa.float64():
             return cells.to_numpy(zero_copy_only=False), None
+        if cells.type == MOMENTS:
+            return None, cells
         return (None, tidy(cells)) if kind is Kind.TIME else split_numbers(cells, self.mark)
 
-    def _by_arrow(self, block: bytearray, numeric: set[int]) -> pa.Table | None:
-        types = {str(j): pa.float64() if j in numeric else pa.string() for j in range(len(self.kinds))}
+    def _by_arrow(self, block: bytearray, column_types: tuple[pa.DataType, ...]) -> pa.Table | None:
+        types = {str(j): kind for j, kind in enumerate(column_types)}
         if self.separator[0] == " ":
             block = bytearray(_delimit(block.decode(errors="replace"), self.separator), "utf-8")
         quoted = b'"' in block
@@ -272,7 +303,7 @@ def _in_parallel(parser: _Parser, blocks: Iterator[bytearray]) -> Iterator[list[
 
 def _gather(blocks: Iterator[list[Piece]], header: Header, source: Source, expected_rows: int) -> list[Column]:
     """Write each block's numbers straight into the final arrays, so that the table is never held twice."""
-    numbers = [np.empty(0 if kind is Kind.TIME else int(1.1 * expected_rows)) for kind in header.kinds]
+    numbers = [np.empty(0) for _ in header.kinds]
     texts: list[list[pa.Array | int]] = [[] for _ in numbers]
     rows = 0
     for pieces in blocks:
@@ -280,16 +311,32 @@ def _gather(blocks: Iterator[list[Piece]], header: Header, source: Source, expec
         limits.check_shape(source.name, rows + count, len(pieces))
         for j, (values, text) in enumerate(pieces):
             texts[j].append(count if text is None else text)
-            if values is not None:
+            if values is not None and not len(numbers[j]) and values.strides != (0,):
+                numbers[j] = np.empty(max(int(1.1 * expected_rows), rows + count))
+                numbers[j][:rows] = np.nan
+            if len(numbers[j]):
                 if rows + count > len(numbers[j]):
                     numbers[j].resize(int(1.3 * (rows + count)), refcheck=False)
                 numbers[j][rows : rows + count] = values
         rows += count
     columns = []
-    for name, unit, kind, array, parts in zip(header.names, header.units, header.kinds, numbers, texts, strict=True):
+    for name, unit, array, parts in zip(header.names, header.units, numbers, texts, strict=True):
         array.resize(min(rows, len(array)), refcheck=False)
-        column = Column(name, no_numbers(rows) if kind is Kind.TIME else array, unit=unit)
-        if not all(isinstance(part, int) for part in parts):
-            column.text = pa.chunked_array(pa.nulls(p, pa.string()) if isinstance(p, int) else p for p in parts)
-        columns.append(column)
+        columns.append(Column(name, array if len(array) else no_numbers(rows), *_text_or_moments(parts), unit=unit))
     return columns
+
+
+def _text_or_moments(parts: list[pa.Array | int]) -> tuple[pa.ChunkedArray | None, pa.ChunkedArray | None]:
+    """A column's cells from its blocks', where a number stands for that many without text."""
+    if all(isinstance(part, int) for part in parts):
+        return None, None
+    if all(not isinstance(part, int) and part.type == MOMENTS and not part.null_count for part in parts):
+        return None, pa.chunked_array(parts)
+    return pa.chunked_array(pa.nulls(p, pa.string()) if isinstance(p, int) else _as_text(p) for p in parts), None
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    if cells.type != MOMENTS:
+        return cells
+    whole_seconds = cells.cast(pa.timestamp("s"), safe=False)
+    return (whole_seconds if whole_seconds.cast(MOMENTS).equals(cells) else cells).cast(pa.string())

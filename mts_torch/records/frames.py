@@ -1,5 +1,8 @@
 """Parquet files and DataFrames, whose columns have types, as Grids."""
 
+import os
+from typing import IO
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -17,7 +20,7 @@ BATCH_CELLS = 2**22
 
 def read_parquet(source: Source, options: Options, notes: Notes) -> Grid:
     """Read a few columns at a time, so that the table is never held twice."""
-    with open_seekable(source) as stream, pyarrow.parquet.ParquetFile(stream) as file:
+    with _open_natively(source) as stream, pyarrow.parquet.ParquetFile(stream) as file:
         rows, names = file.metadata.num_rows, list(dict.fromkeys(file.schema_arrow.names))
         limits.check_shape(source.name, rows, len(names))
         columns = []
@@ -28,8 +31,25 @@ def read_parquet(source: Source, options: Options, notes: Notes) -> Grid:
                 if pa.types.is_nested(cells.type):
                     notes.add("Left out columns of lists or records", f"{name} in {source.name}")
                 else:
-                    columns.append(_column("" if name.startswith("__index_level_") else name, cells, options))
+                    label = "" if name.startswith("__index_level_") else name
+                    columns.append(_taken_over(label, cells) or _column(label, cells, options))
     return Grid(source.name, source.stem, columns, source.optional, options.mark)
+
+
+def _open_natively(source: Source) -> IO[bytes] | pa.NativeFile:
+    """Arrow reads a file of its own on all cores, without going through Python."""
+    return open_seekable(source) if source.path is None else pa.OSFile(os.fsencode(source.path))
+
+
+def _taken_over(name: str, cells: pa.ChunkedArray) -> Column | None:
+    """A column of doubles in the memory that Arrow read it into, which nothing else holds."""
+    if cells.type != pa.float64() or cells.num_chunks != 1 or not len(cells):
+        return None
+    chunk = cells.chunk(0)
+    numbers = np.require(np.frombuffer(chunk.buffers()[1], count=len(chunk), offset=8 * chunk.offset), requirements="W")
+    if chunk.null_count:
+        numbers[chunk.is_null().to_numpy(zero_copy_only=False)] = np.nan
+    return Column(name.strip(), numbers)
 
 
 def read_frame(frame: pd.DataFrame | pd.Series, name: str, options: Options) -> Grid:

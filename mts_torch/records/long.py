@@ -74,7 +74,7 @@ def _is_aside(column: Column) -> bool:
 
 def _holds_labels(column: Column) -> bool:
     """Whether a column holds names or whole numbers, not measurements."""
-    numbers = column.numbers[~np.isnan(column.numbers)]
+    numbers = column.numbers[~np.isnan(column.numbers)] if column.has_numbers() else np.empty(0)
     if column.text is not None and len(column.text) - column.text.null_count > len(numbers):
         return not all(fold(label) in words.SWITCH for label in column.words[1][:3])
     return len(numbers) > 0 and are_whole(numbers) and 2 * len(np.unique(numbers)) <= len(numbers)
@@ -185,7 +185,7 @@ def _groups(keys: list[Column], table: str, notes: Notes) -> dict[str, Integers]
         combined = pd.factorize(combined * (len(labels) + 1) + codes + 1)[0]
     limits.check(table, int(combined.max(initial=0)), limits.MAX_COLUMNS, "tags")
     order = np.argsort(combined.astype(np.int16), kind="stable")  # a radix sort
-    groups = np.split(order, np.flatnonzero(np.diff(combined[order])) + 1)
+    groups = [rows for rows in np.split(order, np.bincount(combined + 1).cumsum()) if len(rows)]
     parts = [[labels[codes[rows[0]]] if codes[rows[0]] >= 0 else "" for codes, labels in labelled] for rows in groups]
     variety = [Counter(tag for tag, _ in {(part[0], part[j]) for part in parts}) for j in range(len(keys))]
     result = {}

@@ -27,6 +27,7 @@ class Options:
         lab: Tags that hold lab results, held or interpolated, although they could pass for sensors.
         held_delay: How long after sampling a held or interpolated lab column reaches each result.
         skip_empty: Skip a source that has a header but no rows, as long as another has some.
+        number_rows: If no source has times, take the rows in order; see `Record.numbered`.
     """
 
     timezone: str | None = None
@@ -43,6 +44,7 @@ class Options:
     lab: Sequence[str] = ()
     held_delay: Duration = 0
     skip_empty: bool = False
+    number_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, "point", "comma"):

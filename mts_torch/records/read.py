@@ -22,7 +22,7 @@ from mts_torch.records.grid import Grid
 from mts_torch.records.lab_columns import recover_lab_columns
 from mts_torch.records.layout import Block, read_blocks
 from mts_torch.records.merge import merge
-from mts_torch.records.options import NoRowsError, NoTableError, Notes, Options, quote
+from mts_torch.records.options import NoRowsError, NoTableError, Notes, NoTimesError, Options, quote
 from mts_torch.records.record import Channel, Record
 from mts_torch.records.sections import sections, stacked, upright
 from mts_torch.records.sentinels import blank_sentinels
@@ -68,13 +68,15 @@ def read(*sources: Readable, **options: Any) -> Record:
         channels[name] = replace(channels[name], verbatim=True)
     blank_sentinels(list(channels.values()), settings.missing, notes)
     recover_lab_columns(channels, settings.lab, notes)
-    return Record(channels, zone, notes.lines(), to_duration(settings.held_delay))
+    return Record(channels, zone, notes.lines(), to_duration(settings.held_delay), bool(reader.untimed))
 
 
 @dataclass
 class _Reader:
     options: Options
     notes: Notes = field(default_factory=Notes)
+    untimed: list[NoTimesError] = field(default_factory=list)  # of the sources whose rows were numbered
+    timed: bool = False  # some source has times
 
     def channels(self, sources: tuple[Readable, ...]) -> tuple[dict[str, Channel], str | None]:
         """All sources' channels, and their zone."""
@@ -87,10 +89,14 @@ class _Reader:
                 if not self.options.skip_empty or (number == len(sources) and not clocks):
                     raise
                 self._skip(error)
+        if self.untimed and self.timed:
+            raise self.untimed[0]  # nothing says how the two line up
+        if self.untimed:
+            self.notes.add("No times, so the rows are taken as evenly spaced and in order", "--period gives them times")
         self._check_chosen_columns(clocks)
         self._settle_day_and_month(clocks)
         stamps = [(clock.grid.name, time.stamps) for clock in clocks for time in clock.time_columns()]
-        zone = self.options.timezone or common_zone(stamps, self.notes)
+        zone = None if self.untimed else self.options.timezone or common_zone(stamps, self.notes)
         first, blocks = clocks[0].grid.name, []
         del stamps
         while clocks:  # each table's cells are let go once they are channels
@@ -101,7 +107,7 @@ class _Reader:
 
     def _clocks(self, source: Readable, frame_name: str, timer: Timer) -> list[Clock]:
         """One source's clocks. Its files and sheets without timed values are skipped, unless that is all of them."""
-        clocks, skipped = [], []
+        clocks, skipped, untimed = [], [], []
         for grid in self._grids(source, frame_name):
             try:
                 if isinstance(grid, NoTableError):
@@ -109,9 +115,18 @@ class _Reader:
                 if not len(grid):
                     raise NoRowsError(f"{grid.name} has no rows of data. Export it again, and check the period.")
                 for section in sections(upright(grid, self.notes), self.notes):
-                    clocks += find_clocks(stacked(section, self.notes), timer, self.options, self.notes)
+                    table = stacked(section, self.notes)
+                    try:
+                        clocks += find_clocks(table, timer, self.options, self.notes)
+                    except NoTimesError as error:
+                        untimed.append((table, error))
             except NoTableError as error:
                 skipped.append(error)
+        self.timed |= bool(clocks)
+        numbering = self.options.number_rows and not clocks
+        for table, no_times in untimed:
+            (self.untimed if numbering else skipped).append(no_times)
+            clocks += find_clocks(table, timer.number, self.options, self.notes) if numbering else []
         if not clocks:
             most_telling = max(skipped, key=lambda error: "--period" in str(error), default=None)
             raise most_telling or InputError(f"{source} holds no files or sheets. Check the path.")

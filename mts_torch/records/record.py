@@ -77,12 +77,15 @@ class Record:
             None if the times are naive.
         notes: Every decision that the reader made.
         held_delay: Nanoseconds from a sample to the moment when a held or interpolated column reaches its result.
+        numbered: The files have no times, so each row's number stands in for one, as seconds since 1970.
     """
 
     channels: dict[str, Channel]
     zone: str | None = None
     notes: list[str] = field(default_factory=list)
     held_delay: int = 0
+    numbered: bool = False
+    _results: dict[str, Channel] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, name: str) -> pd.Series:
         channel = self.channel(name).sampled()
@@ -136,6 +139,11 @@ class Record:
         A held result counts as sampled when it first shows, less `held_delay`. It is never known before it shows.
         """
         whole = self.channel(name)
+        if whole.name not in self._results:
+            self._results[whole.name] = self._as_results(whole)
+        return self._results[whole.name]
+
+    def _as_results(self, whole: Channel) -> Channel:
         channel = whole.sampled()
         if whole.verbatim:
             return channel

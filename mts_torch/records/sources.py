@@ -27,6 +27,7 @@ class Source:
     Attributes:
         size: Its bytes on disk, or in its archive.
         optional: It was found in a folder or archive, not named, and may hold something other than data.
+        path: Where it lies as it is, not packed.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Source:
     size: int
     optional: bool = False
     kind: Literal["text", "workbook", "parquet"] = "text"
+    path: Path | None = None
 
     @property
     def stem(self) -> str:
@@ -72,7 +74,7 @@ def find_sources(path: Path) -> Iterator[Source]:
         names = _visible([str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()])
         files = [path / name for name in names]
     for file in files:
-        source = Source(str(file), partial(_open_file, file), file.stat().st_size, optional=path.is_dir())
+        source = Source(str(file), partial(_open_file, file), file.stat().st_size, optional=path.is_dir(), path=file)
         limits.check(source.name, source.size, limits.MAX_BYTES, "bytes")
         yield from _identify(source, 0)
 
@@ -95,7 +97,7 @@ def _identify(source: Source, depth: int) -> Iterator[Source]:
         magic = stream.read(8)
     unpacker = next((unpack for start, unpack in UNPACKERS.items() if magic.startswith(start)), None)
     if unpacker:
-        unpacked = replace(source, open=lambda: io.BufferedReader(_Unpacking(source, unpacker)))
+        unpacked = replace(source, open=lambda: io.BufferedReader(_Unpacking(source, unpacker)), path=None)
         yield from _identify(unpacked, depth + 1)
     elif magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         yield from _members(source, depth)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -137,7 +138,8 @@ def _from_serials(days: Floats) -> Integers:
 def _typed(moments: pa.ChunkedArray) -> Stamps:
     size = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}[moments.type.unit]
     ticks = moments.cast(pa.int64()).fill_null(NONE).to_numpy()
-    stamps = Stamps(np.where((ticks >= EARLIEST // size) & (ticks < LATEST // size), ticks * size, NONE))
+    stamps = Stamps(ticks * size)
+    stamps.wall[(ticks < EARLIEST // size) | (ticks >= LATEST // size)] = NONE
     return replace(stamps.as_utc(), zone=moments.type.tz) if moments.type.tz else stamps
 
 
@@ -209,13 +211,13 @@ def _parse_in_halves(texts: pa.Array) -> Integers:
     rows = np.flatnonzero(np.diff(starts) == 2)
     hour_codes, hours = encode(halves.values.take(starts[rows]))
     rest_codes, rests = encode(halves.values.take(starts[rows] + 1))
-    hour = _parse_each(hours, lambda text: parse_stamp(f"{text}:00"))[hour_codes]
-    rest = _parse_each(rests, lambda text: parse_stamp(f"0:{text}"))[rest_codes]
+    hour = _parse_each(hours, lambda text: parse_stamp(f"{text}:00")).take(hour_codes, 0)
+    rest = _parse_each(rests, lambda text: parse_stamp(f"0:{text}")).take(rest_codes, 0)
     hour[:, TIME] = add(hour[:, TIME], rest[:, TIME])
     hour[:, HALF_DAY:] = np.maximum(hour[:, HALF_DAY:], rest[:, HALF_DAY:])
     parts = np.tile(np.array(Stamp(), dtype=np.int64), (len(texts) + 1, 1))
     parts[rows] = hour
-    whole = np.flatnonzero((parts[:-1, TIME] == NONE) | (parts[:-1, :TIME].max(axis=1) == NONE))
+    whole = np.flatnonzero((parts[:-1, TIME] == NONE) | (reduce(np.maximum, parts[:-1, :TIME].T) == NONE))
     parts[whole] = _parse_each(texts.take(whole), parse_stamp)[:-1]
     return parts
 

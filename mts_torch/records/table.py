@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from mts_torch.errors import InputError
 from mts_torch.records.clock import to_index
+from mts_torch.records.dates import SECOND
 from mts_torch.records.options import quote
 from mts_torch.records.record import Channel, Record
+from mts_torch.records.vocabulary import with_unit
 
 LEAST_SHARE = 0.25  # of the fullest tag's rows, below which a column is a lab's and not a sensor's
 HELD_PERIODS = 1.5
@@ -37,7 +39,7 @@ class Table:
 
     def label(self, tag: str) -> str:
         """The tag with its unit."""
-        return f"{tag} ({self.units[tag]})" if self.units[tag] and self.units[tag] not in tag else tag
+        return with_unit(tag, self.units[tag])
 
 
 def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: bool = False) -> Table:
@@ -69,7 +71,8 @@ def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: 
                 columns[channel.name] = channel.values
             else:
                 columns[channel.name] = _latest(channel, times) if rows is None else _placed(channel, rows, len(times))
-    frame = pd.DataFrame({name: columns[name] for name in record}, to_index(times, record.zone), copy=False)
+    index = pd.Index(times // SECOND, name="row") if record.numbered else to_index(times, record.zone)
+    frame = pd.DataFrame({name: columns[name] for name in record}, index, copy=False)
     sensors = named or _sensors(channels, counts, len(times), main)
     notes = list(record.notes)
     if not named and (aside := [name for name in record if name not in sensors]):

@@ -22,7 +22,6 @@ from mts_torch.records.vocabulary import fold, key, named
 ELAPSED = re.compile(
     r"(?:elapsed(?:time)?|time|t|zeit)?(?:in)?(ms|s|secs?|seconds|min|mins|minutes|h|hrs|hours|d|days)?"
 )
-COUNTED = "No dates, so times count"
 ELAPSED_UNITS = {"ms": 10**6, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 
 
@@ -40,9 +39,13 @@ class Timer:
         start = to_nanoseconds(self.options.start, self.options.timezone)
         if len(lengths) and int(lengths.max()) > LATEST - start:
             raise InputError(f"The times of {grid.name} would run past the year 2200. Check --period and --start.")
-        self.notes.add(f"{COUNTED} from {self.options.start} (--start) by {source}", grid.name)
+        self.notes.add(f"No dates, so times count from {self.options.start} (--start) by {source}", grid.name)
         stamps = Stamps(np.full(len(grid), start)).plus(lengths)
         return TimeColumn(parts, stamps.as_utc() if self.options.timezone else stamps)
+
+    def number(self, grid: Grid) -> TimeColumn:
+        """Each row's number, from 1, as seconds."""
+        return TimeColumn([], Stamps(np.full(len(grid), SECOND)).plus(self._count(grid, SECOND)))
 
     def _elapsed(self, grid: Grid) -> tuple[list[Column], Integers, str]:
         period = None if self.options.period is None else to_duration(self.options.period)

@@ -115,3 +115,8 @@ def split_unit(name: str) -> tuple[str, str]:
     match = re.fullmatch(r"(.+?)\s*(\[[^\[\]]+\]|\([^()]+\))", name)
     unit = match and as_unit(match[2])
     return (match[1], unit) if match and unit else (name, "")
+
+
+def with_unit(name: str, unit: str) -> str:
+    """The name with its unit in brackets, unless it has none or says it already."""
+    return f"{name} ({unit})" if unit and unit not in name else name

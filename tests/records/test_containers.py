@@ -189,6 +189,31 @@ def test_blocks_give_the_same_as_one_piece(read, monkeypatch):
     assert [len(column) for column in whole.values()] == [40, 39]
 
 
+@pytest.mark.parametrize("fraction", ["", ".25"])
+@pytest.mark.parametrize("interruption", ["", ",,,\n", "time,a,b,pump\n", "End of part one\n"])
+def test_a_column_may_change_its_kind_after_the_first_blocks(read, monkeypatch, fraction, interruption):
+    clock = pd.date_range(f"2024-03-13 00:00:00{fraction}", periods=400, freq="min")
+    a, b = np.random.default_rng(0).normal(size=(2, 400)).round(3)
+    stamps = [f"{t:%d.%m.%Y %H:%M:%S}{fraction}" if j > 380 else str(t) for j, t in enumerate(clock)]
+    words = {200: "Bad Input", 201: "", 203: " I/O Timeout ", 390: "Bad"}
+    pump = ["on" if j % 50 < 25 else "off" if j < 300 else "0" for j in range(400)]
+    lines = [f"{stamps[j]},{a[j]},{words.get(j, b[j])},{pump[j]}\n" for j in range(400)]
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
+    record = read("".join(["time,a,b,pump\n", *lines[:250], interruption, *lines[250:]]))
+    assert list(record["a"].items()) == list(zip(clock, a, strict=True))
+    assert record["b"].tolist() == np.delete(b, list(words)).tolist()
+    assert record["pump"].tolist() == [state == "on" for state in pump]
+    assert noted(record, "3 of b", "'Bad Input', 'I/O Timeout', 'Bad'")
+
+
+@pytest.mark.parametrize("group_rows", [7, 100])
+def test_parquet_gaps_and_sentinels_are_missing(tmp_path, group_rows):
+    a = np.random.default_rng(0).normal(size=len(HOURS))
+    a[[3, 20]], a[[5, 6]] = np.nan, -9999
+    pd.DataFrame({"a": a, "empty": np.nan}, HOURS).to_parquet(tmp_path / "é.parquet", row_group_size=group_rows)
+    assert values(mts.read(tmp_path / "é.parquet")) == {"a": np.delete(a, [3, 5, 6, 20]).tolist(), "empty": []}
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -1,4 +1,6 @@
 from argparse import ArgumentParser
+from importlib import import_module
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -6,6 +8,7 @@ import pytest
 
 import mts_torch as mts
 from mts_torch.cli.table_command import add_table_arguments, read_table
+from mts_torch.records.delimited import read_delimited
 from mts_torch.records.table import tabulate
 
 TIMES = pd.date_range("2024-01-01", periods=60, freq="min", name="time")
@@ -51,3 +54,15 @@ def test_files_without_times_are_numbered_by_row_but_not_mixed_with_dated_ones(t
     np.testing.assert_allclose(frame, FAST[["a", "b"]])
     with pytest.raises(mts.InputError, match="--period"):
         read(tmp_path / "plain.csv", tmp_path / "dated.csv")
+
+
+def test_files_without_times_are_parsed_once_and_numbered_on_from_each_other(tmp_path, monkeypatch):
+    for name, rows in ("a.csv", slice(25)), ("b.csv", slice(25, None)):
+        FAST[["a", "b"]][rows].to_csv(tmp_path / name, index=False)
+    parser = Mock(wraps=read_delimited)
+    monkeypatch.setattr(import_module("mts_torch.records.read"), "read_delimited", parser)
+    table = read(tmp_path / "a.csv", tmp_path / "b.csv", "--timezone", "Europe/Berlin")
+    assert parser.call_count == 2
+    assert list(table.frame.index) == list(range(1, 61))
+    np.testing.assert_allclose(table.frame, FAST[["a", "b"]])
+    assert sum("No times" in note or "No dates" in note for note in table.notes) == 1
