@@ -27,9 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     as_onnx = arguments.out.suffix.lower() == ".onnx"
     if not as_onnx and arguments.out.suffix.lower() not in FORMULA_SUFFIXES:
-        raise InputError(
-            f"Cannot tell what to write to {arguments.out}. End it in .onnx, or .st or .txt for a formula."
-        )
+        raise InputError(f"{arguments.out} names no format. End it in .onnx, or in .st or .txt for a formula.")
     if as_onnx and (arguments.form or arguments.terms is not None):
         raise InputError("--form and --terms are for a formula. Leave them out, or end --out in .st.")
     protect([*arguments.files, arguments.model], [arguments.out])

@@ -11,6 +11,7 @@ from mts_torch.export.bias import BiasUpdate, recommend
 from mts_torch.sensor.feed import Floats, Times
 from mts_torch.sensor.guard import Screened
 from mts_torch.sensor.history import LARGEST_VALUE, STEPS_PER_STD, History
+from mts_torch.sensor.learner import Learner
 from mts_torch.sensor.replay import Replay
 from mts_torch.sensor.soft_sensor import SoftSensor
 
@@ -47,7 +48,8 @@ class FrozenSensor:
         for result in [result for result in self.memory.waiting_labs if result.sampled <= self.memory.now]:
             self.memory.now = result.known
             replay.offer(result)
-        self.learner, self.guard = replay.learner, replay.guard
+        # A new learner, since one at work may still owe its posteriors the latest results.
+        self.learner, self.guard = Learner(replay.learner.state), replay.guard
         self.start, self.period = self.memory.now, self.memory.history.period
         self.responses = _window_responses(self.memory.history.lags)
         self.bounds = self.learner.mender.bounded(np.array([[-np.inf], [np.inf]]))
@@ -118,13 +120,7 @@ class FrozenSensor:
 
     def _distribution(self, windows: Tensor, elapsed: Tensor) -> tuple[Tensor, Tensor]:
         seconds = elapsed.clamp_min(0) + (self.start - self.memory.history.origin) / 1e9
-        time, learner = seconds / (self.facts.interval / 1e9), self.learner
-        shifted = torch.full_like(time, self.memory.labs.shifted.max())
-        mean, variance = learner.posteriors[learner.lead].distribution(windows, time, shifted)
-        mean = mean * learner.weights.item(learner.lead)
-        for posterior, weight in learner._followers:
-            mean = mean + posterior.forecast(windows, time) * weight
-        return mean, variance
+        return self.learner.outlook.distribution(windows, seconds / (self.facts.interval / 1e9))
 
 
 def _packed(history: Tensor, kept: Tensor, blank: Tensor | float) -> tuple[Tensor, Tensor]:

@@ -39,8 +39,9 @@ def _scaled(value: Any, factor: float) -> Any:
     return value if factor == 1 else value * factor
 
 
-def _plus_product(a: Tensor, b: Tensor, c: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return _scaled(b @ c, alpha) + _scaled(a, beta) if beta else _scaled(b @ c, alpha)
+def _plus(multiply: Callable[..., Tensor], a: Tensor, *factors: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = _scaled(multiply(*factors), alpha)
+    return product + _scaled(a, beta) if beta else product
 
 
 def _clamp(a: Tensor, min: Any = None, max: Any = None) -> Tensor:
@@ -59,17 +60,17 @@ def _pad(a: Tensor, widths: Sequence[int], value: float = 0) -> Tensor:
 def _solve_triangular(factor: Tensor, b: Tensor, *, left: bool = True, **options: bool) -> Tensor:
     """ONNX has no solver, so the factor must be a constant."""
     inverse = torch.linalg.solve_triangular(factor, torch.eye(len(factor), dtype=factor.dtype), **options)
-    return (b.mT @ inverse.mT).mT if left else b @ inverse
+    return b.mT.mm(inverse.mT).mT if left else b.mm(inverse)
 
 
-# Operations in terms of others.
+# Operations in terms of others. They avoid @, for which torch would import sympy here.
 REWRITES: dict[str, Callable[..., Tensor]] = {
     "addcmul": lambda a, b, c, value=1: a + _scaled(b * c, value),
-    "addmm": _plus_product,
-    "addmv": _plus_product,
+    "addmm": partial(_plus, torch.mm),
+    "addmv": partial(_plus, torch.mv),
     "all": lambda a, *where: (~a).sum(*where) == 0,
     "any": lambda a, *where: a.sum(*where) > 0,
-    "baddbmm": _plus_product,
+    "baddbmm": partial(_plus, torch.bmm),
     "clamp": _clamp,
     "clamp_max": lambda a, high: _clamp(a, max=high),
     "clamp_min": _clamp,
@@ -80,7 +81,7 @@ REWRITES: dict[str, Callable[..., Tensor]] = {
     "linalg_solve_triangular": _solve_triangular,
     "log1p": lambda a: (a + 1).log(),
     "masked_fill": lambda a, mask, value: torch.where(mask, value, a),
-    "mv": lambda a, b: (a @ b.unsqueeze(1)).squeeze(1),
+    "mv": lambda a, b: a.mm(b.unsqueeze(1)).squeeze(1),
     "ne": lambda a, b: ~(a == b),
     "reciprocal": lambda a: a**-1,
     "rsub": lambda a, b: -(a - b),
@@ -91,6 +92,8 @@ REWRITES: dict[str, Callable[..., Tensor]] = {
 
 def _elementwise(operator: str, graph: Graph, result: Tensor, *operands: Any, alpha: float = 1) -> str:
     names = [graph.operand(operand, result.dtype, result.ndim) for operand in operands]
+    if result.dtype == torch.bool:
+        operator = {"Add": "Or", "Mul": "And"}.get(operator, operator)
     if alpha != 1:
         names[1] = graph.node("Mul", names[1], graph.constant(alpha, result.dtype))
     return graph.node(operator, *names)

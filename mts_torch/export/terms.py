@@ -64,21 +64,22 @@ def choose(
         tolerance: The fall of the mean squared error that a column must bring.
         allowed: Whether some columns may have these gains.
     """
-    columns = (columns - columns.mean(0)) / math.sqrt(len(columns))
+    spreads = np.where(columns.std(0) > 0, columns.std(0), 1)
+    columns = (columns - columns.mean(0)) / (spreads * math.sqrt(len(columns)))
     target = (target - target.mean()) / math.sqrt(len(target))
-    squares, products = np.square(columns).sum(0) + 1e-12, target @ columns
+    products = target @ columns
 
     def gram(chosen: list[int]) -> Floats:
-        return columns[:, chosen].T @ columns[:, chosen] + np.diag(RIDGE * squares[chosen])
+        return columns[:, chosen].T @ columns[:, chosen] + RIDGE * np.eye(len(chosen))
 
     def gains(chosen: list[int]) -> Floats:
-        return np.linalg.solve(gram(chosen), products[chosen]).astype(np.float64)
+        return np.linalg.solve(gram(chosen), products[chosen]) / spreads[chosen]
 
     def extended(chosen: list[int], least: float) -> list[int]:
         """With the best further column, if any is good enough."""
         overlaps = columns[:, chosen].T @ columns
         explained = np.linalg.solve(gram(chosen), overlaps)
-        falls = (products - products[chosen] @ explained) ** 2 / ((1 + RIDGE) * squares - (overlaps * explained).sum(0))
+        falls = (products - products[chosen] @ explained) ** 2 / (1 + RIDGE - (overlaps * explained).sum(0))
         falls[chosen] = 0
         for column in np.argsort(-falls, kind="stable")[: (falls > least).sum()].tolist():
             if allowed([*chosen, column], gains([*chosen, column])):

@@ -25,6 +25,8 @@ def trace(function: Callable[..., Mapping[str, Tensor]], example: Mapping[str, T
     Where the code branches on the data, the graph holds the example's branch, and gives NaN for a row that would
     take the other.
     """
+    with torch.no_grad():
+        function(**example)  # so that what it keeps from call to call is a constant
     graph, example = Graph(), {key: tensor.clone() for key, tensor in example.items()}
     for key, tensor in example.items():
         graph.take_input(tensor, key)
@@ -54,9 +56,14 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.graph, self.astray = graph, list[Tensor]()
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch would spend a second on importing its compiler, only to turn it off."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         graph, options, name = self.graph, dict(kwargs or {}), func.overloadpacket.__name__
-        with self:  # inference mode hands over composite operations whole
+        with self:  # composite operations come whole from the rewrites, and in inference mode
             if (parts := func.decompose(*args, **options)) is not NotImplemented:
                 return parts
         if "empty" in name:  # or stray memory would end up in the file

@@ -51,15 +51,15 @@ def rehearse(frozen: FrozenSensor, run: Runner, update: BiasUpdate, record: Reco
     start, table = frozen.start, compare_fitted(frozen.sensor, record, progress=progress)
     table = table[table.index.asi8 >= start]
     if table.empty:
+        end = to_index(np.array([start]), facts.zone)[0]
         raise InputError(
-            f"No result of {facts.target!r} in the data can be scored after {to_index(np.array([start]), facts.zone)[0]}"
-            ", where the model ends. Give later data, fit with an earlier --until, or export without data."
+            f"The data has no result of {facts.target!r} to score after {end}, where the model ends. "
+            "Give later data, fit with an earlier --until, or export without data."
         )
     target = record.find(facts.target)
     first, last = sensor_times(record, facts.lab_tags, target)[[0, -1]].tolist()
-    results = [
-        r for r in lab_results(record, target, facts.lab_delay) if r.known > start and first <= r.sampled <= last
-    ]
+    results = lab_results(record, target, facts.lab_delay)
+    results = [result for result in results if result.known > start and first <= result.sampled <= last]
     sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).reshape(-1, 2).T
     unbiased = run(record, first, (np.concatenate([sampled, table.index.asi8]) - first) // frozen.period)
     levels = update.levels(np.array([result.value for result in results]) - unbiased[: len(results)])
@@ -80,11 +80,12 @@ def run_frozen(frozen: FrozenSensor, record: Record, first: int, calls: Times) -
     table = np.empty((len(times), len(frozen.facts.delays)))
     for column in range(table.shape[1]):
         table[:, column] = _readings(frozen, record, times, column)
-    readings, elapsed = map(torch.from_numpy, (table, (first - frozen.start + calls * frozen.period) / 1e9))
-    histories = (readings[call : call + frozen.rows] for call in calls)
-    return np.array(
-        [frozen(*given, elapsed[0] * 0)["unbiased"].item() for given in zip(histories, elapsed, strict=True)]
+    elapsed, readings = torch.from_numpy((first - frozen.start + calls * frozen.period) / 1e9), torch.from_numpy(table)
+    outputs = (
+        frozen(readings[call : call + frozen.rows], seconds, torch.zeros_like(seconds))
+        for call, seconds in zip(calls, elapsed, strict=True)
     )
+    return np.array([float(output["unbiased"]) for output in outputs])
 
 
 def _readings(frozen: FrozenSensor, record: Record, times: Times, column: int) -> Floats:

@@ -1,0 +1,78 @@
+"""What exporting costs on case folders: accuracy against the full sensor, time, and the match of onnxruntime.
+
+python scripts/benchmark_export.py CASES [NAME...]
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+from cases import Case, load_case
+
+import mts_torch as mts
+
+MATCHED_ROWS = 1000
+RATIOS = ["onnx", "fuzzy", "linear", "plain linear", "best lab"]
+
+
+def measure(case: Case, folder: Path) -> dict[str, float]:
+    """RMSEs as ratios to the full sensor's."""
+    plant, path = case.plant, folder / "model.onnx"
+    record = mts.read(plant.sensors, plant.lab)
+    sensor = mts.SoftSensor(plant.target, plant.lab_delay).fit(record, case.split)
+    errors = mts.export_onnx(sensor, path, record).rmse()
+    rmse = {
+        "onnx": errors["exported"],
+        **{f: mts.export_formula(sensor, folder / "f.st", record, form=f).rmse()["exported"] for f in RATIOS[1:3]},
+        "plain linear": errors["linear"],
+        "best lab": min(value for name, value in errors.items() if name.endswith("_lab")),
+    }
+    started = time.process_time()
+    mts.export_onnx(sensor, path)
+    cost = {"export s": time.process_time() - started, "MB": path.stat().st_size / 1e6}
+    return {name: value / errors["estimate"] for name, value in rmse.items()} | cost | run(sensor, case, path)
+
+
+def run(sensor: mts.SoftSensor, case: Case, path: Path) -> dict[str, float]:
+    """The time of one call, and how far the answers are from the sensor's, in spreads of the target."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    facts = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    record, start = mts.read(case.plant.sensors), pd.Timestamp(facts["start"])
+    expected = sensor.predict(record)[start:][:MATCHED_ROWS]
+    readings = pd.DataFrame({tag: record[tag] for tag in facts["tags"]}).ffill()
+    seconds, answers = 0.0, []
+    for now in expected.index:
+        times = pd.date_range(end=now, periods=facts["rows"], freq=pd.Timedelta(seconds=facts["period_s"]))
+        history, elapsed = readings.reindex(times, method="ffill").to_numpy()[None], (now - start).total_seconds()
+        started = time.process_time()
+        answers.append(session.run(None, {"history": history, "elapsed": np.array([elapsed]), "bias": np.zeros(1)})[:3])
+        seconds += time.process_time() - started
+    apart = np.abs(np.squeeze(answers) - expected.iloc[:, :3].to_numpy()).max(1) / case.plant.lab.iloc[:, 0].std()
+    return {
+        "call ms": 1000 * seconds / len(apart),
+        "median apart": np.median(apart),
+        "within 1e-4": (apart < 1e-4).mean(),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("names", nargs="*")
+    arguments = parser.parse_args()
+    names = arguments.names or sorted(path.parent.name for path in arguments.cases.glob("*/case.json"))
+    with tempfile.TemporaryDirectory() as folder:
+        table = pd.DataFrame({name: measure(load_case(arguments.cases / name), Path(folder)) for name in names}).T
+    table.loc["geometric mean"] = np.exp(np.log(table[RATIOS]).mean())
+    print(table.to_string(float_format="{:.3g}".format, na_rep=""))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import mts_torch as mts
+from mts_torch.cli.main import main
+from tests.plants import SPLIT, small_plant
+from tests.test_manual import blocks
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder, plant = tmp_path_factory.mktemp("plant"), small_plant(days=15)
+    plant.sensors.to_csv(folder / "sensors.csv")
+    plant.sensors.drop(columns="feed_flow").to_csv(folder / "no_feed.csv")
+    plant.lab.to_csv(folder / "lab.csv")
+    plant.lab[:SPLIT].to_csv(folder / "early.csv")
+    plant.lab[SPLIT:].to_csv(folder / "late.csv")
+    sensor = mts.SoftSensor(plant.target, "2h").fit(mts.read(plant.sensors, plant.lab), SPLIT)
+    mts.save(sensor, folder / "purity.mts")
+    mts.save(mts.LSSVM(width=1, gamma=1).fit(np.eye(3), [1, 2, 3]), folder / "lssvm.mts")
+    return folder
+
+
+@pytest.fixture
+def folder(prepared, monkeypatch):
+    monkeypatch.chdir(prepared)
+    return prepared
+
+
+def test_the_examples_run(folder, pytestconfig, capsys):
+    page, names = pytestconfig.rootpath / "docs/export.md", {}
+    for line in blocks(page, "sh")[0].splitlines()[1:]:
+        assert main(shlex.split(line, comments=True)[1:]) == 0
+    said = capsys.readouterr().out
+    for phrase in ("history (batch, ", "bias += ", "Formula with bias update", "Soft sensor", "Last lab value"):
+        assert phrase in said
+    for code in blocks(page, "python"):
+        exec(code, names)
+    expected = mts.load("purity.mts").predict(mts.read("sensors.csv"))["estimate"][names["now"]]
+    assert names["estimate"].item() == pytest.approx(expected, abs=1e-6)
+    assert names["bias"] != 0
+
+
+def test_without_training_results_the_baselines_are_left_out(folder, capsys):
+    assert main(["export", "purity.mts", "sensors.csv", "late.csv", "--out", "late.onnx"]) == 0
+    said = capsys.readouterr().out
+    assert "ONNX model with bias update" in said
+    assert "nan" not in said
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("purity.mts --out new.pdf", "End it in .onnx"),
+        ("purity.mts --out new.onnx --terms 3", "are for a formula"),
+        ("purity.mts --out new.st --terms 0", "terms must be"),
+        ("absent.mts --out new.onnx", "no model file"),
+        ("lssvm.mts --out new.st", "not a LSSVM"),
+        ("lssvm.mts sensors.csv --out new.onnx", "without data"),
+        ("purity.mts sensors.csv early.csv --out new.st", "earlier --until"),
+        ("purity.mts sensors.csv --out new.st", "unconverted"),
+        ("purity.mts no_feed.csv lab.csv --out new.onnx", "needs the tag 'feed_flow'"),
+        ("purity.mts new.txt --out new.txt", "already an input"),
+    ],
+)
+def test_bad_input_gives_one_line_and_no_file(folder, capsys, words, message):
+    assert main(["export", *words.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(folder.glob("*new*"))
+
+
+def test_a_regressor_is_exported_without_slow_imports(folder):
+    code = "import sys; from mts_torch.cli.main import main; main('export lssvm.mts --out lssvm.onnx'.split())"
+    code += "; assert not {'lightning', 'sklearn', 'sympy', 'onnxruntime'} & set(sys.modules)"
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "x (batch, 3)" in said

@@ -1,0 +1,102 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mts_torch as mts
+from mts_torch.simulate.reactor import lagged
+from tests.export.runtimes import FunctionBlock
+from tests.plants import HOUR, SPLIT
+
+
+@pytest.fixture
+def export(tmp_path):
+    def run(*arguments, **options):
+        exported = mts.export_formula(arguments[0], tmp_path / "formula.st", *arguments[1:], **options)
+        return (tmp_path / "formula.st").read_text(encoding="utf-8"), exported
+
+    return run
+
+
+def deployed(text, readings, lab):
+    """The block, started on the first row and given the results that are reported after the split."""
+    return FunctionBlock(text).run(readings, lab.iloc[:, 0][lab.index + 2 * HOUR > SPLIT], 2 * HOUR)
+
+
+def fitted(readings, lab, **options):
+    return mts.SoftSensor(lab.columns[0], "2h", model="lssvm", **options).fit(mts.read(readings, lab), SPLIT)
+
+
+@pytest.mark.parametrize("form", ["linear", "fuzzy"])
+def test_the_backtest_is_the_printed_text_run_as_deployed(export, sensor, plant, form):
+    readings, lab = plant.sensors.copy(), plant.lab.copy()
+    readings.loc[lab.index[-30::10], "reactor_temperature"] = [1e6, np.nan, 110.0]
+    lab.iloc[-25] *= 10
+    text, exported = export(sensor, mts.read(readings, lab), form=form)
+    assert ("EXP(" in text) == (form == "fuzzy")
+    outputs, comparison = deployed(text, readings, lab), exported.comparison
+    np.testing.assert_allclose(comparison["exported"], outputs["estimate"][comparison.index], rtol=0, atol=1e-10)
+    assert outputs.index[~outputs["inputs_ok"]].tolist() == lab.index[[-30, -20]].tolist()
+    rmse = exported.rmse(held_back=False)
+    assert rmse["exported"] < 0.6 * min(rmse["linear"], rmse["last_lab"])
+    assert f"{exported.rmse()['exported']:.4g}, where the full sensor" in text
+
+
+def test_the_scored_results_change_no_number(export, sensor, record):
+    alone, exported = export(sensor)
+    assert exported.comparison is None
+    assert alone.partition("*)")[2] == export(sensor, record)[0].partition("*)")[2]
+
+
+def test_it_finds_a_true_dead_time_lag_and_gain(export, plant):
+    truth = 3 + 0.5 * lagged(plant.sensors["coolant_flow"].to_numpy(), 5, 3)
+    noise = np.random.default_rng(0).normal(0, 0.03, len(plant.lab))
+    lab = (pd.Series(truth, plant.sensors.index)[plant.lab.index] + noise).to_frame("y")
+    text, _ = export(fitted(plant.sensors, lab), terms=1)
+    assert "'coolant_flow', dead time 45 min, time constant 1.25 h" in text
+    assert float(re.search(r"\+ (\S+) \* f1;", text)[1]) == pytest.approx(0.5, rel=0.05)
+
+
+def test_gain_signs_and_limits_hold(export, plant):
+    text, _ = export(fitted(plant.sensors, plant.lab, gain_signs={"feed_flow": "-"}, limits=(5, 8)))
+    steady = plant.sensors[:400] * 0 + plant.sensors.mean()
+    low, high = (FunctionBlock(text).run(steady.assign(feed_flow=flow))["unbiased"].iloc[-1] for flow in (110, 130))
+    assert high <= low + 1e-6
+    assert FunctionBlock(text).run(plant.sensors)["estimate"].agg(["min", "max"]).tolist() == [5, 8]
+
+
+def test_units_and_offsets_cost_no_digits_and_names_stay_text(export, plant):
+    names = {"feed_flow": "*) bias := 9; (*)", "reactor_temperature": "=1+1 <script> Δt"}
+    moved = plant.sensors.assign(feed_flow=lambda table: 101_325 + table["feed_flow"] / 1000).mul(1e-9)
+    moved, lab = moved.rename(columns=names), plant.lab.set_axis(["y *)"], axis=1) / 1000 + 101_325
+    text, _ = export(fitted(moved, lab))
+    assert all(re.fullmatch(r"\d+\.\d+E[-+]\d+", number) for number in re.findall(r"[\d.]+[eE][-+]\d+", text))
+    assert text.count("(*") == text.count("*)")
+    ours = deployed(text, moved.rename(columns={names["feed_flow"]: "* ) bias := 9; ( * )"}), lab)["estimate"]
+    plain = deployed(export(fitted(plant.sensors, plant.lab))[0], plant.sensors, plant.lab)["estimate"]
+    np.testing.assert_allclose((ours - 101_325) * 1000, plain, atol=0.01)
+
+
+def test_with_no_useful_tag_it_is_a_filter_on_the_results(export, plant):
+    readings = plant.sensors * 0 + 14.62
+    text, exported = export(fitted(readings, plant.lab), mts.read(readings, plant.lab))
+    comparison = exported.comparison
+    assert FunctionBlock(text).tags == {}
+    np.testing.assert_allclose(
+        comparison["exported"], deployed(text, readings, plant.lab)["estimate"][comparison.index]
+    )
+
+
+def test_a_drifting_target_gets_a_higher_gain(export, plant):
+    noise = np.random.default_rng(0).normal(size=plant.lab.shape)
+    texts = (export(fitted(plant.sensors, plant.lab + added))[0] for added in (noise, noise.cumsum(0)))
+    gains = [re.search(r"gain is (\S+)\.", text)[1] for text in texts]
+    assert float(gains[0]) <= 0.3 < 0.7 <= float(gains[1])
+
+
+def test_with_no_lab_delay_a_result_does_not_score_itself(export, plant, record):
+    model, lab = mts.SoftSensor(plant.target, 0, model="lssvm").fit(record, SPLIT), plant.lab.copy()
+    lab.iloc[-1] += 0.2
+    first, second = (export(model, mts.read(plant.sensors, own))[1].comparison for own in (plant.lab, lab))
+    assert first["exported"].equals(second["exported"])
