@@ -73,12 +73,18 @@ def _stem(path: Path) -> str:
 
 @contextmanager
 def _claimed(draft: Path, path: Path) -> Iterator[None]:
-    """Create the draft, private if its file exists, and lock it: the lock goes with the process, however it ends."""
-    draft.touch(0o600 if path.exists() else 0o666, exist_ok=False)
+    """Create the draft, private if its file exists, and hold a lock that goes with the process, however it ends.
+
+    The lock is on a file of its own: on a Windows share, one on the draft would stop us writing to it.
+    """
     with ExitStack() as held:
-        if sys.platform != "win32":  # where an open file cannot be renamed
+        if sys.platform != "win32":
+            lock = draft.with_suffix(".lock")
             with suppress(OSError):  # a file system without locks
-                fcntl.flock(held.enter_context(draft.open("rb+")), fcntl.LOCK_SH | fcntl.LOCK_NB)
+                file = lock.open("xb")
+                held.callback(lock.unlink, missing_ok=True)
+                fcntl.flock(held.enter_context(file), fcntl.LOCK_EX)
+        draft.touch(0o600 if path.exists() else 0o666, exist_ok=False)
         yield
 
 
@@ -86,10 +92,12 @@ def _remove_abandoned_drafts(path: Path) -> None:
     pattern = re.compile(re.escape(_stem(path)) + r"[0-9a-f]{8}\.tmp")
     if sys.platform != "win32":
         for draft in path.parent.glob(".*.tmp"):
-            if pattern.fullmatch(draft.name) and draft.is_file():
-                with suppress(OSError), draft.open("rb+") as file:  # another run's draft is locked
+            if pattern.fullmatch(draft.name):
+                lock = draft.with_suffix(".lock")
+                with suppress(OSError), lock.open("rb+") as file:  # a run that is alive holds its lock
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     draft.unlink()
+                    lock.unlink()
 
 
 def _finish(draft: Path, path: Path) -> None:

@@ -66,7 +66,7 @@ def test_a_kill_leaves_the_earlier_files_and_the_next_run_clears_up(pair, writer
     writer.kill()
     assert writer.wait() == -signal.SIGKILL
     assert [path.read_text() for path in pair] == ["old", "old"]
-    assert sorted(contents(tmp_path).values()) == [b"half\n", b"new", b"old", b"old"]
+    assert sorted(contents(tmp_path).values()) == [b"", b"", b"half\n", b"new", b"old", b"old"]
     (tmp_path / ".b.html.mine.tmp").write_text("the user's")
     write(*pair)
     assert contents(tmp_path) == {"a [1].csv": b"new", "b.html": b"new", ".b.html.mine.tmp": b"the user's"}
@@ -104,7 +104,7 @@ def test_a_full_disk_gives_one_message_and_a_kill_changes_nothing(tmp_path):
     assert done.returncode == -signal.SIGXFSZ
     left = contents(out)
     assert [left.pop(name) for name in names] == [b"old"] * 4
-    assert [len(draft) for draft in left.values()] == [2_000]
+    assert sorted(map(len, left.values())) == [0, 2_000]  # the lock and the draft
 
 
 def test_every_file_is_on_disk_before_any_is_renamed_and_then_the_folder(pair, monkeypatch):

@@ -1,5 +1,6 @@
 """report.html for a backtest: one file that needs no network."""
 
+from mts_torch.records.vocabulary import with_unit
 from mts_torch.report import backtest_figures, backtest_text
 from mts_torch.report.figures import COLOURS
 from mts_torch.report.page import render_page
@@ -23,7 +24,7 @@ def render(result: Backtest, notes: list[str], credit: str = "") -> str:
         metrics=result.metrics,
         judgement=result.judgement,
         facts=facts,
-        label=f"{facts.target} ({facts.unit})" if facts.unit else facts.target,
+        label=with_unit(facts.target, facts.unit),
         credit=credit,
         training_results=len(state.memory.labs),
         errors=error_rows(result.metrics),
@@ -37,5 +38,6 @@ def render(result: Backtest, notes: list[str], credit: str = "") -> str:
         rules=rules,
         rule_colours=COLOURS,
         figures=backtest_figures,
+        with_unit=with_unit,
         text=backtest_text,
     )

@@ -106,7 +106,8 @@ def floor(result: Backtest) -> str:
             f"scatter from one result to the next, so it is at most about {noise.at_most:.3g}{unit}{rounding}."
         )
     text = (
-        f"From {noise.repeats:,} replicates, the lab's own noise is {noise.std:.3g}{unit}: no RMSE can stay below that."
+        f"From {noise.repeats:,} replicates, the lab's own noise is {noise.std:.3g}{unit}, give or take "
+        f"{noise.std / math.sqrt(2 * noise.repeats):.2g}. No RMSE can stay below it for long."
     )
     if result.judgement is None:
         return text
@@ -126,8 +127,8 @@ def condition(unchecked: Unchecked) -> str:
         return f"New combinations of {', '.join(unchecked.tags)}"
     tag, low, high = unchecked.tags[0], unchecked.low, unchecked.high
     if low is None or high is None:
-        return f"{tag} well below {high:.5g}" if low is None else f"{tag} well above {low:.5g}"
-    return f"{tag} between {low:.5g} and {high:.5g}"
+        return f"{tag} well below {high:.7g}" if low is None else f"{tag} well above {low:.7g}"
+    return f"{tag} between {low:.7g} and {high:.7g}"
 
 
 def _runs(numbers: tuple[int, ...]) -> list[tuple[int, int]]:

@@ -48,7 +48,7 @@ class Denoising:
         score, limit, regime = (part.cpu().numpy() for part in denoiser.fit(sensors).assess(sensors))
         has_value, order = (
             sensors.notna().any(axis=1).to_numpy(),
-            denoiser.shares.argsort(descending=True).cpu().numpy(),
+            denoiser.shares.argsort(descending=True, stable=True).cpu().numpy(),
         )
         odd = (score > limit) & has_value
         blamed, expected = (part.cpu().numpy() for part in denoiser.explain(sensors[odd]))

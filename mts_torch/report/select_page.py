@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from mts_torch.numerics.spacing import spaced
 from mts_torch.records.table import Table
 from mts_torch.report.columns import with_columns
 from mts_torch.report.figures import BLUE, GREY, ORANGE, RED, Figure, Trace, bands, dots, figure, line, numbers, places
 from mts_torch.report.page import render_page
 from mts_torch.selection.balancing import grid_classes
 from mts_torch.selection.selector import Selection
-from mts_torch.selection.steadiness import LIMIT, spaced
+from mts_torch.selection.steadiness import LIMIT
 
 MOST_TRENDS = 6
 CLOUD_POINTS = 3000

@@ -101,7 +101,7 @@ def backtest(
         comparison=run.comparison,
         judged=run.judged,
         judgement=judgement,
-        alarms=None if sensor.spec is None else scores.alarms(run.comparison, sensor.spec),
+        alarms=None if sensor.spec is None else scores.alarms(run.spared, sensor.spec),
         held_back=held_back_table(run.held_back, record.zone),
         masked=scores.masked_periods(run.estimates, run.masked),
         inputs=inputs,

@@ -27,6 +27,7 @@ class Rehearsal(NamedTuple):
         masked: Which estimates fall in a shutdown or an excluded period.
         believed: Every result, from before the split too, that was learnt or could have been.
         comparison, judged: See `Backtest`.
+        spared: `judged` with the wild results still in it.
     """
 
     learner: Learner
@@ -35,6 +36,7 @@ class Rehearsal(NamedTuple):
     held_back: list[HeldBack]
     believed: list[LabResult]
     comparison: pd.DataFrame
+    spared: pd.DataFrame
     judged: pd.DataFrame
 
 
@@ -75,7 +77,7 @@ def rehearse(sensor: SoftSensor, record: Record, results: list[LabResult], progr
     )
     spared = comparison if taught == believed else comparison.assign(**baselines(facts, record, believed, *asked))
     masked = _among(times, np.concatenate([times[:0], *stopped]))
-    return Rehearsal(replay.learner, estimates, masked, held_back, believed, comparison, _without_wild(spared))
+    return Rehearsal(replay.learner, estimates, masked, held_back, believed, comparison, spared, _without_wild(spared))
 
 
 def _scored(facts: Facts, results: list[LabResult], times: Times) -> tuple[list[LabResult], Times]:

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -96,3 +97,11 @@ def test_any_names_give_distinct_files_inside_the_folder():
     names = ["a/b", "A_B", "a_b_2", "..", "", "NUL", "-rf", "温度" * 200]
     found = [path.name for path in target_paths(Path("out"), names)]
     assert found == ["a_b", "A_B_2", "a_b_2_2", "target", "target_2", "NUL_", "rf", "温度" * 25]
+
+
+def test_a_backtest_gives_each_target_a_folder(plant):
+    assert main(["backtest", *FILES, *TARGETS, *DELAYS, "--out", "out"]) == 0
+    for name, target in (("unconverted", "unconverted"), ("yield_A_B", OTHER)):
+        metrics = json.loads(Path("out", name, "metrics.json").read_text())
+        errors = table(f"out/{name}/estimates.csv")["estimate"] - plant.lab[target]
+        assert (metrics["target"], metrics["rmse"]) == (target, pytest.approx((errors**2).mean() ** 0.5))

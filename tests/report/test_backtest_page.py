@@ -1,10 +1,15 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from mts_torch.report.backtest_page import render
+from mts_torch.report.backtest_text import condition, summary
 from mts_torch.report.figures import thinned
+from mts_torch.sensor.unchecked import Unchecked
+from mts_torch.sensor.verdict import judge
 from tests.pages import MARKUP, Page
 from tests.plants import HOUR, SPLIT, run, small_plant
 
@@ -22,6 +27,7 @@ def test_the_page_is_offline_complete_and_keeps_names_as_text():
     assert "<b>" not in json.dumps(page.figures)
     for expected in (
         f"note on {MARKUP}",
+        "Better",
         "Last lab value",
         "Linear model with bias update",
         "7654",
@@ -39,7 +45,65 @@ def test_the_page_is_offline_complete_and_keeps_names_as_text():
 
 def test_a_backtest_with_nothing_to_score_says_so():
     plant = small_plant(days=14)
-    assert "nothing to score" in render(run(plant._replace(lab=plant.lab[: SPLIT - HOUR])), [])
+    result = run(plant._replace(lab=plant.lab[: SPLIT - HOUR]), spec=(5, None), model="lssvm")
+    assert "nothing to score" in render(result, [])
+    assert "Verdict: not proven" in summary(result)[0]
+    assert json.loads(json.dumps(result.metrics, allow_nan=False))["judged"] is None
+
+
+@pytest.fixture(scope="module")
+def few():
+    return run(small_plant(days=13), spec=(None, 6), model="lssvm")
+
+
+def test_few_results_prove_nothing(few):
+    assert few.judgement.rmse < few.judgement.sensor_free.rmse / 2
+    assert "A verdict needs 10 lab results" in " ".join(Page(render(few, [])).text)
+    assert few.metrics["verdict"] == "not proven"
+
+
+def test_a_worse_sensor_is_told_which_rival_won(few):
+    judged = pd.concat([few.judged] * 6)
+    judged = judged.assign(estimate=judged["lab"] + 9)
+    lines = summary(replace(few, judged=judged, judgement=judge(judged.assign(linear=judged["lab"] + 20))))
+    assert any(line.startswith("Verdict: worse. Do not") and "lab value" in line for line in lines)
+
+
+def test_a_huge_backtest_gives_a_small_page(few):
+    def stretched(frame, rows):
+        clock = pd.date_range(SPLIT, SPLIT + 9000 * HOUR, rows, name="time")
+        return frame.take(np.arange(rows) % len(frame)).set_axis(clock)
+
+    estimates, results = stretched(few.estimates, 1_000_000), stretched(few.comparison, 50_000)
+    starts = estimates.index[::200]
+    huge = replace(
+        few,
+        estimates=estimates,
+        comparison=results,
+        judged=results,
+        masked=pd.DataFrame({"start": starts, "end": starts + HOUR, "reason": "unit down"}),
+        held_back=pd.DataFrame({"value": 1.5, "expected": 2.5, "reason": "far"}, starts),
+        inputs=[replace(few.inputs[0], tag=f"tag {number}") for number in range(500)],
+    )
+    html = render(huge, ["a note"] * 5000)
+    page = Page(html)
+    assert len(html.encode()) < 8e6
+    assert len(page.figures) < 30
+    assert len(page.elements) < 8000
+
+
+@pytest.mark.parametrize(
+    ("unchecked", "words"),
+    [
+        (Unchecked("hours", 0.2, when=(0, 1, 2, 23)), "Times of day: 00:00 to 03:00, 23:00 to 24:00"),
+        (Unchecked("weekdays", 0.2, when=(5, 6)), "Days: Saturday, Sunday"),
+        (Unchecked("value", 0.2, ("feed",), None, 0.0), "feed well below 0"),
+        (Unchecked("value", 0.2, ("feed",), 101_325.4, None), "feed well above 101325.4"),
+        (Unchecked("value", 0.2, ("feed",), 1.0, 2.5), "feed between 1 and 2.5"),
+    ],
+)
+def test_unchecked_conditions_in_words(unchecked, words):
+    assert condition(unchecked) == words
 
 
 def test_a_long_trend_is_thinned_but_keeps_its_peaks():
