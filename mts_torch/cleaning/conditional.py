@@ -40,8 +40,13 @@ class Gaps:
     """A table, (rows, columns) with NaN for gaps, indexed once for many conditionings."""
 
     def __init__(self, x: Tensor) -> None:
-        x = x.contiguous()
-        missing, width = x.isnan(), x.shape[1]
+        x, width = x.contiguous(), x.shape[1]
+        self.batches: list[Batch] = []
+        if not x.detach().sum().isnan():  # a tenth of the cost of looking at each cell
+            self.values, self.observed = x, x.new_ones(()).expand_as(x)
+            self.counts = torch.full((len(x),), width, device=x.device)
+            return
+        missing = x.isnan()
         self.values, self.observed = torch.where(missing, 0, x), (~missing).to(x.dtype)
         sizes = missing.sum(1)
         self.counts = width - sizes
@@ -50,7 +55,6 @@ class Gaps:
         missing, sizes = missing[order], sizes[order]
         is_new = torch.ones_like(sizes, dtype=torch.bool)
         is_new[1:] = (missing[1:] != missing[:-1]).any(1)
-        self.batches = []
         end = 0
         for size, count in enumerate(sizes.bincount().tolist()):
             part, end = slice(end, end + count), end + count

@@ -64,7 +64,8 @@ def normal(like: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def row_blocks(z: Tensor, gaussians: int) -> Iterator[slice]:
-    return blocks(z.isnan().sum(1), z.shape[1], gaussians)
+    has_gaps = z.detach().sum().isnan()
+    return blocks(z.isnan().sum(1) if has_gaps else z.new_zeros(len(z), dtype=torch.long), z.shape[1], gaussians)
 
 
 def split(z: Tensor, gaussians: int) -> list[Gaps]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.quantiles import column_quantiles
+
 LIMIT_SIGMAS = 3.0
 LEAST_LIMIT = 9.0  # no row within three standard deviations is odd, even where most rows are equal
 MOST_MEDIANS = 30.0  # a normal cloud's limit is at most 24 medians; more means that strangers were counted in it
@@ -52,6 +54,6 @@ def tag_limits(surprises: Tensor, nearest: Tensor, regimes: Regimes) -> Tensor:
 
     It is five standard deviations for a normal tag, and more for one with heavy tails or in a wide regime.
     """
-    overall = surprises.nanquantile(0.95, dim=0)
-    own = [surprises[nearest == place].nanquantile(0.9, dim=0) for place in range(len(regimes.centres))]
-    return (TAG_FACTOR * torch.fmax(overall, torch.stack(own))).clamp_min(LEAST_TAG_LIMIT)
+    overall = column_quantiles(surprises, [0.95])
+    own = [column_quantiles(surprises[nearest == place], [0.9]) for place in range(len(regimes.centres))]
+    return (TAG_FACTOR * torch.fmax(overall, torch.cat(own))).clamp_min(LEAST_TAG_LIMIT)

@@ -8,6 +8,7 @@ from torch import Tensor
 from mts_torch.cleaning.memory import bridge
 from mts_torch.cleaning.smoother import Autoregression, fit_autoregression, smooth
 from mts_torch.numerics.module import Device, FittedModule
+from mts_torch.numerics.quantiles import column_quantiles
 
 STRETCHES, STRETCH_ROWS = 8, 1500  # of a long record, for the trial
 HIDDEN_SHARE = 0.1
@@ -41,8 +42,10 @@ def cells_to_hide(z: Tensor, generator: torch.Generator) -> Tensor:
 def interval_scales(errors: Tensor, variances: Tensor) -> Tensor:
     """For each column, the factor on the std that makes 90% intervals cover 90% of `errors`, NaN where not tried."""
     ratios, gaps = errors.abs() / variances.clamp_min(1e-300).sqrt() / NORMAL_90, _count_gaps(errors)
-    overall = ratios.nanquantile(0.9).nan_to_num(1).clamp(0.05, 20).log() * _trust(gaps.sum() / 3)
-    own = ratios.nanquantile(0.9, dim=0).nan_to_num(1).clamp(0.05, 20).log()
+    overall = column_quantiles(ratios.reshape(-1, 1), [0.9])[0].nan_to_num(1).clamp(0.05, 20).log() * _trust(
+        gaps.sum() / 3
+    )
+    own = column_quantiles(ratios, [0.9])[0].nan_to_num(1).clamp(0.05, 20).log()
     return torch.where(gaps > 0, overall.lerp(own, _trust(gaps)).exp(), 1)
 
 

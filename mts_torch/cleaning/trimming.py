@@ -7,6 +7,7 @@ from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.fuzzy_rounds import Rounds
 from mts_torch.numerics.k_means import k_means_counts
 from mts_torch.numerics.neighbours import nearest_neighbours
+from mts_torch.numerics.quantiles import column_quantiles
 
 KEPT_SHARE, FUZZINESS, REFITS = 0.75, 1.5, 20
 MOST_CLUSTERS, ROWS_A_CLUSTER = 10, 15
@@ -78,7 +79,7 @@ def metric(z: Tensor, centres: Tensor) -> Tensor:
 def tamed_spread(residuals: Tensor) -> Tensor:
     """Each column's root mean square about its median, without NaN and values far beyond nearly all the others."""
     sizes = residuals.abs()
-    fences = sizes.nanquantile(sizes.new_tensor([0.88, 0.95]), dim=0) * sizes.new_tensor([[30], [10]])
+    fences = column_quantiles(sizes, [0.88, 0.95]) * sizes.new_tensor([[30], [10]])
     # A column that mostly holds one value has no bulk to measure from.
     return _spread_within(residuals, fences.masked_fill(fences == 0, torch.inf).amin(0))
 

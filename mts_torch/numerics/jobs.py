@@ -74,8 +74,13 @@ def _visit_gpu(function: Callable[..., Any], model: FittedModule | None, args: A
         result = function(*args, **kwargs | {"device": "cuda"})
     else:
         try:
-            model.cuda()
+            _move(model, "cuda")
             result = function(*args, **kwargs)
         finally:
-            model.cpu()
+            _move(model, "cpu")
     return tree_map_only(Tensor, to_host, result)
+
+
+@torch.inference_mode(False)  # or the model's state could never again be updated in place
+def _move(model: FittedModule, device: str) -> None:
+    model.to(device)

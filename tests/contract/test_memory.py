@@ -21,7 +21,7 @@ class FailingOnce(TorchDispatchMode):
     failed = False
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if not self.failed and func.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.bmm, torch.ops.aten.addmm):
+        if not self.failed and func.overloadpacket.__name__ in ("mm", "bmm", "addmm", "matmul"):
             self.failed = True
             raise torch.OutOfMemoryError
         return func(*args, **(kwargs or {}))
