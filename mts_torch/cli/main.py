@@ -27,7 +27,7 @@ COMMANDS = {
     "impute": "fill the gaps in a table, and say how sure each fill is",
     "denoise": "find odd rows and the tags that make them so",
     "modes": "find the operating modes, and what leads from one to the next",
-    "lightning": "run the Lightning command line: fit, validate, test or predict with --config",
+    "lightning": "run the Lightning command line (fit, validate, test, predict), or list its configs",
 }
 
 
@@ -40,13 +40,28 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
+def program() -> None:
+    """The `mts` program. It spares the collector torch's objects, and torch its teardown: 0.4 s in all."""
+    gc.set_threshold(50_000)
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)  # registered first, so it runs after every library's own clean-up
+    statuses.append(main())
+    sys.exit(statuses[0])
+
+
+def _leave(statuses: list[int]) -> None:
+    gc.freeze()
+    if statuses and sys.argv[1:2] != ["lightning"]:  # a user's loggers may leave files open
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(statuses[0])
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command; returns 0, or 2 after a message."""
-    if argv is None:  # the process is ours: do not walk all of torch's objects while it imports, or at exit
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
     except InputError as error:
         print(f"mts: {error}", file=sys.stderr)
         return 2
