@@ -77,7 +77,7 @@ class Formula:
 
     def run(self, readings: Callable[[int], Floats], rows: Times) -> Floats:
         """`unbiased` at some rows of a run from rest; `readings` gives a column's reading at every row."""
-        outputs = {}
+        outputs: dict[Filter, Floats] = {}
         for column, read in self.inputs.items():
             series = read(readings(column))
             outputs |= {own: own(series)[rows] for own in self.filters if own.column == column}

@@ -126,7 +126,7 @@ class FrozenSensor:
 def _packed(history: Tensor, kept: Tensor, blank: Tensor | float) -> tuple[Tensor, Tensor]:
     """How many readings of each tag are kept up to each row, and a table whose row n is the nth of them, or blank."""
     counts = kept.cumsum(0)
-    table = torch.zeros(len(history) + 2, history.shape[1], dtype=history.dtype) + blank
+    table = torch.as_tensor(blank, dtype=history.dtype).expand(len(history) + 2, history.shape[1])
     return counts, table.scatter(0, torch.where(kept, counts, len(history) + 1), history)
 
 

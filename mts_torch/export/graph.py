@@ -35,7 +35,7 @@ class Graph:
 
     def node(self, operator: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
         output = output or f"{operator}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        self.nodes.append(helper.make_node(operator, inputs, [output], name=output, **attributes))
         return output
 
     def constant(self, values: Any, dtype: torch.dtype = torch.int64) -> str:
@@ -80,6 +80,8 @@ class Graph:
 
     def batched(self, value: Any, dtype: torch.dtype, shape: Sequence[int]) -> str:
         """`operand`, expanded to `shape` and to the batch."""
+        if isinstance(value, Tensor) and not self.is_live(value):  # what torch only repeats is stored once
+            value = value[tuple(slice(None if stride else 1) for stride in value.stride())]
         name = self.operand(value, dtype, len(shape))
         if self.is_live(value) and value.shape == tuple(shape):
             return name

@@ -1,6 +1,7 @@
 """The regressors, the imputer and the denoiser as scikit-learn estimators.
 
 Each takes the options of its method, with `random_state` for `seed`, and keeps the fitted method as `model_`.
+scikit-learn reads the options from the constructor's signature, so each is spelt out again here.
 """
 
 from collections.abc import Sequence
@@ -38,6 +39,7 @@ LEAST_SHARE = 0.001
 class _Adapter(BaseEstimator):
     method: ClassVar[Any]
     takes_gaps: ClassVar[bool] = True
+    model_: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -48,7 +50,8 @@ class _Adapter(BaseEstimator):
         return hasattr(self, "model_")
 
     def _fit(self, X: Any, *y: Array) -> Self:
-        vars(self).pop("model_", None)  # were the fit to fail, the old model would be left with the new names
+        if hasattr(self, "model_"):  # were the fit to fail, the old model would be left with the new names
+            del self.model_
         rows = self._checked(X, ensure_min_samples=2)
         options = {name: value for name, value in self.get_params().items() if name != "contamination"}
         state = options.pop("random_state")
@@ -232,7 +235,8 @@ class DenoiserDetector(OutlierMixin, _Adapter):
         if share != "auto" and not (isinstance(share, Real) and 0 < float(share) <= 0.5):
             raise InputError(f"contamination must be 'auto' or a share above 0 and up to 0.5, not {share!r}.")
         scores = self._fit(X).score_samples(X)
-        self.offset_ = max(np.quantile(scores, LEAST_SHARE), -1.0) if share == "auto" else np.quantile(scores, share)
+        lowest = float(np.quantile(scores, LEAST_SHARE if share == "auto" else float(share)))
+        self.offset_ = max(lowest, -1.0) if share == "auto" else lowest
         return self
 
     def score_samples(self, X: Any) -> Array:

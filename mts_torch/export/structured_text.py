@@ -9,9 +9,11 @@ from mts_torch.sensor.state import Facts
 
 USAGE = """\
 Estimates {target}. Call it once every {period} with the latest readings.
-It starts as if each tag had long been at its mean, and has settled after {settling}.
+{inputs}
 Log `unbiased`. When a lab result arrives, give it for one call, with `lab_new` and the `unbiased` of its sample time.
 The recommended bias gain is {gain:g}. Keep `bias` over a restart. The estimate means nothing while the unit is down."""
+INPUTS = "It reads {}. It starts as if each had long been at its mean, and has settled after {}."
+NO_INPUTS = "No tag adds enough for a term, so it only filters the lab results."
 
 
 def write(formula: Formula, facts: Facts, period: int, note: str) -> str:
@@ -75,10 +77,11 @@ def write(formula: Formula, facts: Facts, period: int, note: str) -> str:
 
 def usage(formula: Formula, facts: Facts, period: int) -> str:
     settling = max((own.dead + 5 * own.lag for own in formula.filters), default=0) * period
+    tags = ", ".join(repr(facts.habits.tags[column]) for column in formula.inputs)
     return USAGE.format(
         target=repr(facts.target) + (f" in {facts.unit!r}" if facts.unit else ""),
         period=f"{period / 1e9:.9g} s",
-        settling=describe_duration(settling),
+        inputs=INPUTS.format(tags, describe_duration(settling)) if tags else NO_INPUTS,
         gain=formula.update.gain,
     )
 

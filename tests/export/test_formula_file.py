@@ -83,6 +83,7 @@ def test_with_no_useful_tag_it_is_a_filter_on_the_results(export, plant):
     text, exported = export(fitted(readings, plant.lab), mts.read(readings, plant.lab))
     comparison = exported.comparison
     assert FunctionBlock(text).tags == {}
+    assert "only filters the lab results" in exported.usage
     np.testing.assert_allclose(
         comparison["exported"], deployed(text, readings, plant.lab)["estimate"][comparison.index]
     )
