@@ -28,7 +28,7 @@ def mse(estimates, truth) -> float:
 def errors(seed: int) -> tuple[dict[str, dict[str, float]], dict[str, np.ndarray]]:
     """Each model's errors on one record, and its smoothed curve. The SVR knows only the time, so it only smooths."""
     record, fresh = switching_record(seed=seed), switching_record(samples=ROWS + CYCLE, seed=seed + FRESH)
-    curves = {"one SVR": SVR(seed=seed).fit(TIME, record.y).predict(TIME).numpy()}
+    curves = {"one SVR": SVR(recipe="paper", seed=seed).fit(TIME, record.y).predict(TIME).numpy()}
     table: dict[str, dict[str, float]] = {"one SVR": {}}
     for recipe in "paper", "default":
         model = mts.HybridAutomaton(recipe=recipe, seed=seed).fit(record.y)

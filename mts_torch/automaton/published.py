@@ -35,7 +35,7 @@ def published_modes(rows: Rows, taps: Tensor, seed: int) -> tuple[Visits, Laws]:
 
     def machine(own: Tensor) -> SVR:
         own = own[torch.linspace(0, len(own) - 1, min(len(own), MOST_ROWS), device=device).long()]
-        return SVR(seed=seed, device=device).fit(x[own], y[own])
+        return SVR(recipe="paper", seed=seed, device=device).fit(x[own], y[own])
 
     members: list[Tensor] = []
     machines: list[SVR] = []

@@ -1,4 +1,4 @@
-"""Support vector regression (Vapnik 1995) with a Gaussian kernel, tuned by a particle swarm."""
+"""Support vector regression (Vapnik 1995) with a Gaussian kernel, which tunes itself."""
 
 import math
 from typing import Any, Self
@@ -33,7 +33,7 @@ class SVR(FittedModule):
         C: The weight of errors beyond the tube.
         gamma: The kernel's inverse squared width.
         epsilon: The half-width of the tube in which errors cost nothing.
-        recipe: Both are the published method.
+        recipe: "paper" tunes by a particle swarm. The default is a pattern search, with a tenth of the trials.
         seed: Of the swarm, and of the rows that tune and approximate.
         device: Where to compute.
 
@@ -121,7 +121,7 @@ class SVR(FittedModule):
         # An epsilon of 0 has no logarithm; one of 1e-300 acts the same.
         fixed = [None if value is None else (math.log10(value or 1e-300),) * 2 for value in given]
         box = points.new_tensor([ends or searched for ends, searched in zip(fixed, SEARCH_BOX, strict=True)])
-        return tune_svr(points, targets, box, generator)
+        return tune_svr(points, targets, box, generator if self.recipe == "paper" else None)
 
 
 def _solved(points: Tensor, centres: Tensor, targets: Tensor, settings: Tensor) -> SVRSolution:

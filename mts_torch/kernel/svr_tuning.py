@@ -1,4 +1,6 @@
-"""Choosing an SVR's settings: a particle swarm on cross-validated error, with each round solved as a batch."""
+"""Choosing an SVR's settings: a search on cross-validated error, with each round solved as a batch."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -8,36 +10,71 @@ from mts_torch.numerics.swarm import particle_swarm
 
 SEARCH_BOX = ((-1.0, 2.0), (-1.0, 3.0), (-2.0, 0.0))  # log10 of C, gamma and epsilon
 FOLDS = 3
-ROUNDS = 30  # of the solver, for each move of the swarm; a particle carries on from its last solution
+SWARM_ROUNDS, PATTERN_ROUNDS = 30, 60  # of the solver for each move, which carries on from the last solution
 RANKS = (24, 96)  # tried before the whole kernel
 ROWS_A_RANK = 2.5  # below this, the whole kernel is as quick
 NEGLIGIBLE = 0.01  # the shift of an estimate that a kernel's lost part may cause, in standard deviations
 JITTER = 1e-9
+FIRST_PLACES = [(C, gamma, 0.5) for gamma in (0.1, 0.3, 0.5, 0.7, 0.9) for C in (0.3, 0.8)]  # as shares of the box
+# A wider kernel wants a larger C, so the valley runs across those two.
+MOVES = ((0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1), (1, -1, 0), (-1, 1, 0))
+FIRST_STEPS = (0.6, 0.4, 0.4)
+HALVINGS, MOST_MOVES, LEAST_GAIN = 3, 12, 0.0005
+
+Errors = Callable[[Tensor, SVRSolution | None], tuple[Tensor, SVRSolution]]
 
 
-def tune_svr(x: Tensor, y: Tensor, box: Tensor, generator: torch.Generator) -> Tensor:
-    """The C, gamma and epsilon of least squared error that the swarm finds. Row i is held out in fold i mod 3.
+def tune_svr(x: Tensor, y: Tensor, box: Tensor, generator: torch.Generator | None) -> Tensor:
+    """The C, gamma and epsilon of least squared error that a search finds. Row i is held out in fold i mod 3.
 
     Args:
         x: (rows, columns), scaled to a range of 1, in float64.
         y: (outputs, rows), standardised; NaN in gaps.
         box: The least and the greatest log10 of each of the three, (3, 2).
-        generator: A CPU generator.
+        generator: A CPU generator for the published particle swarm; None for a pattern search.
     """
     held_out = torch.arange(len(x), device=x.device) % FOLDS == torch.arange(FOLDS, device=x.device).unsqueeze(1)
     # Single precision is twice as fast, and enough to rank settings.
     training, testing = (y.unsqueeze(1).where(rows, torch.nan).flatten(0, 1).float() for rows in (~held_out, held_out))
+
+    rounds = PATTERN_ROUNDS if generator is None else SWARM_ROUNDS
+
+    def errors(places: Tensor, start: SVRSolution | None) -> tuple[Tensor, SVRSolution]:
+        solution = _solve_each(x, training, 10**places, start, rounds)
+        return (solution.fitted - testing).square().nanmean((1, 2)).to(places.dtype), solution
+
+    return 10 ** (_pattern_search(errors, box) if generator is None else _swarm_search(errors, box, generator))
+
+
+def _swarm_search(errors: Errors, box: Tensor, generator: torch.Generator) -> Tensor:
     last = None
 
-    def errors(places: Tensor) -> Tensor:
+    def carried_on(places: Tensor) -> Tensor:
         nonlocal last
-        last = _solve_each(x, training, 10**places, last)
-        return (last.fitted - testing).square().nanmean((1, 2)).to(places.dtype)
+        found, last = errors(places, last)
+        return found
 
-    return 10 ** particle_swarm(errors, box[:, 0], box[:, 1], generator=generator)[0]
+    return particle_swarm(carried_on, box[:, 0], box[:, 1], generator=generator)[0]
 
 
-def _solve_each(x: Tensor, y: Tensor, settings: Tensor, start: SVRSolution | None) -> SVRSolution:
+def _pattern_search(errors: Errors, box: Tensor) -> Tensor:
+    """From the best of a coarse grid to the best neighbour in turn, with shorter steps once that gains little."""
+    lower, upper = box.unbind(1)
+    places = lower + (upper - lower) * box.new_tensor(FIRST_PLACES)
+    found, solution = errors(places, None)
+    moves, halvings = box.new_tensor(MOVES) * box.new_tensor(FIRST_STEPS), 0
+    for _ in range(MOST_MOVES):
+        best = found.argmin().expand(len(moves))
+        places = (places[best] + moves / 2**halvings).clamp(lower, upper)
+        start = SVRSolution(solution.weights[best], solution.offsets[best], solution.fitted[best], False)
+        found, solution = errors(places, start)
+        halvings += not found.min() < (1 - LEAST_GAIN) * found[0]
+        if halvings == HALVINGS:
+            break
+    return places[found.argmin()]
+
+
+def _solve_each(x: Tensor, y: Tensor, settings: Tensor, start: SVRSolution | None, rounds: int) -> SVRSolution:
     """Solve for each row of settings, with the least rank that stands in for its kernel."""
     if start is None:
         zeros = y.new_zeros(len(settings), *y.shape)
@@ -55,7 +92,7 @@ def _solve_each(x: Tensor, y: Tensor, settings: Tensor, start: SVRSolution | Non
         if len(chosen):
             C, _, epsilon = settings[chosen].float().unbind(1)
             own = SVRSolution(start.weights[chosen], start.offsets[chosen], start.fitted[chosen], False)
-            solution = solve_svr(kernel, y, C, epsilon, factored=bool(rank), start=own, rounds=ROUNDS)
+            solution = solve_svr(kernel, y, C, epsilon, factored=bool(rank), start=own, rounds=rounds)
             for result, part in zip(results, solution[:3], strict=True):
                 result[chosen] = part
         if not len(waiting):

@@ -49,11 +49,12 @@ def test_given_settings_equal_libsvm_also_when_approximated(rows, tolerance):
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(90, 2), (250, 1)])
-def test_the_swarm_does_as_well_as_a_grid_over_libsvm(rows, columns):
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_tuning_does_as_well_as_a_grid_over_libsvm(rows, columns, recipe):
     x, y = table(rows, columns)
     grid = [(C, gamma, epsilon) for C in (1, 10, 100) for gamma in (1, 3, 10, 100) for epsilon in (0.03, 0.3)]
     best = min(libsvm_error(x, y, settings) for settings in grid)
-    assert libsvm_error(x, y, mts.SVR().fit(x, y).settings.tolist()) < 1.01 * best
+    assert libsvm_error(x, y, mts.SVR(recipe=recipe).fit(x, y).settings.tolist()) < 1.01 * best
 
 
 def test_what_is_given_stays_and_the_global_generator_is_untouched():
