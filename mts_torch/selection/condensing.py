@@ -13,6 +13,7 @@ BLOCK_ROWS = 512
 TIE = 1e-11  # of the largest squared length: closer calls than this are measured again, without cancellation
 EXACT_WORK = 4e8  # rows times kept rows; beyond it the search for a count splits the rows into cells
 CELL_ROWS = 4096
+ROUNDS_A_LOOK = 32  # between looks for cells that have finished
 SURPLUS = 0.01
 MOST_PASSES = 24
 SAME = 1e-7  # standardised rows closer than this are repeats
@@ -56,20 +57,42 @@ def condense(z: Tensor, radii: Tensor, most: int | None = None) -> Tensor:
     return kept[:count]
 
 
+def condense_side_by_side(z: Tensor, radii: Tensor) -> Tensor:
+    """Which rows `condense` keeps in each of (cells, rows, columns), by steps that are wide enough for a GPU.
+
+    A round keeps every cell's first undecided row, and rules out those that it is close to.
+    """
+    kept, cells = torch.zeros_like(radii, dtype=torch.bool), torch.arange(len(z), device=z.device)
+    z, undecided = z.permute(2, 0, 1).contiguous(), torch.ones_like(radii, dtype=torch.uint8)
+    while len(cells):
+        firsts = []
+        for _ in range(ROUNDS_A_LOOK):
+            firsts.append(undecided.argmax(1, keepdim=True))  # in a finished cell, row 0 again
+            apart = z - z.gather(2, firsts[-1].expand(len(z), -1, -1))
+            undecided.mul_(torch.linalg.vector_norm(apart, dim=0) > radii)
+        kept[cells.unsqueeze(1), torch.cat(firsts, 1)] = True
+        busy = undecided.any(1).nonzero()[:, 0]
+        cells, z, radii, undecided = cells[busy], z[:, busy], radii[busy], undecided[busy]
+    return kept
+
+
 def condense_to(z: Tensor, weights: Tensor, count: int, axes: Tensor) -> tuple[Tensor, float]:
     """The indices of `count` condensed rows, or of all distinct rows if those are fewer, and the distance D.
 
     D is sought by false position on ln D until at most 1% too many are kept; that surplus is dropped evenly. Where
     one pass would be too long, the rows are split along `axes` into cells, and each is condensed by itself.
     """
-    cells = _cells(z, axes) if len(z) * count > EXACT_WORK else [torch.arange(len(z), device=z.device)]
+    cells = _cells(z, axes) if len(z) * count > EXACT_WORK else torch.arange(len(z), device=z.device)[None]
     goal = count * (1 + SURPLUS / 2)
     guess = math.log(max(_first_guess(z, weights, cells, count), SAME))
     low, high, previous = math.log(SAME), math.inf, None
     best = torch.arange(len(z), device=z.device), 0.0
     for _ in range(MOST_PASSES):
         distance = math.exp(guess)
-        kept = torch.cat([cell[condense(z[cell], distance / weights[cell], 3 * count)] for cell in cells])
+        if z.is_cpu or len(cells) == 1:
+            kept = torch.cat([cell[condense(z[cell], distance / weights[cell], 3 * count)] for cell in cells])
+        else:
+            kept = cells[condense_side_by_side(z[cells], distance / weights[cells])]
         if count <= len(kept) <= len(best[0]) or distance <= 1.01 * SAME:
             best = kept, distance
         low, high = (guess, high) if len(kept) >= count else (low, guess)
@@ -84,7 +107,7 @@ def condense_to(z: Tensor, weights: Tensor, count: int, axes: Tensor) -> tuple[T
     return kept[spaced(len(kept), count, z.device)], best[1]
 
 
-def _first_guess(z: Tensor, weights: Tensor, cells: list[Tensor], count: int) -> float:
+def _first_guess(z: Tensor, weights: Tensor, cells: Tensor, count: int) -> float:
     """About the distance within which a row has as many neighbours as each kept row must stand for."""
     cell = cells[len(cells) // 2]
     sample = z[cell[spaced(len(cell), CELL_ROWS, z.device)]]
@@ -93,17 +116,21 @@ def _first_guess(z: Tensor, weights: Tensor, cells: list[Tensor], count: int) ->
     return float(distances.median() * weights.mean())
 
 
-def _cells(z: Tensor, axes: Tensor) -> list[Tensor]:
-    """Rows in time order within cells, made by halving along the score that spreads most."""
-    scores, waiting, cells = z @ axes[:, :8], [torch.arange(len(z), device=z.device)], []
-    while waiting:
-        rows = waiting.pop()
-        if len(rows) <= CELL_ROWS:
-            cells.append(rows.sort().values)
-        else:
-            own = scores[rows]
-            waiting += rows[own[:, own.var(0).argmax()].argsort(stable=True)].chunk(2)
-    return cells
+def _cells(z: Tensor, axes: Tensor) -> Tensor:
+    """Rows in time order as (cells, rows), made by halving along the score that spreads most.
+
+    A cell that is one short repeats its last row, which is then never kept a second time.
+    """
+    scores, groups = z @ axes[:, :8], [torch.arange(len(z), device=z.device)[None]]
+    while groups[-1].shape[1] > CELL_ROWS:
+        halves: list[Tensor] = []
+        for rows in groups:  # of cells that are equally long, the shorter first
+            widest = scores[rows].var(1).argmax(1, keepdim=True)
+            halves += rows.gather(1, scores[rows, widest].argsort(dim=1, stable=True)).chunk(2, 1)
+        lengths = sorted({half.shape[1] for half in halves})
+        groups = [torch.cat([half for half in halves if half.shape[1] == length]) for length in lengths]
+    places = torch.arange(groups[-1].shape[1], device=z.device)
+    return torch.cat([rows.sort(1).values[:, places.clamp_max(rows.shape[1] - 1)] for rows in groups])
 
 
 def _within(z: Tensor, radii: Tensor, rows: Tensor, others: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mts_torch.selection import condensing
 from mts_torch.selection.balancing import class_weights, oversample
-from mts_torch.selection.condensing import condense, condense_to
+from mts_torch.selection.condensing import _cells, condense, condense_side_by_side, condense_to
 
 
 def row_by_row(z, radii):
@@ -59,3 +59,14 @@ def test_oversampling_fills_classes_between_neighbours_and_leaves_small_ones():
     assert 0.4 < (first == 400).sum() / 388 < 0.6
     totals = torch.zeros(4, dtype=torch.float64).index_add(0, classes, class_weights(classes))
     torch.testing.assert_close(totals / totals[0], totals.new_tensor([1, 1, 0.5, 1]))
+
+
+def test_cells_side_by_side_keep_what_each_does_alone():
+    generator = torch.Generator().manual_seed(0)
+    z = torch.randn(9003, 3, generator=generator, dtype=torch.float64)
+    radii = 0.5 + torch.rand(len(z), generator=generator, dtype=torch.float64)
+    cells = _cells(z, torch.eye(3, dtype=torch.float64))
+    assert len(cells) == 4
+    assert cells.unique().equal(torch.arange(len(z)))
+    alone = torch.cat([cell[condense(z[cell], radii[cell])] for cell in cells])
+    assert cells[condense_side_by_side(z[cells], radii[cells])].equal(alone)
