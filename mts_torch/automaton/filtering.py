@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mts_torch.automaton.age_chain import AgeChain, AgeMoves
 from mts_torch.automaton.chains import advance, forward, forward_backward
 from mts_torch.automaton.guards import SURPRISE, Guards
 from mts_torch.automaton.history import Rows
@@ -123,29 +124,37 @@ class Filter:
         return torch.stack([foreseen, chances], 1) @ (self.curves[:, 0] + self.laws(rows.windows)), last
 
     def _by_age(self, belief: Tensor, rows: Rows, predicting: bool) -> tuple[Tensor, Tensor]:
-        count, modes = len(rows.y), len(belief)
         residuals, seen = self._residuals(rows)
-        residuals = residuals.masked_fill(~seen.unsqueeze(1), 0).expand(-1, modes, -1)
-        each = metric(self.covariance, seen)
-        whiteners = each.whitener * seen[:, None, :, None]
-        odds = self.guards(rows.windows).expand(count, modes, modes)
-        leaving, destinations = odds.logsumexp(-1, keepdim=True), odds.softmax(-1)
-        surprises = self.guards.surprises()
-        unforeseen = surprises.sum(1, keepdim=True)
-        curves = self.curves[:, : self.laws.curves.shape[1] if self.laws.curves.shape[1] == 1 else None, self.watched]
-        chances, expected = belief.new_empty(count, 2, modes), belief.new_empty(count, 2, self.curves.shape[2])
-        size = chunk_rows(BLOCK, 4 * modes * self.ages * len(self.watched), belief.device)
-        for first in range(0, count, size):
-            span = slice(first, first + size)
-            squares = ((residuals[span].unsqueeze(2) - curves) @ whiteners[span]).square_().sum(-1)
-            scores = Metric(each.whitener, each.constant[span, :, None], each.power[span, :, None]).log_density(squares)
-            likelihoods = scores.sub_(scores.amax((1, 2), keepdim=True)).clamp_min_(-300).exp_()
-            exits = (leaving[span] + self.dwell).sigmoid_().mul_(1 - SURPRISE)
-            both = _age_rows(belief, likelihoods, exits, 1 - exits - unforeseen, destinations[span], surprises)
-            belief, chances[span] = both[-1, 1].clone(), both.sum(-1)
-            if predicting:
-                expected[span] = both.flatten(2) @ self.curves.flatten(0, 1)
-        return (expected + chances @ self.laws(rows.windows) if predicting else chances[:, 1]), belief
+        residuals = residuals.masked_fill(~seen.unsqueeze(1), 0).expand(-1, len(belief), -1)
+        gappy = not seen.all()
+        each = metric(self.covariance, seen) if gappy else self.whole
+        whiteners = each.whitener * seen[:, None, :, None] if gappy else each.whitener
+        curves = self.curves[:, : 1 if self.laws.curves.shape[1] == 1 else None, self.watched]
+        odds, surprises = self.guards(rows.windows), self.guards.surprises()
+
+        def likelihoods(at: Tensor) -> Tensor:
+            whitener, constant, power = (part[at] if gappy else part for part in (whiteners, *each[1:]))
+            squares = ((residuals[at].unsqueeze(-2) - curves) @ whitener).square_().sum(-1)
+            scores = Metric(whitener, constant.unsqueeze(-1), power.unsqueeze(-1)).log_density(squares)
+            return scores.sub_(scores.amax((-2, -1), keepdim=True)).clamp_min_(-300).exp_()
+
+        def moves(at: Tensor) -> AgeMoves:
+            own = odds[at] if self.guards.sees_signals else odds
+            exits = (own.logsumexp(-1, keepdim=True) + self.dwell).sigmoid_().mul_(1 - SURPRISE)
+            parts = exits, 1 - exits - surprises.sum(1, keepdim=True), own.softmax(-1)
+            return AgeMoves(*(part.expand(*at.shape, -1, -1) for part in parts), surprises)
+
+        def results(priors: Tensor, posteriors: Tensor) -> Tensor:
+            if not predicting:
+                return posteriors.sum(-1)
+            both = torch.stack([priors, posteriors], -3)
+            return torch.cat([both.sum(-1), both.flatten(-2) @ self.curves.flatten(0, 1)], -1)
+
+        chain = AgeChain(len(rows.y), belief.numel() * len(self.watched), likelihoods, moves, results)
+        found, belief = chain.run(belief)
+        if predicting:
+            found = found[..., len(belief) :] + found[..., : len(belief)] @ self.laws(rows.windows)
+        return found, belief
 
 
 class OneRow:
@@ -175,20 +184,3 @@ class OneRow:
         chances = (belief.numpy()[:, 0] @ self.moves) * np.exp(scores - scores.max())
         chances /= chances.sum()
         return torch.from_numpy(chances[None]), torch.from_numpy(chances[:, None].copy()), torch.from_numpy(z[None])
-
-
-def _age_rows(
-    belief: Tensor, likelihoods: Tensor, exits: Tensor, stays: Tensor, destinations: Tensor, surprises: Tensor
-) -> Tensor:
-    """The beliefs before and after each row, (rows, 2, modes, ages)."""
-    both = belief.new_empty(len(exits), 2, *belief.shape)
-    for (prior, posterior), likelihood, leave, stay, destination in zip(
-        both, likelihoods, exits, stays, destinations, strict=True
-    ):
-        staying = belief * stay
-        prior[:, 1:] = staying[:, :-1]
-        prior[:, -1] += staying[:, -1]
-        prior[:, 0] = torch.linalg.vecdot(belief, leave) @ destination + belief.sum(1) @ surprises
-        belief = torch.mul(prior, likelihood, out=posterior)
-        belief /= belief.sum()
-    return both

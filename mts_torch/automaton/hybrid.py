@@ -15,7 +15,7 @@ from mts_torch.automaton.guards import Guards
 from mts_torch.automaton.history import Rows, frame, held, lag_and_column, no_past, taps_within
 from mts_torch.automaton.laws import Laws
 from mts_torch.automaton.published import published_modes
-from mts_torch.automaton.recipes import Found, by_clock, by_dynamics, by_levels
+from mts_torch.automaton.recipes import Found, by_clock, by_dynamics, by_levels, wanders_within_modes
 from mts_torch.automaton.symbols import DEEPEST, equal_width_edges, maximum_entropy_edges
 from mts_torch.automaton.visits import Visits
 from mts_torch.errors import InputError
@@ -258,13 +258,17 @@ class HybridAutomaton(FittedModule):
             taps = taps_within(lags, lags, rows.y.shape[1], columns) if dynamic else []
             visits, laws = published_modes(rows, self.starts.new_tensor(taps), self.seed)
             return Found("dynamics" if taps else "clock", visits, laws, Guards(self.device))
+        # Cutting many wandering channels is slow and finds nothing, so levels are sought first there.
+        levels = by_levels(rows, columns, self.mode_count, self.seed) if not dynamic and rows.y.shape[1] > 2 else None
+        if levels and wanders_within_modes(rows, levels):
+            return levels
         asked = self.lags is not None or self.mode_count
         found = None if dynamic and (asked or inputs_matter(rows, columns)) else by_clock(rows)
         if found is not None and found.visits.mode_count <= (self.mode_count or math.inf):
             return found
         if dynamic:
             return by_dynamics(rows, columns, self.lags, self.mode_count, self.seed)
-        return by_levels(rows, columns, self.mode_count, self.seed)
+        return levels or by_levels(rows, columns, self.mode_count, self.seed)
 
     def _filter(self) -> _Prepared:
         """Kept, since a live caller brings one row at a time; made afresh once the module has moved."""

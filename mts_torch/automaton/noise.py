@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
+from mts_torch.numerics.order import kth_smallest, median
+
 UPPER_QUARTILE = 1.1503  # of |N(0, 1)|
 CLIP = 3.0  # standard deviations at which a value stops adding to a spread
 MOST_CORRELATION = 0.999999
@@ -55,7 +57,7 @@ def neighbourhood_max(values: Tensor, radius: int = 1) -> Tensor:
 def robust_std(values: Tensor) -> float:
     """The spread about zero of values, (n,), of which up to a fifth may be wild."""
     sizes = values.abs()
-    std = sizes.kthvalue(math.ceil(0.75 * len(sizes))).values / UPPER_QUARTILE
+    std = kth_smallest(sizes, math.ceil(0.75 * len(sizes))) / UPPER_QUARTILE
     return float(sizes.clamp_max_(CLIP * std).square_().mean().sqrt())
 
 
@@ -65,7 +67,7 @@ def local_std(values: Tensor, least: float) -> Tensor:
     blocks = len(values) // LOCAL_BLOCK
     if blocks < 2:
         return torch.full_like(values, least)
-    quartiles = values[: blocks * LOCAL_BLOCK].abs().view(blocks, -1).kthvalue(3 * LOCAL_BLOCK // 4).values
+    quartiles = kth_smallest(values[: blocks * LOCAL_BLOCK].abs().view(blocks, -1), 3 * LOCAL_BLOCK // 4)
     spreads = (neighbourhood_max(quartiles) * (LOCAL_SHARE / UPPER_QUARTILE)).clamp_min(least)
     return torch.cat([spreads, spreads[-1:]]).repeat_interleave(LOCAL_BLOCK)[: len(values)]
 
@@ -73,7 +75,7 @@ def local_std(values: Tensor, least: float) -> Tensor:
 def noise_floor(values: Tensor) -> float:
     """The least noise to believe in. Rounding makes half the smallest step, unless the values hardly ever move."""
     steps = values.diff()
-    smooth = SMOOTH_SHARE * (steps - steps.median()).abs_().median()
+    smooth = SMOOTH_SHARE * median((steps - median(steps)).abs_())
     steps = steps.abs_()
     quantum = steps.where(steps > 0, torch.inf).min()
     rounding = ROUNDING_SHARE * math.sqrt(len(values)) * values.std()
@@ -103,17 +105,18 @@ def without_spikes(channel: Channel, floor: float) -> Channel:
     # Counting neighbours beyond the limit tells on which side of it their median lies, with no sorting.
     windows = pad(values.unsqueeze(0), (half, half), "reflect")[0].unfold(0, len(values), 1)
     above, below = windows > values + limit, windows < values - limit
-    return channel.at((above.sum(0, dtype=torch.int8) <= half) & (below.sum(0, dtype=torch.int8) <= half))
+    sound = (above.sum(0, dtype=torch.int8) <= half) & (below.sum(0, dtype=torch.int8) <= half)
+    return channel if sound.all() else channel.at(sound.nonzero().flatten())
 
 
 def noise_from_differences(values: Tensor, floor: float) -> Noise:
     """A first estimate, from how much more the values differ two steps apart than one (Chakar et al. 2017)."""
     steps = values.diff()
-    steps = steps - steps.median()
-    std, near = robust_std(steps), float(steps.abs().median())
+    steps = steps - median(steps)
+    std, near = robust_std(steps), float(median(steps.abs()))
     if near <= floor:
         return Noise(0.0, max(std / math.sqrt(2), floor), floor)
-    correlation = (float((steps[1:] + steps[:-1]).abs().median()) / near) ** 2 - 1 - SAMPLING_ERROR / len(steps) ** 0.5
+    correlation = (float(median((steps[1:] + steps[:-1]).abs_())) / near) ** 2 - 1 - SAMPLING_ERROR / len(steps) ** 0.5
     correlation = _bounded((correlation - DOUBTED_CORRELATION) / (1 - DOUBTED_CORRELATION))
     return Noise(correlation, max(std * math.sqrt((1 + correlation) / 2), floor), floor)
 

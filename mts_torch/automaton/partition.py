@@ -18,6 +18,7 @@ PROPOSED_SHARE = 0.4  # of a cut's margin, which a row must gain in the scan
 SEARCH_SHARE = 0.75  # of a cut's margin: cuts are not yet at their best rows, and must pay in full once they are
 EVEN_PROPOSALS = 32  # spread over the record, for where windows do not fit between switches
 REACH = 24  # proposals that a segment may span in one round of the recursion
+FEW_WINDOWS = 2000
 LEAST_ROUND = 5000  # segments priced in a round; below this the time is all overhead
 
 
@@ -55,17 +56,22 @@ def best_cuts(parts: Sequence[RegressionCost], proposals: Tensor, prices: Prices
 
 def _scan(part: RegressionCost, prices: Prices, block: int) -> tuple[Tensor, Tensor]:
     """Each window's gain and middle row, one scale after another."""
-    edges = torch.arange(0, part.rows + block, block, device=part.times.device).clamp_max(part.rows)
-    blocks, gains, middles = part.sums(edges), [], []
+    edges, blocks = part.block_sums(block)
     halves = blocks[..., :-1] + part.move_(blocks[..., 1:].clone(), edges[1:-1], edges[:-2])
-    half_costs = part.costs(halves, edges[:-2], edges[2:], prices)
+    windows, middles = [(halves, edges[:-2], edges[2:])], []
     while len(edges) > 4:
         wholes = part.move_(halves[..., 2:].clone(), edges[2:-2], edges[:-4]).add_(halves[..., :-2])
-        whole_costs = part.costs(wholes, edges[:-4], edges[4:], prices)
-        gains.append(whole_costs - half_costs[:-2] - half_costs[2:])
+        windows.append((wholes, edges[:-4], edges[4:]))
         middles.append(edges[2:-2])
-        # Every other window is a half at the next scale.
-        halves, half_costs, edges = wholes[..., ::2], whole_costs[::2], edges[::2]
+        halves, edges = wholes[..., ::2], edges[::2]  # every other window is a half at the next scale
+    # Each call has a price of its own, so the scales of few windows are priced together.
+    many = sum(len(starts) > FEW_WINDOWS for _, starts, _ in windows)
+    grams, starts, ends = (torch.cat(same, -1) for same in zip(*windows[many:], strict=True))
+    costs = torch.cat([part.costs(*batch, prices) for batch in (*windows[:many], (grams, starts, ends))]).split(
+        [len(each[1]) for each in windows]
+    )
+    half_costs = [costs[0], *(each[::2] for each in costs[1:-1])]
+    gains = [whole - half[:-2] - half[2:] for whole, half in zip(costs[1:], half_costs, strict=True)]
     return torch.cat(gains), torch.cat(middles)
 
 

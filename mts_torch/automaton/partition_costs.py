@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mts_torch.automaton.noise import Channel, Noise
+from mts_torch.numerics.order import median
 
 SLOPE_PRICE, CURVE_PRICE, VARIANCE_PRICE = 1.4, 1.0, 1.3  # times one plus the logarithm of the rows
 SPARSE_ROWS = 150  # between cuts; where they lie closer they cost less
@@ -87,11 +88,30 @@ class RegressionCost:
             [((noise.floor / noise.std) ** 2, noise.tails) for noise in noises]
         ).mT
         self.counts = pad(self._spread([torch.ones_like(each[:1]) for each in vectors])[0].cumsum(-1), (1, 0))
+        self._last: tuple[Tensor, Tensor] | None = None
 
     def sums(self, edges: Tensor) -> Tensor:
         """The Gram matrices of the stretches between edges, which rise from 0 to the number of rows."""
+        if self._last is not None:
+            # The search mostly goes on among the edges that it has just summed between, so the rows can be spared.
+            finer, pieces = self._last
+            if finer[torch.searchsorted(finer, edges)].equal(edges):
+                owners = torch.searchsorted(edges[1:-1].contiguous(), finer[:-1], right=True)
+                moved = self.move_(pieces.clone(), finer[:-1], edges[owners])
+                return moved.new_zeros(*moved.shape[:-1], len(edges) - 1).index_add_(-1, owners, moved)
         stretches = self.stretches(edges)
-        return self.grams(self._vectors_since(edges, stretches), stretches, len(edges) - 1)
+        self._last = edges, self.grams(self._vectors_since(edges, stretches), stretches, len(edges) - 1)
+        return self._last[1]
+
+    def block_sums(self, block: int) -> tuple[Tensor, Tensor]:
+        """Edges a block apart, and their `sums`."""
+        edges = torch.arange(0, self.rows + block, block, device=self.times.device).clamp_max(self.rows)
+        vectors = self._vectors_since(edges, torch.arange(self.rows, device=edges.device) // block)
+        by_place = pad(vectors, (0, -self.rows % block)).unflatten(-1, (-1, block)).movedim(-1, 0).contiguous()
+        grams = by_place[0].unsqueeze(1) * by_place[0]
+        for vectors in by_place[1:]:
+            grams.addcmul_(vectors.unsqueeze(1), vectors)
+        return edges, grams
 
     def stretches(self, edges: Tensor) -> Tensor:
         """For each row, the stretch between edges that holds it."""
@@ -251,7 +271,7 @@ def _whitened(channel: Channel, noise: Noise) -> Tensor:
     if not noise.correlation:
         return torch.stack([torch.ones_like(values), *[torch.zeros_like(values)] * 2, values])
     gaps = channel.rows.diff(prepend=channel.rows[:1]).to(values.dtype)
-    carried = (gaps * (math.log(noise.correlation) / gaps.median())).clamp_min_(-50).exp_()
+    carried = (gaps * (math.log(noise.correlation) / median(gaps))).clamp_min_(-50).exp_()
     carried[0] = 0
     weights = ((1 - noise.correlation**2) / (1 - carried.square())).sqrt_()
     return (

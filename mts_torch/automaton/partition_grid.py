@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mts_torch.automaton.noise import CLIP, Noise, robust_std
+from mts_torch.numerics.order import median
 
 GROUP_ENTRIES = 2**18  # of Gram matrices, for the channels that are priced together
 DRIFT_GROWTH = 2.0  # a drift goes on adding up beyond those rows, and the cuts have hidden some of it
@@ -45,7 +46,7 @@ class Grid:
         """Each channel's errors in units of their usual size, as (channels, rows), with zeros in the gaps."""
         table = self.times.new_zeros(len(errors), self.rows)
         for row, places, values in zip(table, self.places, errors, strict=True):
-            values = values - values.median()
+            values = values - median(values)
             row[places] = values / (robust_std(values) or float(values.square().mean().sqrt()) or 1)
         return table
 

@@ -24,9 +24,11 @@ from mts_torch.automaton.regression import persistence, redundancy
 from mts_torch.automaton.switches import find_switches
 from mts_torch.automaton.valleys import MOST_LEVELS
 from mts_torch.automaton.visits import Visits, visits_of
+from mts_torch.numerics.spacing import spaced
 
 TRIAL_ROWS = 20_000
 MOST_REDUNDANCY = 15.0  # noise that lasts longer than this many rows is wander
+WANDER_LAG, WANDER_GROWTH = 16, 3.0  # so is noise whose squared change over this many rows is this many times a row's
 
 
 class Found(NamedTuple):
@@ -52,6 +54,29 @@ def by_levels(rows: Rows, columns: int, mode_count: int | None, seed: int) -> Fo
         visits = settled_visits(visits_of(Filter(laws, Guards(device).count(visits)).smooth(rows)))
         laws = _level_laws(rows, visits, needed)
     return Found("levels", visits, laws, Guards(device).fit(rows, visits, laws.taps))
+
+
+def wanders_within_modes(rows: Rows, found: Found) -> bool:
+    """Whether most outputs stray slowly from their levels, and differently at each visit: no clock explains that."""
+    visits = found.visits
+    if visits.mode_count < 2 or len(rows.y) < 4 * WANDER_LAG:
+        return False
+    residuals = found.laws.residuals(rows, visits)
+    longest = visits.starts.new_zeros(visits.mode_count).scatter_reduce_(0, visits.labels, visits.lengths, "amax")
+    same_ages = (longest.cumsum(0) - longest)[visits.modes] + visits.ages
+    totals, counts = (
+        torch.zeros_like(part).index_add_(0, same_ages, part)
+        for part in (residuals.nan_to_num(0), (~residuals.isnan()).double())
+    )
+    unrepeated = residuals - (totals / counts)[same_ages]
+
+    def change(values: Tensor, lag: int) -> Tensor:
+        at = spaced(len(values) - lag, TRIAL_ROWS // 10, values.device)
+        return (values[at + lag] - values[at]).square().nanmedian(0).values
+
+    far = change(unrepeated, WANDER_LAG)
+    wandering = (far > WANDER_GROWTH * change(unrepeated, 1)) & (2 * far > change(residuals, WANDER_LAG))
+    return bool(wandering.double().mean() > 0.5)
 
 
 def by_clock(rows: Rows) -> Found | None:

@@ -37,6 +37,12 @@ def find_switches(y: Any, u: Any = None, *, recipe: str = "default", device: Dev
         [22]
     """
     check_choice("recipe", recipe, RECIPES)
+    with torch.inference_mode():  # spares each small operation its bookkeeping
+        cuts = _search(y, u, recipe, device)
+    return cuts.clone()
+
+
+def _search(y: Any, u: Any, recipe: str, device: Device) -> Tensor:
     y = as_standard_columns(y, "y", device)
     sampled = (~y.isnan().all(1)).nonzero().flatten()
     if not len(sampled):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mts_torch.automaton.regression import moments, solve, useful_regressors
 from mts_torch.automaton.visits import Visits, visits_of, without_flickers
+from mts_torch.numerics.order import kth_smallest
 
 MOST_LEVELS = 8
 SAMPLE_ROWS = 2000
@@ -100,7 +101,7 @@ def _valleys(projections: Tensor, least: float) -> tuple[Tensor, Tensor, Tensor]
     side (1 where a side has less than the `least` share), the density, and the bin's middle."""
     count, trials = projections.shape
     outside = max(int(count * min(least, LEAST_SHARE) / 2), 1)
-    low, high = projections.kthvalue(outside, 0).values, projections.kthvalue(count + 1 - outside, 0).values
+    low, high = (kth_smallest(projections.T, k) for k in (outside, count + 1 - outside))
     bins = min(BINS, max(int(2 * math.sqrt(count)), 12))
     width = ((high - low) / (bins - 1)).clamp_min(1e-9)
     places = ((projections - low) / width + 2.5).clamp(0, bins + 3).long()

@@ -39,9 +39,9 @@ class Visits(NamedTuple):
 
     def renumbered(self) -> "Visits":
         """With modes numbered from 0 in the order of their first visits."""
-        numbers: dict[int, int] = {}
-        labels = [numbers.setdefault(label, len(numbers)) for label in self.labels.tolist()]
-        return self._replace(labels=self.labels.new_tensor(labels))
+        places = torch.arange(len(self.labels), device=self.labels.device)
+        firsts = places.new_full((self.mode_count,), len(places)).scatter_reduce_(0, self.labels, places, "amin")
+        return self._replace(labels=firsts.argsort().argsort()[self.labels])
 
     def _by_row(self, values: Tensor) -> Tensor:
         return values.repeat_interleave(self.lengths)[-self.rows :]

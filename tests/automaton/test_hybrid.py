@@ -293,3 +293,14 @@ def test_bad_calls_name_their_cause():
     ]:
         with pytest.raises(mts.InputError, match=cause):
             call()
+
+
+@pytest.mark.parametrize("structure", ["levels", "clock"])
+def test_levels_far_apart_keep_a_clock_only_if_visits_repeat_their_curves(structure):
+    random, row = np.random.default_rng(3), np.arange(1500)
+    swings = wander(len(row), 3)
+    curves = np.column_stack([(row % 100 / 50 - 1) ** power for power in (1, 2, 3)])
+    y = 12 * np.eye(3)[row // 100 % 3] + (curves if structure == "clock" else swings)
+    model = mts.HybridAutomaton().fit(y + 0.03 * random.normal(size=y.shape))
+    assert model.structure == structure
+    assert model.modes.tolist() == (row // 100 % 3).tolist()

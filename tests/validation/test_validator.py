@@ -143,7 +143,7 @@ def test_a_saved_model_checks_alike_in_a_process_without_lightning(fitted, recor
     np.save(tmp_path / "x.npy", x := record[1] + np.eye(10)[0])
     code = (
         "import sys, numpy as np, mts_torch as mts; x = np.load('x.npy'); model = mts.load('v.mts');"
-        "np.save('y.npy', model.update(x).corrected); mts.SensorValidator(steps=0).fit(x);"
+        "np.save('y.npy', model.update(x).corrected); mts.SensorValidator(steps=5).fit(x);"
         "assert 'lightning' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
