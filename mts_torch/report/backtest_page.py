@@ -2,7 +2,7 @@
 
 from mts_torch.records.vocabulary import with_unit
 from mts_torch.report import backtest_figures, backtest_text
-from mts_torch.report.figures import COLOURS
+from mts_torch.report.figures import COLOURS, MOST_BANDS
 from mts_torch.report.page import render_page
 from mts_torch.report.tables import ESTIMATOR_NAMES, error_rows
 from mts_torch.sensor import scores
@@ -35,6 +35,7 @@ def render(result: Backtest, notes: list[str], credit: str = "") -> str:
         least_listed=LEAST_LISTED,
         held_back=result.held_back.reset_index().set_axis(["Sampled", "Result", "Estimate", "Reason"], axis=1),
         masked=result.masked.set_axis(["From", "To", "Reason"], axis=1),
+        most_bands=MOST_BANDS,
         rules=rules,
         rule_colours=COLOURS,
         figures=backtest_figures,

@@ -11,8 +11,9 @@ from mts_torch.sensor.repeatability import FEWEST_REPEATS
 from mts_torch.sensor.unchecked import Unchecked
 from mts_torch.sensor.verdict import BETTER, FEWEST_RESULTS, WORSE, Contest
 
-NOTHING_TO_SCORE = "No lab result was sampled after the split, so there is nothing to score."
+NOTHING_TO_SCORE = "No lab result after the split can be compared with an estimate, so there is nothing to score."
 MAIN_IMPORTANCE = 0.1
+SLIGHT_GAIN = 0.1
 NOTABLE_SHARE = 0.05
 COVERAGE, COVERAGE_SLACK = 0.9, 0.03
 STEADY_SHARE = 0.8  # of the periods
@@ -55,6 +56,8 @@ def advice(result: Backtest) -> str:
         return f"A verdict needs {FEWEST_RESULTS} lab results after the split, and there are {judgement.results}."
     if judgement.sensor_free.outcome == BETTER:
         return "It clearly beats lab values alone, but a linear model with bias update may do as well."
+    if (low := judgement.sensor_free.low) is not None and low > 1 - SLIGHT_GAIN:
+        return f"At best it beats lab values alone by under {SLIGHT_GAIN:.0%}. Look for other tags, or check the lab times."
     return "These results do not show that it beats lab values alone. Collect more before relying on it."
 
 

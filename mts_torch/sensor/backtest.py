@@ -91,6 +91,8 @@ def backtest(
     split = _split(split, results, sensor_times(record, [target], target), record.zone)
     state = sensor.fit(record, split, reference=reference, progress=progress).fitted_state()
     run = rehearse(sensor, record, results, progress)
+    if run.estimates.empty:  # other lab channels went on after the sensors
+        raise InputError(f"There is no sensor row from the split {split} on. Give an earlier --split.")
     learner, judgement, inputs = run.learner, judge(run.judged), explain(run.learner)
     sampled, running = np.unique([result.sampled for result in run.believed]), run.estimates.index.asi8[~run.masked]
     unchecked, unchecked_share = unchecked_conditions(state.facts, record, inputs, sampled, running)

@@ -59,16 +59,16 @@ def explain(learner: Learner) -> list[InputEffect]:
     """The inputs that move the estimate, the most important first."""
     habits, history, slopes = learner.facts.habits, learner.memory.history, learner.slopes()
     effects, responses, periods = learner.effects(slopes), _responses(learner, slopes), _period_gains(learner)
-    lags = (history.lags[:-1] * history.period).tolist()
+    gains, lags = _gains(responses), (history.lags[:-1] * history.period).tolist()
     inputs = [
         InputEffect(
             habits.tags[column],
             learner.facts.units[column],
             float(effects[column] / effects.sum()),
-            float(responses[column].sum()),
+            float(gains[column]),
             lags,
             responses[column],
-            {end: float(gains[column]) for end, gains in periods.items() if gains[column]},
+            {end: float(own[column]) for end, own in periods.items() if own[column] and gains[column]},
         )
         for column in np.flatnonzero(effects > 0)
     ]
@@ -78,6 +78,12 @@ def explain(learner: Learner) -> list[InputEffect]:
 def _responses(learner: Learner, slopes: Floats) -> Floats:
     """The mean slopes in plant units, (tags, windows)."""
     return (slopes.mean(0) * learner.facts.std / learner.facts.habits.scale).T
+
+
+def _gains(responses: Floats) -> Floats:
+    """Each tag's settled gain. One that is pinned to zero must not get a sign from rounding errors."""
+    gains = responses.sum(1)
+    return np.where(np.abs(gains) > 1e-9 * np.abs(responses).sum(1), gains, 0)
 
 
 @torch.no_grad()
@@ -92,5 +98,5 @@ def _period_gains(learner: Learner) -> dict[int, Floats]:
     for period in np.array_split(np.argsort(labs.sampled, kind="stable"), count):
         rows = state.rows(labs[period])
         slopes = Posterior(copy.deepcopy(member), rows).slopes(rows.windows)  # a copy, since it may pin gains
-        gains[int(labs.sampled[period[-1]])] = _responses(learner, slopes.cpu().numpy()).sum(1)
+        gains[int(labs.sampled[period[-1]])] = _gains(_responses(learner, slopes.cpu().numpy()))
     return gains

@@ -9,7 +9,7 @@ from mts_torch.sensor.screening import HELD_BACK
 
 STEPS = (2, 4, 8)
 FEWEST_RESULTS, FEWEST_KEPT = 15, 2
-LEAST_HISTORY = 0.4  # of the stored results
+LEAST_HISTORY = 0.1  # of the stored results: a start, where the training results are no longer stored
 
 
 @torch.no_grad()

@@ -80,11 +80,11 @@ def contest(errors: Floats, rivals: Mapping[str, Floats], *, chances: int = 1) -
     """
     best = min(rivals, key=lambda name: root_mean_square(rivals[name]))
     rmse = root_mean_square(rivals[best])
-    if not rmse:
-        return Contest(best, rmse, None, None, None, WORSE if errors.any() else NOT_PROVEN)
-    ratio = root_mean_square(errors) / rmse
+    ratio = root_mean_square(errors) / rmse if rmse else None
     if len(errors) < FEWEST_RESULTS:
         return Contest(best, rmse, ratio, None, None, NOT_PROVEN)
+    if ratio is None:
+        return Contest(best, rmse, None, None, None, WORSE if errors.any() else NOT_PROVEN)
     intervals = [ratio_interval(errors, own, TAIL / (chances * len(rivals))) for own in rivals.values()]
     low, high = np.max(intervals, axis=0).tolist()
     return Contest(best, rmse, ratio, low, high, BETTER if high < 1 else WORSE if low > 1 else NOT_PROVEN)

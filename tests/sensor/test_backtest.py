@@ -120,3 +120,14 @@ def test_a_fitted_sensor_is_compared_on_later_files_alone(result, plant):
     later = compare_fitted(result.sensor, mts.read(plant.sensors[SPLIT:], plant.lab[SPLIT - 2 * HOUR :]))
     np.testing.assert_allclose(later["estimate"], result.comparison["estimate"])
     assert later[list(NAMES)].isna().all(axis=None)
+
+
+def test_a_gain_that_is_pinned_has_no_sign_to_change(plant):
+    result = run(plant, gain_signs={"reactor_temperature": "+"}, inputs=["reactor_temperature"], model="lssvm")
+    assert [(effect.gain, effect.period_gains) for effect in result.inputs] == [(0, {})]
+
+
+def test_a_split_after_the_sensors_is_refused_though_other_analyses_go_on(plant):
+    shorter = plant._replace(sensors=plant.sensors[: SPLIT - 9 * HOUR], lab=plant.lab.assign(other=plant.lab**2))
+    with pytest.raises(mts.InputError, match="earlier --split"):
+        run(shorter, model="lssvm")

@@ -60,6 +60,7 @@ def test_the_interval_is_a_block_jackknife_in_any_units():
         ({"estimate": 0.5, "mean_lab": 0.2}, "worse"),
         ({"estimate": 0.01, "count": 9}, "not proven"),
         ({"estimate": 0.01, "last_lab": 0}, "worse"),
+        ({"last_lab": 0, "count": 2}, "not proven"),
         ({"estimate": 0}, "better"),
         ({"estimate": 0, "last_lab": 0}, "not proven"),
     ],
