@@ -1,6 +1,7 @@
 """`mts lightning`: the Lightning command line, and the configs that come with it."""
 
 import os
+import re
 import warnings
 from argparse import ArgumentError
 from contextlib import suppress
@@ -17,7 +18,7 @@ USAGE = """usage: mts lightning fit|validate|test|predict --config NAME|YAML [--
 The first is Lightning's own command line; `mts lightning fit --help` lists its options.
 The second lists the shipped configs, or copies them into DIR."""
 # Lightning's notes on its own dependencies and on our arguments, which are the tail of sys.argv.
-NEEDLESS_WARNINGS = ".*(LeafSpec|tensorboardX|args parameter|length of `list` across ranks is zero)"
+NEEDLESS_WARNINGS = ".*(LeafSpec|tensorboardX|args parameter|length of `list` across|transfer_batch_to_device)"
 
 
 def run(words: list[str]) -> None:
@@ -54,4 +55,18 @@ def _lightning(words: list[str], first: bool) -> None:
         try:
             CommandLine(words, protect, print_notes if first else lambda notes: None)
         except (ArgumentError, MisconfigurationException) as error:
-            raise InputError(f"{' '.join(str(error).split()).rstrip('.!')}. See `mts lightning fit --help`.") from error
+            raise InputError(_in_brief(" ".join(str(error).split()).rstrip(".!"))) from error
+
+
+def _in_brief(message: str) -> str:
+    """The cause and the remedy, from a page of the type checks that jsonargparse tried."""
+    if re.search("No supported gpu|accelerator is not available", message):
+        return "That accelerator is not on this machine, or not in this torch. Give --trainer.accelerator cpu."
+    if found := re.search(
+        r".*Problem with given class_path '[\w.]*?(\w+)': (.*?)(?: - Expected a <class 'None|$)", message
+    ):
+        owner, cause = found.groups()
+        if unknown := re.fullmatch("Option (.*) is not accepted", cause):
+            return f"{owner} has no key {unknown[1]}. Add --print_config to a command without it to list the keys."
+        message = f"{owner}: {cause.rstrip('.')}"
+    return f"{message}. See `mts lightning fit --help`."

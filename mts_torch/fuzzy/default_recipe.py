@@ -41,7 +41,7 @@ def plan(task: Task) -> Plan[Fitted]:
             return adapted._replace(source="sister")
     if task.transfer and task.fill is not None:
         return (yield from _transfer_from_given_fill(task))
-    if task.transfer and (task.x.isnan().any() or task.y.isnan().any()):
+    if task.transfer and (task.x.sum() + task.y.sum()).isnan():
         return (yield from _transfer_from_own_fill(task))
     return (yield from learn("target", task, task.measured(task.shuffled(task.slow))))
 

@@ -47,7 +47,7 @@ class Filler(FittedModule):
         """
         self.correlations = ranks.by_chunks(lambda own: fit_correlation(own[0], causal=self.causal)[None], table.mT, 1)
         self.regressions.clear()
-        counts = (~table.isnan()).sum(0).tolist()
+        counts = (len(table) - table.isnan().count_nonzero(0)).tolist()
         values, variance = self._interpolate(table)
         # Densest first, so that sparser columns can lean on better fills.
         for column in sorted(range(len(counts)), key=lambda column: -counts[column]):
@@ -74,8 +74,10 @@ class Filler(FittedModule):
         self.regressions.update({name: _Regression(self.causal, self.device) for name in state})
 
     def _interpolate(self, table: Tensor) -> tuple[Tensor, Tensor]:
+        if not table.sum().isnan():
+            return table, table.new_zeros(()).expand_as(table)
         values, variance = table.clone(), torch.zeros_like(table)
-        for column in table.isnan().any(0).nonzero().squeeze(1).tolist():
+        for column in table.sum(0).isnan().nonzero().squeeze(1).tolist():
             filled = interpolate(table[:, column], self.correlations[column], causal=self.causal)
             values[:, column], variance[:, column] = filled
         return values, variance

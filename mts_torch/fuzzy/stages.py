@@ -82,7 +82,7 @@ class Task:
     @cached_property
     def slow(self) -> Tensor:
         """Which rows have every input and at least one output measured."""
-        return ~(self.x.isnan().any(1) | self.y.isnan().all(1))
+        return ~(self.x.sum(1).isnan() | self.y.isnan().all(1))
 
     def generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.seed)
@@ -97,8 +97,8 @@ class Task:
 
     def measured(self, index: Tensor) -> Rows:
         """Those rows, with no weight on the outputs that were not sampled."""
-        y = self.y[index]
-        return Rows(self.x[index], y.nan_to_num(), (~y.isnan()).to(y.dtype), torch.zeros_like(y), index, self.ranks)
+        x, y = self.x.index_select(0, index), self.y[index]
+        return Rows(x, y.nan_to_num(), (~y.isnan()).to(y.dtype), torch.zeros_like(y), index, self.ranks)
 
 
 class LeastSquaresStage(NetworkStage):

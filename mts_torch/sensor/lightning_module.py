@@ -3,6 +3,7 @@
 import zlib
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 from torchmetrics import MeanAbsoluteError, Metric
 
@@ -49,6 +50,11 @@ class SensorTraining(StagedTraining):
             trained += super().train_epoch()
         return list(dict.fromkeys(trained))
 
+    @torch.inference_mode(False)  # a replay learns, and tunes by autograd
+    def forward(self, x: Any) -> Any:
+        return super().forward(x)
+
+    @torch.inference_mode(False)
     def errors(self, batch: Any) -> dict[str, Tensor]:
         record, sampled = batch
         results = compare_fitted(self.fitted_model(), record)

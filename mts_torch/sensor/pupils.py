@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
+from mts_torch.numerics.spacing import spaced
 from mts_torch.selection.selector import SampleSelector
-from mts_torch.selection.steadiness import spaced
 from mts_torch.sensor.averages import Average, choose_averages, projection
 from mts_torch.sensor.ensemble_member import EnsembleMember
 from mts_torch.sensor.feed import Floats

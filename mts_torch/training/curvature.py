@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 CONJUGATE_STEPS = 40
+PANEL = 160  # columns of an inverse at a time, which spares the zeros above them
 
 
 class DenseCurvature:
@@ -25,14 +26,20 @@ class DenseCurvature:
         """The effective number of parameters, trace(J'J (J'J + ridge I)^-1)."""
         factor = self._factorise(ridge)
         identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
-        trace = torch.linalg.solve_triangular(factor, identity, upper=False).square_().sum((-2, -1))
+        trace = torch.zeros_like(ridge)
+        width = PANEL if factor.device.type == "cpu" else len(identity)
+        for first in range(0, len(identity), width):
+            columns = identity[first:, first : first + width]
+            trace += (
+                torch.linalg.solve_triangular(factor[:, first:, first:], columns, upper=False).square_().sum((1, 2))
+            )
         return len(identity) - ridge * trace
 
     def _factorise(self, ridge: Tensor) -> Tensor:
         """A failed factor gives a useless move, which the optimiser then rejects."""
-        matrix = self.matrix.clone()
+        matrix = self.matrix.clone().mT  # the same matrix, laid out as LAPACK can factorise it in place
         matrix.diagonal(dim1=-2, dim2=-1).add_(ridge.unsqueeze(-1))
-        return torch.linalg.cholesky_ex(matrix).L
+        return torch.linalg.cholesky_ex(matrix, out=(matrix, matrix.new_empty(len(matrix), dtype=torch.int32)))[0]
 
 
 class ImplicitCurvature:

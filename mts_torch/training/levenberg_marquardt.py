@@ -103,9 +103,11 @@ class LevenbergMarquardt(torch.optim.Optimizer):
 
     def _sums(self) -> tuple[Curvature, Tensor, Tensor]:
         own, pull, error = self.problem.normal_equations(self.parameters)
+        sums = self.reduce(torch.column_stack([pull, error]))
+        pull, error = sums[:, :-1], sums[:, -1]
         if isinstance(own, Tensor):
-            return DenseCurvature(self.reduce(own)), self.reduce(pull), self.reduce(error)
-        return ImplicitCurvature(lambda vector: self.reduce(own(vector)), pull), self.reduce(pull), self.reduce(error)
+            return DenseCurvature(self.reduce(own)), pull, error
+        return ImplicitCurvature(lambda vector: self.reduce(own(vector)), pull), pull, error
 
     def _descend(self, curvature: Curvature, pull: Tensor, error: Tensor) -> None:
         state, parameters = self.progress, self.parameters

@@ -14,7 +14,7 @@ from torch.utils.data import DistributedSampler
 from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric
 
 from mts_torch.errors import InputError
-from mts_torch.training.ranks import Ranks
+from mts_torch.training.ranks import ALONE, Ranks
 from mts_torch.training.stages import Plan, Stage
 
 
@@ -28,6 +28,14 @@ class _Epochs(torch.optim.Optimizer):
 
     def step(self, closure: Any = None) -> Any:
         return closure()
+
+
+@torch.inference_mode(False)  # gloo's threads cannot write to an inference tensor
+def _all_reduce(total: Tensor) -> Tensor:
+    """The sum over the strategy's process group, perhaps in place. `Strategy.reduce` would add a barrier."""
+    total = (total.clone() if total.is_inference() else total).contiguous()
+    torch.distributed.all_reduce(total)
+    return total
 
 
 class StagedTraining(LightningModule):
@@ -74,7 +82,7 @@ class StagedTraining(LightningModule):
     @property
     def ranks(self) -> Ranks:
         trainer = self.trainer
-        return Ranks(trainer.global_rank, trainer.world_size, self._all_reduce) if trainer.world_size > 1 else Ranks()
+        return Ranks(trainer.global_rank, trainer.world_size, _all_reduce) if trainer.world_size > 1 else ALONE
 
     def own_share(self, rows: Tensor) -> Tensor:
         """This rank's rows; together the ranks have each row once."""
@@ -203,11 +211,6 @@ class StagedTraining(LightningModule):
             self._states.append(self.stage.state_dict())
         self.stage = next(self._plan, None)
         self.finished = self.stage is None
-
-    @torch.inference_mode(False)  # gloo's threads cannot write to an inference tensor
-    def _all_reduce(self, total: Tensor) -> Tensor:
-        own = total.detach().clone(memory_format=torch.contiguous_format)
-        return self.trainer.strategy.reduce(own, reduce_op="sum")
 
     @staticmethod
     def _refuse_padding(loader: Any) -> None:

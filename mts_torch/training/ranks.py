@@ -39,7 +39,7 @@ class Ranks:
     Attributes:
         rank: This one's place among them.
         count: How many there are.
-        all_reduce: Adds up a tensor over all of them.
+        all_reduce: Adds up a tensor over all of them, and may write over it.
     """
 
     rank: int = 0

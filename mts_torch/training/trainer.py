@@ -19,6 +19,12 @@ class _StayOnDevice(SingleDeviceStrategy):
         """The stock strategy moves the model to the CPU."""
 
 
+class _FittingTrainer(Trainer):
+    def _run_stage(self) -> None:
+        """The stock one saves every GPU's generator around its sanity check, which starts CUDA even for the CPU."""
+        self.fit_loop.run()
+
+
 def run_quietly(
     module: LightningModule,
     batches: Iterable[Any],
@@ -28,8 +34,9 @@ def run_quietly(
 ) -> None:
     """Train `module` on one device. Prints nothing, writes no files and leaves global state as it was."""
     strategy = _StayOnDevice(torch.device("cuda", device.index or 0) if device.type == "cuda" else device)
-    with _undisturbed(device), torch.enable_grad():
-        trainer = Trainer(
+    # Lightning makes its GPU the current one.
+    with _undisturbed(device), torch.cuda.device(device if device.type == "cuda" else -1), torch.enable_grad():
+        trainer = _FittingTrainer(
             accelerator=device.type,
             strategy=strategy,
             devices=1,

@@ -9,28 +9,13 @@ from lightning.pytorch import Trainer
 
 import mts_torch as mts
 from mts_torch.cli.main import main
-from mts_torch.fuzzy import paper_recipe
 from mts_torch.fuzzy.lightning_module import FuzzyTraining, WholeTable
 from mts_torch.simulate.mackey_glass import mackey_glass
+from tests.lightning_runs import checkpoint, lightning
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 DEFAULT, PAPER = (["--config", str(CONFIGS / name)] for name in ("mackey_glass.yaml", "mackey_glass_paper.yaml"))
 SMALL = ["--data.rows", "120", "--model.model.rules", "3"]
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(paper_recipe, "ITERATIONS", 25)
-
-
-def lightning(*words):
-    return main(["lightning", *map(str, words), "--trainer.accelerator", "cpu"])
-
-
-def checkpoint():
-    (path,) = Path("lightning_logs/version_0/checkpoints").iterdir()
-    return path
 
 
 def test_fit_prints_the_test_error_and_leaves_the_model_that_python_fits(capsys):
@@ -52,7 +37,7 @@ def test_fit_prints_the_test_error_and_leaves_the_model_that_python_fits(capsys)
 @pytest.mark.parametrize(("config", "epochs"), [(DEFAULT, 1), (DEFAULT, 3), (DEFAULT, 8), (PAPER, 7)])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(config, epochs):
     assert lightning("fit", *config, *SMALL, "--trainer.max_epochs", epochs, "--out", "model.mts") == 0
-    assert not Path("model.mts").exists()
+    assert mts.load("model.mts").predict(mackey_glass(rows=120).x).isfinite().all()
     assert lightning("fit", *config, *SMALL, "--ckpt_path", checkpoint(), "--out", "model.mts") == 0
     data, resumed = mackey_glass(rows=120), mts.load("model.mts")
     unbroken = mts.MultiRateFuzzy(**resumed.config()).fit(data.x, data.y)
@@ -82,13 +67,66 @@ def test_numpy_settings_give_a_checkpoint_that_loads_safely():
         (["fit", "--config", "broken.yaml"], "parsing"),
         (["fit", *DEFAULT, "--model.model.rules", "0"], "rules must be a whole number"),
         (["fit", *DEFAULT, "--data.colour", "red"], "colour"),
+        (["fit", "--config", "soft_sensor", "--model.model.colour", "red"], "colour"),
+        (["fit", "--config", "aann", "--data.reading.colour", "red"], "unknown key 'colour'"),
+        (["fit", "--config", "unknown_key.yaml"], "colour"),
+        (["fit", "--config", "kernel", "--data.files", "absent.csv"], "absent.csv"),
+        (["fit", *DEFAULT, "--model.model.device", "cuda:99"], "no device cuda:99"),
+        (["fit", "--config", "aann", "--data.until", "1.5"], "share above 0"),
+        (["predict", *DEFAULT], "no fitted model"),
         (["fit", *DEFAULT, "--ckpt_path", "absent.ckpt"], "no checkpoint absent.ckpt"),
         (["test", *DEFAULT, "--ckpt_path", "broken.yaml"], "not a Lightning checkpoint"),
     ],
 )
 def test_bad_input_gives_one_message_and_no_files(words, message, capsys):
     Path("broken.yaml").write_text("model: [")
+    Path("unknown_key.yaml").write_text((CONFIGS / "aann.yaml").read_text().replace("seed:", "colour:"))
     assert lightning(*words) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
-    assert [path.name for path in Path().iterdir()] == ["broken.yaml"]
+    assert len(line) < 300
+    assert {path.name for path in Path().iterdir()} == {"broken.yaml", "unknown_key.yaml"}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_an_absent_gpu_gives_one_message(capsys):
+    assert lightning("fit", *DEFAULT, accelerator="gpu") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "--trainer.accelerator cpu" in line
+
+
+def test_a_checkpoint_of_another_model_is_refused(capsys):
+    lightning("fit", *DEFAULT, *SMALL, "--trainer.max_epochs", 1)
+    assert lightning("test", "--config", "kernel_table", "--ckpt_path", checkpoint()) == 2
+    assert "not from a run of this LSSVM" in capsys.readouterr().err
+
+
+def test_early_stopping_leaves_the_model_with_the_lowest_validation_error():
+    stopping = "{class_path: EarlyStopping, init_args: {monitor: val_rmse, patience: 2}}"
+    assert lightning("fit", *DEFAULT, *SMALL, "--trainer.callbacks", stopping, "--out", "model.mts") == 0
+    errors = pd.read_csv("lightning_logs/version_0/metrics.csv")["val_rmse"].dropna().to_numpy()
+    assert errors.argmin() == len(errors) - 3
+    later = mackey_glass(rows=240)
+    misses = mts.load("model.mts").predict(later.x_test[:120]).numpy() - later.y_test[:120]
+    assert np.sqrt(np.mean(misses**2)) == pytest.approx(errors.min(), rel=1e-6)
+
+
+def test_configs_are_listed_and_copied_but_an_edited_copy_stays(capsys):
+    assert main(["lightning", "configs"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == sorted(
+        p.stem for p in CONFIGS.iterdir()
+    )
+    assert main(["lightning", "configs", "configs"]) == 0
+    edited = Path("configs/mackey_glass.yaml")
+    edited.write_text(edited.read_text().replace("rules: 20", "rules: 2"))
+    assert main(["lightning", "configs", "configs"]) == 2
+    assert lightning("fit", f"--config={edited}", "--trainer.max_epochs", 1, "--out", "model.mts") == 0
+    assert mts.load("model.mts").rule_count == 2
+
+
+def test_no_file_of_the_user_is_written_over():
+    text = (CONFIGS / "mackey_glass.yaml").read_text()
+    Path("config.yaml").write_text(text)
+    assert lightning("fit", "--config", "config.yaml", "--out", "config.yaml") == 2
+    assert lightning("fit", "--config", "config.yaml", "--trainer.logger", "false", "--trainer.max_epochs", 1) == 0
+    assert Path("config.yaml").read_text() == text

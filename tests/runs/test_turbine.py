@@ -14,12 +14,11 @@ CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 
 
 @pytest.mark.parametrize(("config", "recipe"), [("turbine.yaml", "default"), ("turbine_paper.yaml", "paper")])
-def test_a_resumed_run_gives_the_network_that_python_fits(config, recipe, tmp_path, monkeypatch, capsys):
+def test_a_resumed_run_gives_the_network_that_python_fits(config, recipe, capsys):
     def lightning(command, *words):
         small = ["--data.rows", "1500", "--model.model.steps", "210", "--trainer.accelerator", "cpu"]
         return main(["lightning", command, "--config", str(CONFIGS / config), *small, *map(str, words)])
 
-    monkeypatch.chdir(tmp_path)
     assert lightning("fit", "--trainer.max_epochs", 1, "--out", "aann.mts") == 0
     (checkpoint,) = Path("lightning_logs/version_0/checkpoints").iterdir()
     assert lightning("fit", "--ckpt_path", checkpoint, "--data.seed", 1) == 2

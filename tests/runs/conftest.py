@@ -1,0 +1,9 @@
+import pytest
+
+from mts_torch.fuzzy import paper_recipe
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(paper_recipe, "ITERATIONS", 25)

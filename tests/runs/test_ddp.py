@@ -1,0 +1,92 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import mts_torch as mts
+from mts_torch.fuzzy import least_squares
+from mts_torch.simulate.turbine import TAGS, turbine
+from tests.lightning_runs import lightning
+from tests.plants import small_plant
+
+# Row counts are odd, and large enough to be shared out. The turbine has 3 validation rows.
+TURBINE = "--data.files {0}/turbine.csv --data.until 2024-01-06T16:40 --data.test_from 2024-01-06T16:43"
+FITS = {
+    "fuzzy": "--config mackey_glass --data.rows 2101 --model.model.rules 2",
+    "fuzzy_paper": "--config mackey_glass_paper --data.rows 801",
+    "kernel": f"--config kernel_table {TURBINE} --data.target power --data.lab_delay 0 --model.model.inducing 30"
+    " --data.files [{0}/turbine.csv,{0}/power.csv] --data.inputs [compressor_pressure,compressor_temperature]",
+    "aann": f"--config aann {TURBINE} --model.model.steps 30",
+    "aann_paper": f"--config aann {TURBINE} --model.model.steps 10 --model.model.recipe paper",
+    "sensor": "--config soft_sensor --data.files {0}/plant.csv --data.target unconverted --data.lab_delay 2h",
+}
+
+
+def fit_words(case, folder):
+    return ["fit", *FITS[case].format(folder).split(), "--trainer.default_root_dir", case, "--out", f"{case}.mts"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Where two ranks have run every case, and have resumed and predicted from a checkpoint of one rank."""
+    folder = tmp_path_factory.mktemp("ddp")
+    clock = pd.date_range("2024-01-01", periods=8301, freq="1min", name="time")
+    readings = pd.DataFrame(turbine(rows=len(clock)).x, clock, list(TAGS))
+    readings.pop("power").iloc[::3].to_csv(folder / "power.csv")
+    readings.to_csv(folder / "turbine.csv")
+    plant = small_plant(days=12, period="10min")
+    plant.sensors.join(plant.lab).to_csv(folder / "plant.csv")
+    cases = {case: fit_words(case, folder) for case in FITS}
+    with chdir(folder):
+        assert lightning(*cases["sensor"][:-4], "--trainer.max_epochs", 1) == 0
+    stopped = [*cases["sensor"][1:-4], "--ckpt_path", str(next(folder.glob("lightning_logs/*/checkpoints/*")))]
+    cases |= {
+        "resumed": ["fit", *stopped, "--out", "resumed.mts"],
+        "table": ["predict", *stopped, "--out", "table.csv"],
+    }
+    (folder / "cases.json").write_text(json.dumps(cases))
+    loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    command = [sys.executable, Path(__file__).with_name("two_ranks.py")]
+    subprocess.run(command, cwd=folder, env=os.environ | loopback | {"OMP_NUM_THREADS": "1"}, check=True, timeout=500)
+    return folder
+
+
+@pytest.fixture
+def one_thread(monkeypatch):
+    """As the ranks have; more would round differently."""
+    monkeypatch.setattr(least_squares, "SHARED_NUMBERS", 0)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def tensors(path):
+    return {name: value for name, value in mts.load(path).state_dict().items() if torch.is_tensor(value)}
+
+
+@pytest.mark.parametrize("case", FITS)
+def test_two_ranks_give_the_model_and_metrics_of_one(case, folder, one_thread):
+    assert lightning(*fit_words(case, folder)) == 0
+    torch.testing.assert_close(tensors(folder / f"{case}.mts"), tensors(f"{case}.mts"), atol=1e-6, rtol=0)
+    together, alone = (pd.read_csv(root / case / "lightning_logs/version_0/metrics.csv") for root in (folder, Path()))
+    assert alone[["val_rmse", "test_rmse"]].notna().any().all()
+    pd.testing.assert_frame_equal(together, alone, rtol=1e-6)
+
+
+def test_both_ranks_share_the_sums_and_only_the_first_writes(folder):
+    first, second = (json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2))
+    assert all(first[case]["sums"] == second[case]["sums"] > 0 for case in FITS)
+    assert all(own["status"] == 0 and own["writes"] for own in first.values())
+    assert not any(own["writes"] for own in second.values())
+
+
+def test_two_ranks_carry_on_from_the_checkpoint_of_one(folder):
+    torch.testing.assert_close(tensors(folder / "resumed.mts"), tensors(folder / "sensor.mts"), atol=1e-6, rtol=0)
+    assert len(pd.read_csv(folder / "table.csv")) == len(pd.read_csv(folder / "plant.csv"))

@@ -1,0 +1,36 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+# Each config runs one epoch here; tests/runs takes them to their ends.
+PROGRAM = """
+import sys
+from importlib.metadata import distribution
+
+import mts_torch
+from mts_torch.cli.main import main
+from mts_torch.runs.shipped import shipped
+
+assert mts_torch.__file__.startswith(sys.argv[1]), mts_torch.__file__
+assert distribution("mts_torch").entry_points["mts"].load()
+assert main(["demo"]) == 0
+for name in shipped():
+    words = ["--config", f"configs/{name}.yaml", "--trainer.max_epochs", "1", "--out", f"{name}.mts"]
+    assert main(["lightning", "fit", *words, "--trainer.accelerator", "cpu"]) == 0
+"""
+
+
+def test_the_demo_and_every_config_run_from_an_installed_wheel(pytestconfig, tmp_path):
+    root, source, site, work = pytestconfig.rootpath, *(tmp_path / name for name in ("source", "site", "work"))
+    shutil.copytree(root / "mts_torch", source / "mts_torch", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(root / name, source)
+    work.mkdir()
+    pip, offline = [sys.executable, "-m", "pip", "--quiet"], ["--no-deps", "--no-index"]
+    subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", "--wheel-dir", tmp_path, source], check=True)
+    subprocess.run([*pip, "install", *offline, "--no-compile", "--target", site, *tmp_path.glob("*.whl")], check=True)
+    subprocess.run([sys.executable, "-c", PROGRAM, site], cwd=work, env=os.environ | {"PYTHONPATH": site}, check=True)
+    assert (work / "mts-demo/report.html").is_file()
+    assert {path.stem for path in work.glob("*.mts")} == {path.stem for path in Path(root, "configs").iterdir()}

@@ -1,0 +1,51 @@
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+import torch
+
+from mts_torch.fuzzy import least_squares
+from mts_torch.fuzzy.least_squares import FuzzyLeastSquares, Layout, Rows, jacobian, outputs
+from mts_torch.training.ranks import Ranks
+
+GENERATOR = torch.Generator().manual_seed(0)
+LAYOUT = Layout(2, 3, 1, True)
+X, Y, VECTORS = (torch.randn(shape, generator=GENERATOR).double() for shape in ((2501, 2), (2501, 1), (2, LAYOUT.size)))
+
+
+def on_ranks(count, work):
+    barrier, parts = Barrier(count, timeout=20), [None] * count
+
+    def run(rank):
+        def all_reduce(total):
+            parts[rank] = total
+            barrier.wait()
+            total = sum(parts)
+            barrier.wait()
+            return total
+
+        return work(Ranks(rank, count, all_reduce))
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_shards_add_up_to_the_plain_normal_equations(count, monkeypatch):
+    def sums(ranks):
+        problem = FuzzyLeastSquares(LAYOUT, Rows(X, Y, 1 + 0 * Y, 0 * Y, torch.arange(len(X)), ranks))
+        assert problem.shards.count == max(count, 2)
+        return [problem.shards.all_reduce(part) for part in problem.normal_equations(VECTORS)]
+
+    monkeypatch.setattr(least_squares, "SHARED_NUMBERS", 0)
+    slopes, errors = jacobian(LAYOUT, VECTORS, X)[:, :, 0], Y - outputs(LAYOUT, VECTORS, X)
+    sample = slopes[:, : least_squares.FEWEST_CURVATURE_ROWS]
+    plain = [sample.mT @ sample * len(X) / sample.shape[1], (slopes * errors).sum(1), errors.square().sum((1, 2))]
+    for own in on_ranks(count, sums):
+        torch.testing.assert_close(own, plain)
+
+
+@pytest.mark.parametrize(("count", "step"), [(2, 1000), (3, 1000), (3, 2000), (3, 3000)])
+def test_chunks_that_are_dealt_out_come_back_in_order(count, step):
+    for own in on_ranks(count, lambda ranks: ranks.by_chunks(torch.sin, X, step)):
+        assert torch.equal(own, X.sin())
