@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -52,8 +53,9 @@ def program() -> None:
 def _leave(statuses: list[int]) -> None:
     gc.freeze()
     if statuses and sys.argv[1:2] != ["lightning"]:  # a user's loggers may leave files open
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):  # `main` has told of it
+                stream.flush()
         os._exit(statuses[0])
 
 

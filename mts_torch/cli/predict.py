@@ -42,6 +42,7 @@ def run(arguments: Namespace) -> None:
     from mts_torch.report.csv_file import write_csv
     from mts_torch.sensor.playback import refuse_stray_end
     from mts_torch.sensor.soft_sensor import SoftSensor
+    from mts_torch.sensor.stream import Stream
     from mts_torch.storage.model_file import load, to_bytes
 
     loaded = [load(path, device=arguments.device) for path in models]
@@ -50,7 +51,7 @@ def run(arguments: Namespace) -> None:
 
         predict_table(loaded[0], arguments.model, arguments)
         return
-    streams = [as_sensor(model, path).stream() for model, path in zip(loaded, models, strict=True)]
+    streams = [Stream.of(as_sensor(model, path)) for model, path in zip(loaded, models, strict=True)]
     records: dict[str | None, Record] = {}  # a model's zone is that of times without an offset
     lines = []
     # The states go last: a run that is cut short is then simply run again.

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+FUNCTIONS = 6  # of time, in `Past`
 LARGEST_EXPONENT = 40.0  # smaller covariances would give denormal products, which are slow
 
 
@@ -24,7 +25,7 @@ class Points(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The parts of a covariance matrix at unit variance; `decays` is (4, rows, rows)."""
+    """The parts of a covariance matrix at unit variance; `decays` is (4, rows, rows), or 3 without features."""
 
     apart: Tensor
     decays: Tensor
@@ -74,7 +75,8 @@ class Kernel(NamedTuple):
 
     def terms(self, a: Points, b: Points, b_norms: Tensor | None = None) -> Terms:
         apart = (a.time.unsqueeze(1) - b.time).abs_()
-        decays = (apart * -self.rates.view(4, 1, 1)).clamp_min_(-LARGEST_EXPONENT).exp_()
+        rates = self.rates if a.features.shape[1] else self.rates[:3]
+        decays = (apart * -rates.view(-1, 1, 1)).clamp_min_(-LARGEST_EXPONENT).exp_()
         products = (a.features * self.weights) @ b.features.mT if a.features.shape[1] else None
         similarity = None if self.radial_weights is None else self.similarity(a.features, b.features, b_norms)
         return Terms(apart, decays, products, similarity)
@@ -91,12 +93,12 @@ class Kernel(NamedTuple):
         """From the time since `Past.latest` to the six functions, (rows, 6)."""
         rates = self.rates
         decay = -torch.cat([rates.new_zeros(1), rates[3:], rates[:3], rates[2:3]])
-        is_slope = (torch.arange(6, device=rates.device) == 5).to(rates.dtype)
+        is_slope = (torch.arange(FUNCTIONS, device=rates.device) == 5).to(rates.dtype)
         not_slope = 1 - is_slope
 
         def functions(elapsed: Tensor) -> Tensor:
             elapsed = elapsed.unsqueeze(1)
-            return (elapsed * decay).clamp_min_(-LARGEST_EXPONENT).exp_() * torch.addcmul(not_slope, elapsed, is_slope)
+            return (elapsed * decay).exp_() * torch.addcmul(not_slope, elapsed, is_slope)
 
         return functions
 

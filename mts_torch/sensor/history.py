@@ -103,5 +103,7 @@ class History:
         self._sums[start:end, 0] = arrays[1]
         cells, sums = self._cells[max(start - 1, 0) : end, None], self._sums[max(start - 1, 0) : end]
         lasted, value = cells[1:] - cells[:-1], sums[:-1, 0]
-        sums[1:, 1] = sums[:1, 1] + (lasted * value).cumsum(0)
-        sums[1:, 2] = sums[:1, 2] + (lasted * sums[:-1, 1] + (lasted * (lasted + 1) // 2) * value).cumsum(0)
+        regular = not np.count_nonzero(lasted - 1)
+        sums[1:, 1] = sums[:1, 1] + (value if regular else lasted * value).cumsum(0)
+        gains = sums[1:, 1] if regular else lasted * sums[:-1, 1] + (lasted * (lasted + 1) // 2) * value
+        sums[1:, 2] = sums[:1, 2] + gains.cumsum(0)

@@ -198,7 +198,7 @@ class Learner:
     def _look_ahead(self, lab: LabTable, following: Callable[[int], LabTable]) -> Lookahead:
         """Start a run with this result. It guesses that the later ones need no mending, and is shorter after a miss."""
         if (last := self._lookahead) is not None:
-            self._run_length = min(2 * self._run_length, LONGEST_RUN) if last.finished else 2 * len(last.learnt) + 1
+            self._run_length = min(2 * (self._run_length if last.finished else len(last.learnt)) + 1, LONGEST_RUN)
         room = min(self._run_length, self._until_tuning(), CAPACITY + SLACK - len(self.memory.labs))
         later = following(0 if self.stepwise else max(room - 1, 0))
         later.windows, later.shifted = self.mender.bounded(later.windows), self.memory.labs.shifted_at(later.sampled)

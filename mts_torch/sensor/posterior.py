@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from mts_torch.numerics.cholesky import factorise, inverse_from
-from mts_torch.sensor.covariance import Past, Points
+from mts_torch.sensor.covariance import FUNCTIONS, Past, Points
 from mts_torch.sensor.feed import Times
 from mts_torch.sensor.members import FeatureMap, LabRows, Member, WindowMember
 
@@ -30,10 +30,10 @@ def extra_noise(member: Member, labs: LabRows) -> Tensor:
 
 
 class Summary(NamedTuple):
-    """The mean ahead of the latest result, in the functions of time of `Kernel.ahead`. It may have a leading axis.
+    """The mean ahead of the latest result, in the functions of time of `Kernel.ahead`.
 
     Attributes:
-        levels, gains: The coefficient of each function, (6,), and of the first two times each feature, (2, features).
+        levels, gains: The coefficient of each function, (6,), and of its product with each feature, (features, 6).
         radial: Each stored result's coefficient in the RBF term.
     """
 
@@ -76,6 +76,7 @@ class Posterior:
     _residual: Tensor
     _gram_rows: list[Tensor]  # K without the doubts, in blocks that end at the diagonal
     _padded: Tensor  # L, then the identity, so that results are learnt by writing rows
+    _stored: Tensor  # the features, then room for more
     _norms: Tensor | None
     _summary: tuple[int, Summary] | None
     _past: tuple[int, Past] | None
@@ -91,7 +92,7 @@ class Posterior:
         """Pin to zero each steady-state gain that has the wrong sign, now or once its drift has faded."""
         member = self.member
         while isinstance(member, WindowMember) and any(member.signs):
-            lasting, drifting = self.summary().gains.view(2, member.windows, -1).sum(1)
+            lasting, drifting = self.summary().gains[:, :2].view(member.windows, -1, 2).sum(0).unbind(1)
             signs = member.as_tensor(member.signs)
             worst = torch.minimum(lasting * signs, (lasting + drifting) * signs).masked_fill(member.pinned, 0)
             if worst.min() >= 0:
@@ -148,21 +149,22 @@ class Posterior:
         features, mean = self._features(windows)
         if isinstance(counts, np.ndarray):
             distinct, places = (torch.as_tensor(a, device=time.device) for a in np.unique(counts, return_inverse=True))
-            summary = Summary(*(part.index_select(0, places) for part in self._summarise(distinct)))
+            latest, levels, gains, radial = self._summarise(distinct)
+            latest, radial = latest[places], radial if self._norms is None else radial[places]
+            pulls = vecdot(features.unsqueeze(1), gains[places])
+            coefficients = torch.constant_pad_nd(pulls, (0, FUNCTIONS - 2)).add_(levels[places])
         else:
-            summary = self.summary(counts)
-        ahead = self._ahead(time - summary.latest)
-        total = vecdot(ahead, summary.levels).add_(mean)
-        if features.shape[1]:
-            total = total + vecdot(vecdot(features.unsqueeze(1), summary.gains), ahead[:, :2])
+            latest, levels, gains, radial = self.summary(counts)
+            coefficients = torch.addmm(levels, features, gains)
+        total = vecdot(self._ahead(time - latest), coefficients).add_(mean)
         if self._norms is None:
             return total
-        return total + vecdot(self.kernel.similarity(features, self.points.features, self._norms), summary.radial)
+        return total + vecdot(self.kernel.similarity(features, self.points.features, self._norms), radial)
 
     def foresee(self, windows: Tensor, time: Tensor, shifted: Tensor, counts: Counts = None) -> tuple[Tensor, Tensor]:
         """What `distribution` gives, for such times, at less cost."""
         features, mean = self._features(windows)
-        points, stored, norms, size = Points(features, time, shifted), self.points, self._norms, len(self.doubt)
+        points, stored, norms, size = Points(features, time, shifted), self.points, self._norms, self.doubt.shape[0]
         first, last = (int(counts[0]), int(counts[-1])) if isinstance(counts, np.ndarray) else (counts or size,) * 2
         if self._past is None or self._past[0] != first:
             self._past = first, self.kernel.past(stored.time[:first].max(), stored.time[:first], stored.shifted[:first])
@@ -205,13 +207,13 @@ class Posterior:
         dual = self._solve(self.whitened.unsqueeze(0), transposed=True)[0]
         return dual / precision, precision.reciprocal() - self.doubt
 
-    @torch.no_grad()
     def summary(self, count: int | None = None) -> Summary:
         """What `forecast` needs; worked out on first use, since members without weight are not asked."""
-        count = count or len(self.doubt)
+        count = count or self.doubt.shape[0]
         if self._summary is None or self._summary[0] != count:
-            summaries = self._summarise(torch.full((1,), count, device=self.doubt.device))
-            self._summary = count, Summary(*(part[0] for part in summaries))
+            latest, levels, gains, radial = self._summarise(torch.full((1,), count, device=self.doubt.device))
+            gains = torch.constant_pad_nd(gains[0].mT, (0, FUNCTIONS - 2))
+            self._summary = count, Summary(latest[0], levels[0], gains, radial[0])
         return self._summary[1]
 
     def steps(self, order: Tensor) -> tuple[Tensor, Tensor]:
@@ -225,13 +227,15 @@ class Posterior:
     def factor(self) -> Tensor:
         return self._padded[: len(self.doubt), : len(self.doubt)]
 
-    def _summarise(self, counts: Tensor) -> Summary:
+    @torch.no_grad()
+    def _summarise(self, counts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The parts of a summary for each count. Only two functions have gains: those are (counts, 2, features)."""
         kernel, (features, time, shifted) = self.kernel, self.points
         known = torch.arange(len(time), device=time.device) < counts.unsqueeze(1)
         dual = self._solve(self.whitened * known, transposed=True)
         past = kernel.past(time.cummax(0).values[counts - 1], time, shifted)
         gains = ((past.loads * dual.unsqueeze(1)) @ features).mul_(kernel.weights)
-        return Summary(past.latest, (past.levels @ dual.unsqueeze(2))[..., 0], gains, dual * kernel.radial)
+        return past.latest, vecdot(past.levels, dual.unsqueeze(1)), gains, dual * kernel.radial
 
     def _solve(self, rows: Tensor, *, transposed: bool = False) -> Tensor:
         """L^-1, or its transpose, times each row. Shorter rows use the leading part of L."""
@@ -244,12 +248,17 @@ class Posterior:
     def _moments(self, points: Points, mean: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         constant, weights = self._variance_terms
         prior = torch.addmv(constant + points.shifted, points.features.square(), weights)
-        return torch.addmv(mean, v, self.whitened[: v.shape[1]]), prior - v.square_().sum(1)
+        return torch.addmv(mean, v, self.whitened[: v.shape[1]]), prior.sub_(v.square_().sum(1))
 
     def _followed_by(self, points: Points) -> tuple[Points, Tensor | None]:
         """The stored points and then these, with their norms."""
-        norms = self.kernel.norms(points.features)
-        joined = Points(*(torch.cat(pair) for pair in zip(self.points, points, strict=True)))
+        start, end = len(self.doubt), len(self.doubt) + len(points.time)
+        if len(self._stored) < end:
+            self._stored = torch.constant_pad_nd(self.points.features, (0, 0, 0, end - start + ROOM))
+        self._stored[start:end], norms = points.features, self.kernel.norms(points.features)
+        joined = Points(
+            self._stored[:end], *(torch.cat(pair) for pair in zip(self.points[1:], points[1:], strict=True))
+        )
         return joined, None if norms is None or self._norms is None else torch.cat([self._norms, norms])
 
     def _condition(self, labs: LabRows) -> None:
@@ -260,5 +269,6 @@ class Posterior:
     def _factorise(self, points: Points, gram: Tensor, doubt: Tensor, residual: Tensor) -> None:
         self.points, self._gram_rows, self.doubt, self._residual = points, [gram], doubt, residual
         self._padded = factorise(gram.diagonal_scatter(gram.diagonal() + doubt))
-        self._norms, self._summary, self._past = self.kernel.norms(points.features), None, None
+        self._stored, self._norms = points.features, self.kernel.norms(points.features)
+        self._summary = self._past = None
         self.whitened = self._solve(residual.unsqueeze(0))[0]

@@ -159,9 +159,7 @@ class SoftSensor(FittedModule):
         """A live sensor that carries on from the end of training. This one stays as it is."""
         from mts_torch.sensor.stream import Stream
 
-        live = Stream(self.config(), device=self.device)
-        live.sensor = self.copy()
-        return live
+        return Stream.of(self.copy())
 
     @property
     def tags(self) -> list[str]:

@@ -53,7 +53,7 @@ def assess(facts: Facts, outlook: Outlook, mender: Mender, rows: Screened, mende
     share = left / max(effects.sum(), 1e-12)
     lost = np.where(rows.phase >= DOWN, 1.0, np.minimum(share, 1) ** 2)
     severity = (harm > DEAD_TOLERANCE * tolerance).astype(np.int8) + ((share > LOST_SHARE) & (left > tolerance))
-    dead = rows.dead & (severity > 0)[:, None] & (effects > DEAD_TOLERANCE * harm[:, None] / len(outside.T))
+    dead = rows.dead & (severity > 0)[:, None] & (effects * len(effects) > DEAD_TOLERANCE * harm[:, None])
     # One byte a tag and three a row, so that each distinct situation is put into words once.
     alive = outside if faults is None else OUTSIDE * outside + HIGH * (faults > 0) + LOW * (faults < 0)
     tag_states = np.where(

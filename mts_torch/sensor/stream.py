@@ -55,6 +55,13 @@ class Stream(FittedModule):
         super().__init__(device)
         self.sensor = SoftSensor(**options, device=self.device)
 
+    @classmethod
+    def of(cls, sensor: SoftSensor) -> Self:
+        """A stream that moves this very sensor on."""
+        live = cls(sensor.config(), device=sensor.device)
+        live.sensor = sensor
+        return live
+
     @property
     def options(self) -> dict[str, Any]:
         return self.sensor.config()

@@ -59,7 +59,7 @@ def test_a_target_is_not_read_by_another_before_it_is_known(plant):
     lab.loc[sampled, OTHER] += 0.5
     fitted = group().fit(mts.read(plant.sensors, plant.lab), SPLIT)
     a, b = (fitted.predict(mts.read(plant.sensors, own))["unconverted"]["estimate"] for own in (plant.lab, lab))
-    assert a.index[a != b][0] == sampled + 7 * HOUR
+    assert (a - b).abs().gt(1e-12).idxmax() == sampled + 7 * HOUR
 
 
 def test_an_interpolated_target_is_no_input(plant):

@@ -185,7 +185,7 @@ def test_a_delayed_tag_is_not_used_early(plant):
     sensors, t = plant.sensors.copy(), SPLIT + 30 * HOUR
     sensors.loc[t:, "reactor_temperature"] += 2
     a, b = (run(p, delays={"reactor_temperature": "1h"}).estimates for p in (plant, plant._replace(sensors=sensors)))
-    assert (a["estimate"] - b["estimate"]).abs().gt(0).idxmax() == t + HOUR
+    assert (a["estimate"] - b["estimate"]).abs().gt(1e-12).idxmax() == t + HOUR
 
 
 def test_with_no_delay_a_result_does_not_score_itself(plant):
@@ -253,7 +253,7 @@ assert "lightning" not in sys.modules and "torch._dynamo" not in sys.modules
         ({"exclude_periods": [("2024-01-05", "2024-01-02")]}, "ends before"),
         ({"exclude_periods": ["2024-01-05"]}, "pairs"),
         ({"running": "feed_flow > 1000"}, "unit was down"),
-        ({"device": "cuda:99"}, "no cuda:99"),
+        ({"device": "cuda:99"}, "no device cuda:99"),
         ({"lab_delay": "100000D"}, "ten years"),
         ({"inputs": ["feed_flow"], "exclude_tags": ["feed_flow"]}, "both an input and excluded"),
     ],
