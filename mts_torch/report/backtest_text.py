@@ -57,7 +57,7 @@ def advice(result: Backtest) -> str:
     if judgement.sensor_free.outcome == BETTER:
         return "It clearly beats lab values alone, but a linear model with bias update may do as well."
     if (low := judgement.sensor_free.low) is not None and low > 1 - SLIGHT_GAIN:
-        return f"At best it beats lab values alone by under {SLIGHT_GAIN:.0%}. Look for other tags, or check the lab times."
+        return f"It gains under {SLIGHT_GAIN:.0%} on lab values alone, if anything. Look for better tags."
     return "These results do not show that it beats lab values alone. Collect more before relying on it."
 
 
