@@ -14,13 +14,14 @@ from importlib import import_module
 from itertools import compress
 from pathlib import Path
 
-from speed import automaton, cleaning, reading, regression, selection, sensor
+from speed import automaton, cleaning, export, reading, regression, selection, sensor
 from speed.peers import LIBRARIES
 from speed.racing import HEADING, Bench, run
 
 import mts_torch
 
-JOBS = [job for subject in (reading, sensor, regression, cleaning, selection, automaton) for job in subject.JOBS]
+SUBJECTS = reading, sensor, regression, cleaning, selection, automaton, export
+JOBS = [job for subject in SUBJECTS for job in subject.JOBS]
 
 
 def import_everything() -> None:

@@ -81,6 +81,6 @@ JOBS = [
     Job("switches, 5 channels", PYTHON, 10_000, "KernelCPD", "1 - F1", partial(switches, 5)),
     Job("modes: levels", PYTHON, 10_000, "hmmlearn", "share misnamed", levels),
     Job("modes: levels", COMMAND, 10_000, "hmmlearn", "share misnamed", modes_command),
-    Job("modes: dynamics", PYTHON, 1000, "MarkovRegression", "share misnamed", dynamics),
+    Job("modes: dynamics", PYTHON, 500, "MarkovRegression", "share misnamed", dynamics),
     Job("modes: filter", PYTHON, 10_000, "MarkovRegression", "share misnamed", filtering),
 ]

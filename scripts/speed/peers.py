@@ -13,7 +13,13 @@ import pandas as pd
 LIBRARIES = (  # to import before a call is timed
     *("anfis_toolbox", "hmmlearn.hmm", "neo_ls_svm", "ruptures", "scipy.signal", "skfuzzy", "speed.careful"),
     *("sklearn.cluster", "sklearn.ensemble", "sklearn.experimental.enable_iterative_imputer", "sklearn.kernel_ridge"),
-    *("sklearn.neural_network", "sklearn.compose", "statsmodels.tsa.regime_switching.markov_regression"),
+    *(
+        "sklearn.neural_network",
+        "sklearn.compose",
+        "skl2onnx",
+        "onnxruntime",
+        "statsmodels.tsa.regime_switching.markov_regression",
+    ),
     "torch._dynamo",  # torch's optimisers import it at their first step
 )
 
@@ -51,6 +57,21 @@ def kernel_ridge(x: np.ndarray, y: np.ndarray) -> Any:
     grid = {"alpha": [1e-3, 1e-2, 1e-1], "gamma": np.array([0.05, 0.2, 0.8]) / x.var(0).sum()}
     search = GridSearchCV(KernelRidge(kernel="rbf"), grid, cv=3, refit=False).fit(x[-300:], y[-300:] - y.mean())
     return TransformedTargetRegressor(KernelRidge(kernel="rbf", **search.best_params_), transformer=StandardScaler())
+
+
+def fitted_kernel_ridge(x: np.ndarray, y: np.ndarray) -> Any:
+    """For a script, in which neo-ls-svm would first compile its code."""
+    return kernel_ridge(x, y).fit(x, y)
+
+
+def to_onnx(model: Any, path: str | Path) -> None:
+    import skl2onnx
+
+    Path(path).write_bytes(skl2onnx.to_onnx(model, np.zeros((1, model.n_features_in_), np.float32)).SerializeToString())
+
+
+def export_script(model: str, out: str) -> None:
+    to_onnx(pickle.loads(Path(model).read_bytes()), out)
 
 
 def tuned_svr(x: np.ndarray, y: np.ndarray) -> Any:

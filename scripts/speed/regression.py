@@ -11,7 +11,8 @@ import mts_torch as mts
 from mts_torch.simulate.mackey_glass import mackey_glass
 from speed import peers
 from speed.measuring import MOST_RUNS
-from speed.racing import PYTHON, Bench, Job, Race, rmse
+from speed.racing import LIGHTNING, PYTHON, Bench, Job, Race, rmse
+from speed.tables import lightning_race
 
 FRESH, UPDATES = 1000, 20
 
@@ -38,6 +39,15 @@ def fuzzy(rows: int, bench: Bench) -> Race:
     )
 
 
+def fuzzy_under_lightning(rows: int, bench: Bench) -> Race:
+    data = mackey_glass(rows=rows, noise=0.005, seed=bench.seed)
+
+    def error(model: Any) -> float:
+        return rmse(model.predict(data.x_test), data.y_test)
+
+    return lightning_race("fuzzy_table", peers.anfis, error, bench, data.x, y=data.y)
+
+
 def lssvm(rows: int, bench: Bench) -> Race:
     x, y, _ = friedman(rows, bench.seed)
     threads = torch.get_num_threads()
@@ -48,6 +58,11 @@ def lssvm(rows: int, bench: Bench) -> Race:
         lambda: peers.neo_ls_svm(x, y),
         partial(fresh_error, seed=bench.seed),
     )
+
+
+def lssvm_under_lightning(rows: int, bench: Bench) -> Race:
+    (x, y, _), error = friedman(rows, bench.seed), partial(fresh_error, seed=bench.seed)
+    return lightning_race("kernel_table", peers.fitted_kernel_ridge, error, bench, x, y=y)
 
 
 def lssvm_update(rows: int, bench: Bench) -> Race:
@@ -106,7 +121,9 @@ def svr(rows: int, bench: Bench) -> Race:
 
 JOBS = [
     Job("fuzzy transfer", PYTHON, 500, "anfis-toolbox", "RMSE", fuzzy),
+    Job("fuzzy transfer", LIGHTNING, 500, "anfis-toolbox", "RMSE", fuzzy_under_lightning),
     Job("LSSVM: fit", PYTHON, 2000, "neo-ls-svm", "RMSE", lssvm),
+    Job("LSSVM: fit", LIGHTNING, 500, "KernelRidge", "RMSE", lssvm_under_lightning),
     Job(f"LSSVM: {UPDATES} updates", PYTHON, 200, "KernelRidge", "RMSE", lssvm_update),
     Job(f"ensemble: fit, {UPDATES} updates", PYTHON, 200, "KernelRidge", "RMSE", ensemble),
     Job("SVR tuning", PYTHON, 100, "GridSearchCV", "RMSE", svr),

@@ -7,8 +7,8 @@ import numpy as np
 import mts_torch as mts
 from mts_torch.simulate.turbine import turbine
 from speed import peers
-from speed.racing import COMMAND, PYTHON, Bench, Job, Race, array, rmse
-from speed.tables import command_race
+from speed.racing import COMMAND, LIGHTNING, PYTHON, Bench, Job, Race, array, rmse
+from speed.tables import command_race, lightning_race
 
 CHECKED = 2000  # rows of the R statistic, of which the first half let the start die away
 
@@ -46,7 +46,7 @@ def select_command(rows: int, bench: Bench) -> Race:
     return command_race("select", peers.select_script, x, lambda table: error(table.filter(regex=r"^x\d")), bench)
 
 
-def steady_rows(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
+def _steady_rows(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
     """Steady rows from a long record, and a network's error on others."""
     x, transient = turbine(bench.seed, 40_000)
     x = np.random.default_rng(bench.seed).permutation(x[~transient])
@@ -55,8 +55,13 @@ def steady_rows(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
 
 
 def aann(rows: int, bench: Bench) -> Race:
-    x, error = steady_rows(rows, bench)
+    x, error = _steady_rows(rows, bench)
     return Race(lambda: mts.AANN(6, device=bench.device).fit(x), lambda: peers.autoassociator(x), error)
+
+
+def aann_under_lightning(rows: int, bench: Bench) -> Race:
+    x, error = _steady_rows(rows, bench)
+    return lightning_race("aann", peers.autoassociator, error, bench, x)
 
 
 def _faults(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
@@ -88,6 +93,7 @@ JOBS = [
     Job("select", PYTHON, 8000, "lfilter, k-means++", "distance to a kept row", select),
     Job("select", COMMAND, 8000, "lfilter, k-means++", "distance to a kept row", select_command),
     Job("AANN", PYTHON, 500, "MLPRegressor", "RMSE", aann),
+    Job("AANN", LIGHTNING, 500, "MLPRegressor", "RMSE", aann_under_lightning),
     Job("check sensors", PYTHON, 10_000, "Mahalanobis", "RMSE", validate),
     Job("check sensors", COMMAND, 10_000, "Mahalanobis", "RMSE", check_command),
 ]

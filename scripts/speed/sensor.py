@@ -13,7 +13,8 @@ from speed import careful
 from speed.careful import CarefulSensor
 from speed.measuring import MOST_RUNS
 from speed.peers import read_table
-from speed.racing import COMMAND, PYTHON, Bench, Job, Race, mts_command, peer_command, rmse
+from speed.racing import COMMAND, LIGHTNING, PYTHON, Bench, Job, Race, mts_command, peer_command, rmse
+from speed.tables import lightning_command
 
 ROWS_A_DAY, STEPS = 288, 200
 ROWS = 15 * ROWS_A_DAY
@@ -55,8 +56,8 @@ class Unit(NamedTuple):
             self.path("model.pickle").write_bytes(pickle.dumps(self.fit_peer()))
         return self.load(), self.load_peer()
 
-    def load(self, name: str = "model.mts") -> Any:
-        return mts.load(self.path(name), device=self.bench.device)
+    def load(self) -> Any:
+        return mts.load(self.path("model.mts"), device=self.bench.device)
 
     def load_peer(self) -> CarefulSensor:
         return pickle.loads(self.path("model.pickle").read_bytes())
@@ -94,6 +95,21 @@ def fit_command(rows: int, bench: Bench) -> Race:
     theirs = [*unit.files, unit.plant.lab_delay, unit.split, unit.path("model.pickle")]
     return Race(
         mts_command(*ours, result=unit.load),
+        peer_command(careful.fit_script, *theirs, result=unit.load_peer),
+        unit.error_as_fitted,
+    )
+
+
+def fit_under_lightning(rows: int, bench: Bench) -> Race:
+    """It does not go on to validate or test, since the peer does not."""
+    unit = unit_of(rows, bench)
+    files = [unit.path("earlier sensors.csv"), unit.path("earlier lab.csv")]
+    unit.plant.sensors[: unit.split].to_csv(files[0])
+    unit.plant.lab[: unit.split - pd.Timedelta(unit.plant.lab_delay)].to_csv(files[1])
+    data = {"target": unit.plant.target, "lab_delay": unit.plant.lab_delay, "until": "null"}
+    theirs = [*files, unit.plant.lab_delay, unit.split, unit.path("model.pickle")]
+    return Race(
+        lightning_command("soft_sensor", files, bench, **data),
         peer_command(careful.fit_script, *theirs, result=unit.load_peer),
         unit.error_as_fitted,
     )
@@ -158,6 +174,7 @@ PEER = "careful"
 JOBS = [
     Job("soft sensor: fit", PYTHON, ROWS, PEER, "RMSE", fit),
     Job("soft sensor: fit", COMMAND, ROWS, PEER, "RMSE", fit_command),
+    Job("soft sensor: fit", LIGHTNING, ROWS, PEER, "RMSE", fit_under_lightning),
     Job("soft sensor: predict", PYTHON, ROWS, PEER, "RMSE", predict),
     Job("soft sensor: predict", COMMAND, ROWS, PEER, "RMSE", predict_command),
     Job("soft sensor: backtest", PYTHON, ROWS, PEER, "RMSE", backtest),

@@ -1,5 +1,7 @@
-"""What the jobs of the table commands share."""
+"""What the jobs on a table's file share."""
 
+import json
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import mts_torch as mts
 from mts_torch.simulate.reactor import wander
-from speed.peers import read_table
-from speed.racing import Bench, Race, mts_command, peer_command
+from speed.peers import read_table, training_script
+from speed.racing import Bench, Command, Race, mts_command, peer_command
 
 
 def plant_table(rows: int, seed: int, tags: int = 10) -> np.ndarray:
@@ -45,3 +48,30 @@ def command_race(
         return table
 
     return Race(mts_command(*words, result=result), peer_command(script, path, *outs, result=result), error)
+
+
+def lightning_command(config: str, files: list[Path], bench: Bench, **data: object) -> Command:
+    """`mts lightning fit`, whose result is the model. `data` are options of its DataModule."""
+    out, gpu = bench.folder / "lightning.mts", bench.device.partition(":")[2]
+    words = ["lightning", "fit", "--config", config, "--out", out, "--data.files", json.dumps(list(map(str, files)))]
+    words += [word for name, value in data.items() for word in (f"--data.{name}", value)]
+    words += ["--trainer.accelerator", bench.device.partition(":")[0], "--trainer.devices", f"[{gpu}]" if gpu else 1]
+    return mts_command(*words, result=lambda: mts.load(out, device=bench.device))
+
+
+def lightning_race(
+    config: str,
+    learner: Callable[..., Any],
+    error: Callable[[Any], float],
+    bench: Bench,
+    x: np.ndarray,
+    **y: np.ndarray,
+) -> Race:
+    """Train on all of a table's file, beside a script that fits the peer's `learner` and saves it."""
+    path, out = write_table(x, bench, **y), bench.folder / "peer.pickle"
+    target = {"target": "y", "lab_delay": 0, "inputs": [f"x{j}" for j in range(x.shape[1])]} if y else {}
+    return Race(
+        lightning_command(config, [path], bench, until="null", **target),
+        peer_command(training_script, learner.__name__, path, out, result=lambda: pickle.loads(out.read_bytes())),
+        error,
+    )
