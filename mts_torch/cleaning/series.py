@@ -42,11 +42,11 @@ def cells_to_hide(z: Tensor, generator: torch.Generator) -> Tensor:
 def interval_scales(errors: Tensor, variances: Tensor) -> Tensor:
     """For each column, the factor on the std that makes 90% intervals cover 90% of `errors`, NaN where not tried."""
     ratios, gaps = errors.abs() / variances.clamp_min(1e-300).sqrt() / NORMAL_90, _count_gaps(errors)
-    overall = column_quantiles(ratios.reshape(-1, 1), [0.9])[0].nan_to_num(1).clamp(0.05, 20).log() * _trust(
-        gaps.sum() / 3
+    overall, own = (
+        column_quantiles(table, [0.9])[0].nan_to_num(1).clamp(0.05, 20).log()
+        for table in (ratios.reshape(-1, 1), ratios)
     )
-    own = column_quantiles(ratios, [0.9])[0].nan_to_num(1).clamp(0.05, 20).log()
-    return torch.where(gaps > 0, overall.lerp(own, _trust(gaps)).exp(), 1)
+    return torch.where(gaps > 0, (overall * _trust(gaps.sum() / 3)).lerp(own, _trust(gaps)).exp(), 1)
 
 
 def _count_gaps(errors: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ START_ROWS = 800
 APART = 4.5
 WIDE_SQUARES = 4  # times the tightest cluster's median squared distance
 SHRINKAGE = 0.7
-WILD = 20  # standard deviations
+WILD, BREACH = 20, 4  # standard deviations
 TIGHT, TIGHT_WEIGHT, TIGHTEST = 0.02, 0.15, 1e-3  # for eigenvalues of the correlation matrix
 
 
@@ -68,8 +68,9 @@ def metric(z: Tensor, centres: Tensor) -> Tensor:
     spread = _spread_within(residuals, WILD).clamp_min(1e-3)
     residuals = residuals / spread
     precision = identity = torch.diag(torch.ones_like(spread))
-    for _ in range(4):
+    for step in range(4):
         kept = residuals[_lowest(torch.linalg.vecdot(residuals @ precision, residuals))]
+        kept = kept if step else _without_breaches(kept)
         covariance = kept.T @ kept / len(kept)
         precision = torch.linalg.inv(covariance.lerp(identity, SHRINKAGE)) + _tight_relations(covariance, len(kept))
     covariance = torch.linalg.inv(precision) * spread * spread.unsqueeze(1)
@@ -86,6 +87,13 @@ def tamed_spread(residuals: Tensor) -> Tensor:
 
 def _spread_within(residuals: Tensor, fence: Tensor | float) -> Tensor:
     return residuals.masked_fill(residuals.abs() > fence, torch.nan).square().nanmean(0).sqrt()
+
+
+def _without_breaches(kept: Tensor) -> Tensor:
+    """The rows less those far out along any principal axis, a few of which would make a tight relation look loose."""
+    variances, axes = torch.linalg.eigh(kept.T @ kept / len(kept))
+    sound = ((kept @ axes).square() <= BREACH**2 * (variances + TIGHTEST)).all(1)
+    return kept[sound] if sound.sum() > KEPT_SHARE * len(kept) else kept
 
 
 def _tight_relations(covariance: Tensor, rows: int) -> Tensor:

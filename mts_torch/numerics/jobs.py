@@ -24,7 +24,30 @@ class Crossover(NamedTuple):
 
 
 # From `scripts/benchmark_cuda.py --sizes`. Under "auto", a job that is not listed stays on the CPU.
-CROSSOVERS: dict[str, Crossover] = {}
+CROSSOVERS = {
+    name: Crossover(*sizes)
+    for names, sizes in {
+        "AANN.fit": (3e4, 6e5),
+        "Denoiser.fit Denoiser.assess Denoiser.explain": (2e5, 8e7),
+        "FuzzyCMeans.fit": (1e5, 2.5e6),
+        "FuzzyCMeans.forward": (1e6, 6e7),
+        "GaussianImputer.fit GaussianImputer.forward GaussianImputer.fill GaussianImputer.sample": (2e5, 3e6),
+        "LSSVM.fit": (1.5e4, 1.2e5),
+        "LSSVM.forward LSSVM.predict_std SVR.forward": (3e5, 1.5e6),
+        "LSSVMEnsemble.fit": (2e5, 5e5),
+        "LSSVMEnsemble.forward": (3e4, 2e5),
+        "MultiRateFuzzy.fit": (1e4, 5e4),
+        "MultiRateFuzzy.predict MultiRateFuzzy.fill": (1e6, 3e7),
+        "SampleSelector.select": (5e5, 4e6),
+        "SensorValidator.fit": (1e5, math.inf),
+        "SensorValidator.check SensorValidator.fill SensorValidator.follow": (5e4, 3e6),
+        "SVR.fit": (2e3, 1e4),
+        "find_switches": (7e4, 1e6),
+        "r_statistic": (5e5, 1.3e8),
+        "wavelet_transform lipschitz_exponents": (1e4, 4e6),
+    }.items()
+    for name in names.split()
+}
 
 Job = TypeVar("Job", bound=Callable[..., Any])
 

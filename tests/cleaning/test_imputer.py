@@ -171,7 +171,10 @@ def test_chunks_of_a_long_series_join_without_seams(monkeypatch):
     assert_close(model(np.stack([gappy, gappy]))[1], whole)
     monkeypatch.setattr(smoother, "CHUNK_ROWS", 100)
     monkeypatch.setattr(windows, "WINDOW_NUMBERS", 5000)
-    assert_close(model(gappy), whole, atol=0.01, rtol=0)
+    singly = model(gappy)
+    assert_close(singly, whole, atol=0.01, rtol=0)
+    monkeypatch.setattr(smoother, "chunk_rows", lambda *_: 3)  # side by side, as on a GPU
+    assert_close(model(gappy), singly)
 
 
 def test_a_causal_fill_never_reads_a_later_row():

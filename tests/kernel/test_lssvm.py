@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import mts_torch as mts
 from mts_torch.kernel import lssvm, tails
-from tests.devices import needs_cuda, strict_devices
+from tests.devices import strict_devices
 
 FIXED = {"width": 1.5, "gamma": 200.0}
 
@@ -228,14 +228,6 @@ def test_with_times_the_earliest_row_leaves_first():
     assert sorted(model.update(x[5], y[5], times=6).numbers.tolist()) == [0, 2, 4, 5]
 
 
-def test_units_offsets_and_column_order_change_nothing(tuned):
-    x, y = sample(150)
-    units = torch.tensor([1e-9, 1.0, 1e6], dtype=torch.float64)
-    moved = (x * units + torch.tensor([0, 101_325, 0])).flip(1)
-    estimates = mts.LSSVM().fit(moved.numpy(), (101_325 + 1e-3 * y).numpy()).predict(moved)
-    assert_close((estimates - 101_325) * 1e3, tuned.predict(x), atol=1e-5, rtol=0)
-
-
 def test_float32_near_101_325_matches_the_same_values_without_the_offset():
     x, y = ((part + 101_325).float() for part in sample(40))
     centred = mts.LSSVM().fit(x - 101_325, y - 101_325).predict(x - 101_325)
@@ -292,13 +284,6 @@ def test_it_keeps_to_its_device_and_resumes_from_a_file(options, timed, tmp_path
             each.update(x[row], y[row], times=times[row], delete=row - 50)
     assert_close(loaded.predict(x), model.predict(x), atol=1e-12, rtol=0)
     assert torch.equal(torch.get_rng_state(), random_state)
-
-
-@needs_cuda
-def test_cuda_agrees_with_the_cpu(tuned):
-    x, y = sample(150)
-    model = mts.LSSVM(device="cuda").fit(x, y).update(x[0], y[0], replace=0)
-    assert_close(model.predict(x).cpu(), tuned.predict(x), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

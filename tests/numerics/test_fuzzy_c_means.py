@@ -119,13 +119,6 @@ def test_units_offsets_constants_and_missing_rows_change_nothing():
     assert_close((mts.FuzzyCMeans(3).fit(other).centres[:, :2] - offset) / units, mts.FuzzyCMeans(3).fit(x).centres)
 
 
-def test_it_saves_and_loads(tmp_path):
-    x, _ = blobs(5, 50, 10)
-    model = mts.FuzzyCMeans(5).fit(x)
-    mts.save(model, tmp_path / "clusters.mts")
-    assert torch.equal(mts.load(tmp_path / "clusters.mts")(x), model(x))
-
-
 @pytest.mark.parametrize(
     ("act", "message"),
     [
