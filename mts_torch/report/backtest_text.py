@@ -4,7 +4,7 @@ import calendar
 import math
 from itertools import groupby
 
-from mts_torch.report.tables import ESTIMATOR_NAMES
+from mts_torch.report.tables import ESTIMATOR_NAMES, rounded
 from mts_torch.sensor.backtest import Backtest
 from mts_torch.sensor.explanation import InputEffect
 from mts_torch.sensor.repeatability import FEWEST_REPEATS
@@ -24,15 +24,15 @@ def summary(result: Backtest) -> list[str]:
     judgement, metrics, lines = result.judgement, result.metrics, []
     if judgement is not None:
         wild = metrics["results"] - judgement.results
-        aside = f" (and {wild} wild, with which it is {metrics['rmse']:.4g})" if wild else ""
+        aside = f" (and {wild} wild, with which it is {rounded(metrics['rmse'], 4)})" if wild else ""
         lines += [
             f"RMSE on {judgement.results} later lab results{aside}, from {metrics['split']}:",
-            f"  {ESTIMATOR_NAMES['estimate']:<32}{judgement.rmse:.4g}",
+            f"  {ESTIMATOR_NAMES['estimate']:<32}{rounded(judgement.rmse, 4)}",
         ]
         for contest in (judgement.linear, judgement.sensor_free):
             doubt = "" if contest.low is None else f" (90% interval {interval(contest)})"
             against = "" if contest.ratio is None else f"the sensor's is {change(contest.ratio)}{doubt}"
-            lines.append(f"  {ESTIMATOR_NAMES[contest.rival]:<32}{contest.rmse:<11.4g}{against}")
+            lines.append(f"  {ESTIMATOR_NAMES[contest.rival]:<32}{rounded(contest.rmse, 4):<11}{against}")
         lines.append(f"The estimates' 90% interval held {metrics['coverage']:.0%} of the results.")
         if result.alarms is not None:
             caught, missed, false = result.alarms.loc["estimate"]
@@ -101,22 +101,24 @@ def floor(result: Backtest) -> str:
     unit = f" {unit}" if unit else ""
     if noise.std is None:
         rounding = (
-            f", and at least {noise.at_least:.2g}, from the rounding" if noise.at_least > noise.at_most / 20 else ""
+            f", and at least {rounded(noise.at_least, 2)}, from the rounding"
+            if noise.at_least > noise.at_most / 20
+            else ""
         )
         return (
             f"The lab's own noise is not measured: that needs {FEWEST_REPEATS} replicates (further results for one "
             f"sample time), and the record has {noise.repeats}. It is part both of the sensor's error and of the "
-            f"scatter from one result to the next, so it is at most about {noise.at_most:.3g}{unit}{rounding}."
+            f"scatter from one result to the next, so it is at most about {rounded(noise.at_most)}{unit}{rounding}."
         )
     text = (
-        f"From {noise.repeats:,} replicates, the lab's own noise is {noise.std:.3g}{unit}, give or take "
-        f"{noise.std / math.sqrt(2 * noise.repeats):.2g}. No RMSE can stay below it for long."
+        f"From {noise.repeats:,} replicates, the lab's own noise is {rounded(noise.std)}{unit}, give or take "
+        f"{rounded(noise.std / math.sqrt(2 * noise.repeats), 2)}. No RMSE can stay below it for long."
     )
     if result.judgement is None:
         return text
     if (own := result.judgement.rmse**2 - noise.std**2) <= 0:
         return f"{text} The sensor's error cannot be told from it."
-    return f"{text} Without it, the sensor's own error is about {math.sqrt(own):.3g}{unit}."
+    return f"{text} Without it, the sensor's own error is about {rounded(math.sqrt(own))}{unit}."
 
 
 def condition(unchecked: Unchecked) -> str:

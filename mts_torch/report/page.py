@@ -1,5 +1,6 @@
 """The shell of every report: one HTML file that needs no network, in which users' text stays text."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -7,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from mts_torch.records.clock import describe_duration
+from mts_torch.report.tables import rounded
 
 MOST_ROWS = 200
 
@@ -24,10 +26,10 @@ def render_page(template: str, notes: list[str], **context: Any) -> str:
         "count": "{:,}".format,
         "duration": describe_duration,
         "exact": "{:.10g}".format,
-        "number": "{:.4g}".format,
+        "number": partial(rounded, digits=4),
         "numeric": lambda kind: kind in "iuf",
         "percent": "{:.0%}".format,
-        "rough": "{:.3g}".format,
+        "rough": rounded,
         "share": "{:.1%}".format,
     }
     return environment.get_template(template).render(notes=notes, plotly=get_plotlyjs(), **context)

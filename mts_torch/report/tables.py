@@ -2,13 +2,18 @@
 
 from typing import Any
 
-BASELINE_NAMES = {
+ESTIMATOR_NAMES = {
+    "estimate": "Soft sensor",
     "linear": "Linear model with bias update",
     "last_lab": "Last lab value",
     "smoothed_lab": "Smoothed lab value",
     "mean_lab": "Mean of lab values",
 }
-ESTIMATOR_NAMES = {"estimate": "Soft sensor", **BASELINE_NAMES}
+
+
+def rounded(value: float, digits: int = 3, sign: str = "") -> str:
+    """To some significant digits, with thousands written out. A `sign` of "+" marks positive values too."""
+    return f"{float(f'{value:.{digits}g}'):{sign}.9g}"
 
 
 def error_rows(metrics: dict[str, Any]) -> list[tuple[str, str, float, float | None]]:

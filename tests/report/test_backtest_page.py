@@ -8,6 +8,7 @@ import pytest
 from mts_torch.report.backtest_page import render
 from mts_torch.report.backtest_text import condition, summary
 from mts_torch.report.figures import thinned
+from mts_torch.report.tables import rounded
 from mts_torch.sensor.unchecked import Unchecked
 from mts_torch.sensor.verdict import judge
 from tests.pages import MARKUP, Page
@@ -115,6 +116,10 @@ def test_a_long_trend_is_thinned_but_keeps_its_peaks():
     assert len(shown) <= 1000
     assert shown.isna().any()
     assert (shown.max(), shown.min()) == (5, -3)
+
+
+def test_plant_values_are_written_without_exponents():
+    assert [rounded(12345.6), rounded(251, 2, "+"), rounded(-0.012345)] == ["12300", "+250", "-0.0123"]
 
 
 def test_the_example_in_the_manual_runs(pytestconfig, capsys):
