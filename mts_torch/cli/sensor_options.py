@@ -108,7 +108,8 @@ def make_group(options: dict[str, dict[str, Any]], reference: Path | None) -> tu
     from mts_torch.sensor.soft_sensor import SoftSensor
 
     group = SensorGroup(SoftSensor(**own) for own in options.values())
-    return group, reference and load_sensor(reference, next(iter(options.values())).get("device"))
+    device = next(iter(options.values())).get("device")
+    return group, None if reference is None else load_sensor(reference, device)
 
 
 def load_sensor(path: Path, device: str | None) -> "SoftSensor":

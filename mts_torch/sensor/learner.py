@@ -211,9 +211,8 @@ class Learner:
             self._lookahead.hand_over()
 
     def _until_tuning(self) -> int:
-        return (
-            math.ceil(min(max(TUNING_GROWTH * self.memory.tuned_count, 5), LONGEST_UNTUNED)) - self.memory.since_tuning
-        )
+        spacing = min(max(TUNING_GROWTH * self.memory.tuned_count, 5), LONGEST_UNTUNED)
+        return math.ceil(spacing) - self.memory.since_tuning
 
     def _retune(self) -> None:
         state, memory, before = self.state, self.memory, self.posteriors

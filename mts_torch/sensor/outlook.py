@@ -70,6 +70,5 @@ class Outlook:
         """`shifted`, and the weights of the members that have any."""
         doubt, weights = self.posteriors[0].doubt, np.atleast_2d(self.weights).T
         columns = torch.as_tensor(weights, device=doubt.device)
-        return doubt.new_full((1,), self.shifted), {
-            place: columns[place] for place in weights.any(1).nonzero()[0].tolist()
-        }
+        weighted = np.flatnonzero(weights.any(1)).tolist()
+        return doubt.new_full((1,), self.shifted), {place: columns[place] for place in weighted}

@@ -65,7 +65,8 @@ def lab_at(facts: Facts, history: History, results: list[LabResult]) -> tuple[La
 
 def published(numbers: Floats, facts: Facts) -> Floats:
     """Estimate, lower and upper, (3, rows), within the physical limits; then off_spec, if there is a specification."""
-    clipped = numbers if facts.limits == [None, None] else numbers.clip(*facts.limits)
+    low, high = facts.limits
+    clipped = numbers if low is None and high is None else np.clip(numbers, low, high)
     if facts.spec is None:
         return clipped
     return np.vstack([clipped, off_spec(numbers[0], numbers[1], numbers[2], facts.spec, facts.limits)])
@@ -131,7 +132,7 @@ class Replay:
         # Rows wait while results are learnt, for as long as the same posteriors can answer for them.
         aided = -1
         for result in results:
-            row, outlook = times.searchsorted(result.known), learner.outlook
+            row, outlook = int(times.searchsorted(result.known)), learner.outlook
             if (end := int(chosen.searchsorted(row))) > start:
                 spans.append((outlook, chosen[start:end]))
             if self.unaided is not None and result.sampled == times[row] and row != aided:
