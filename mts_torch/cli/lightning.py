@@ -56,6 +56,10 @@ def _lightning(words: list[str], first: bool) -> None:
             CommandLine(words, protect, print_notes if first else lambda notes: None)
         except (ArgumentError, MisconfigurationException) as error:
             raise InputError(_in_brief(" ".join(str(error).split()).rstrip(".!"))) from error
+        except RuntimeError as error:
+            if not str(error).startswith("Early stopping conditioned on"):
+                raise
+            raise InputError(f"{error}. A val_ metric needs data between data.until and data.test_from.") from error
 
 
 def _in_brief(message: str) -> str:

@@ -48,7 +48,7 @@ class Filler(FittedModule):
         self.correlations = ranks.by_chunks(lambda own: fit_correlation(own[0], causal=self.causal)[None], table.mT, 1)
         self.regressions.clear()
         counts = (len(table) - table.isnan().count_nonzero(0)).tolist()
-        values, variance = self._interpolate(table)
+        values, variance = self._interpolate(table, ranks)
         # Densest first, so that sparser columns can lean on better fills.
         for column in sorted(range(len(counts)), key=lambda column: -counts[column]):
             if FEWEST_SAMPLES <= counts[column] < len(table) and len(counts) > 1:
@@ -60,7 +60,7 @@ class Filler(FittedModule):
 
     def forward(self, table: Tensor) -> tuple[Tensor, Tensor]:
         """The filled table and the variance of each value, which is zero where it was measured."""
-        values, variance = self._interpolate(table)
+        values, variance = self._interpolate(table, ALONE)
         for name, regression in self.regressions.items():
             assert isinstance(regression, _Regression)
             regression.improve(table[:, int(name)], values, variance, int(name), ALONE)
@@ -73,12 +73,12 @@ class Filler(FittedModule):
         self.regressions.clear()
         self.regressions.update({name: _Regression(self.causal, self.device) for name in state})
 
-    def _interpolate(self, table: Tensor) -> tuple[Tensor, Tensor]:
+    def _interpolate(self, table: Tensor, ranks: Ranks) -> tuple[Tensor, Tensor]:
         if not table.sum().isnan():
             return table, table.new_zeros(()).expand_as(table)
         values, variance = table.clone(), torch.zeros_like(table)
         for column in table.sum(0).isnan().nonzero().squeeze(1).tolist():
-            filled = interpolate(table[:, column], self.correlations[column], causal=self.causal)
+            filled = interpolate(table[:, column], self.correlations[column], causal=self.causal, ranks=ranks)
             values[:, column], variance[:, column] = filled
         return values, variance
 
@@ -148,7 +148,7 @@ class _Regression(FittedModule):
         step = chunk_rows(CHUNK_ROWS * STORED_SAMPLES, STORED_SAMPLES, self.device)
         predicted = ranks.by_chunks(lambda part: torch.stack(self._predict(values, variance, part), 1), rows, step)
         mean, novelty, inherited = predicted.unbind(1)
-        residual, left = interpolate(series - mean, self.correlation, causal=self.causal)
+        residual, left = interpolate(series - mean, self.correlation, causal=self.causal, ranks=ranks)
         filled = (mean + residual).clamp(self.settings[3], self.settings[4])
         doubt, earlier = left * novelty + inherited, variance[:, column]
         # Both lean on the same samples, so a clearly better one takes nearly all, and the blend is no surer than it.

@@ -7,7 +7,11 @@ interpolation (or, from the past only, holding the last value); with no share it
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.chunks import chunk_rows
+from mts_torch.training.ranks import ALONE, Ranks
+
 JUDGED_SAMPLES = 1000
+CHUNK_NUMBERS, TEMPORARIES = 2**18, 16
 EVIDENCE_NEEDED = 3.0  # deviance that a correlation must gain over none, and one with noise over one without
 
 
@@ -31,17 +35,21 @@ def fit_correlation(series: Tensor, *, causal: bool) -> Tensor:
     return torch.stack([share[:, 0], memory[:, 0], scale], 1)[deviance.argmin()]
 
 
-def interpolate(series: Tensor, correlation: Tensor, *, causal: bool) -> tuple[Tensor, Tensor]:
+def interpolate(series: Tensor, correlation: Tensor, *, causal: bool, ranks: Ranks = ALONE) -> tuple[Tensor, Tensor]:
     """The series with its gaps filled, and each value's variance: zero at the samples."""
     sampled = ~series.isnan()
-    before, after = nearest_samples(sampled)
-    rows = torch.arange(len(series), dtype=series.dtype, device=series.device)
-    behind = torch.where(before >= 0, rows - before, torch.inf)
-    ahead = torch.where((after < len(series)) & (not causal), after - rows, torch.inf)
-    known = series.nan_to_num()
+    nearest, known = nearest_samples(sampled), series.nan_to_num()
     share, memory, scale = correlation
-    sides = known[before.clamp_min(0)], behind, known[after.clamp_max(len(series) - 1)], ahead
-    estimate, left = _krige(*sides, share, memory)
+
+    def between_samples(rows: Tensor) -> Tensor:
+        before, after = (own[rows] for own in nearest)
+        behind = torch.where(before >= 0, (rows - before).to(series.dtype), torch.inf)
+        ahead = torch.where((after < len(series)) & (not causal), (after - rows).to(series.dtype), torch.inf)
+        sides = known[before.clamp_min(0)], behind, known[after.clamp_max(len(series) - 1)], ahead
+        return torch.stack(_krige(*sides, share, memory), 1)
+
+    rows, step = torch.arange(len(series), device=series.device), chunk_rows(CHUNK_NUMBERS, TEMPORARIES, series.device)
+    estimate, left = ranks.by_chunks(between_samples, rows, step).unbind(1)
     return torch.where(sampled, series, estimate), torch.where(sampled, 0, scale * left)
 
 

@@ -99,10 +99,17 @@ def outputs(layout: Layout, vectors: Tensor, x: Tensor, ranks: Ranks = ALONE) ->
     return ranks.by_chunks(of, x, _pass_rows(layout, vectors)).transpose(0, 1)
 
 
+def outputs_and_pull(layout: Layout, vector: Tensor, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """The outputs, (rows, outputs), and a function from a gradient by them to the gradient by the vector."""
+    done = _Pass(layout, vector.unsqueeze(0), _powers(x))
+    return done.y[0].mT, lambda slopes: done.pull(slopes.mT.unsqueeze(0))[0]
+
+
 def mean_strengths(layout: Layout, vector: Tensor, x: Tensor) -> Tensor:
     """Each rule's mean share of the rows, (rules,)."""
     parts = x.split(_pass_rows(layout, vector.unsqueeze(0)))
-    return sum(_Pass(layout, vector.unsqueeze(0), _powers(part)).strengths[0].sum(1) for part in parts) / len(x)
+    sums = (_Pass(layout, vector.unsqueeze(0), _powers(part)).strengths[0].sum(1) for part in parts)
+    return reduce(torch.add, sums) / len(x)
 
 
 def jacobian(layout: Layout, vectors: Tensor, x: Tensor) -> Tensor:

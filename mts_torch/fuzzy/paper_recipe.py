@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mts_torch.errors import InputError
 from mts_torch.fuzzy.interpolation import nearest_samples
-from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Rows
+from mts_torch.fuzzy.least_squares import CHUNK_NUMBERS, Rows, outputs_and_pull
 from mts_torch.fuzzy.loss import TransferLoss
 from mts_torch.fuzzy.network import FuzzyNetwork
 from mts_torch.fuzzy.stages import Fitted, NetworkStage, Task
@@ -109,17 +109,27 @@ class DescentStage(NetworkStage):
     def advance(self) -> None:
         batches = -(-len(self.rows) // BATCH_ROWS)
         rows = self.rows[len(self.history) % batches :: batches]
-        prediction, y = self.network(rows.x), rows.y.masked_fill(rows.weight == 0, torch.nan)
-        error = (rows.weight * (prediction - rows.y).square()).sum() / rows.weight.sum()
+        layout = self.network.layout
+        with torch.no_grad():  # the written-out gradient is quicker than autograd through the network
+            prediction, pull = outputs_and_pull(layout, self.network.vector(), rows.x)
+            residuals = prediction - rows.y
+            slopes = rows.weight * residuals / rows.weight.sum()
+        self.optimizer.zero_grad()
         alpha, beta = 1.0, 0.0
-        if self.loss is not None:
+        if self.loss is None:
+            by_prediction = slopes
+        else:
             alpha, beta = torch.stack([self.loss.alpha, self.loss.beta]).tolist()
             # The paper's weights sum to one. As precisions they grow, and the same rate would then diverge.
             self.optimizer.param_groups[0]["lr"] = LEARNING_RATE / (alpha + beta / (self.loss.samples or 1))
-        self.optimizer.zero_grad()
-        (error / 2 if self.loss is None else self.loss(self.network, prediction, y)).backward()
+            prediction = prediction.clone().requires_grad_()
+            self.loss(self.network, prediction, rows.y.masked_fill(rows.weight == 0, torch.nan)).backward()
+            assert prediction.grad is not None
+            by_prediction = prediction.grad
+        for parameter, slope in zip(self.network.parameters(), layout.split(pull(by_prediction)), strict=True):
+            parameter.grad = slope if parameter.grad is None else parameter.grad + slope
         self.optimizer.step()
-        self.history.append({"rmse": error.item() ** 0.5, "alpha": alpha, "beta": beta})
+        self.history.append({"rmse": (slopes * residuals).sum().item() ** 0.5, "alpha": alpha, "beta": beta})
 
     def best(self) -> Fitted:
         vector, last = self.network.vector().detach(), self.history[-1]

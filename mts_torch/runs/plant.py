@@ -64,7 +64,7 @@ class PlantData(LightningDataModule):
             if isinstance(share, int | float) and not 0 < share <= 1:
                 raise InputError(f"data.{name} is {share}. Give a time, or a share above 0 and up to 1.")
         given = {"target": target, "lab_delay": lab_delay, "inputs": inputs}
-        self.given = {key: value for key, value in given.items() if value is not None}
+        self.given: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         self.until, self.test_from = until, test_from
         self.module: Any = None
 
