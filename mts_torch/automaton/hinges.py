@@ -23,8 +23,8 @@ FENCE = 6  # shortest segments; two cuts closer than this are tried as one
 def find_cuts(parts: Sequence[RegressionCost], hints: Tensor, prices: Prices, block: int, shortest: int) -> Tensor:
     """Propose, choose and settle the cuts. `hints` are further rows to try."""
     # Until the cuts are placed there are no parabolas, since one would swallow gentle kinks.
-    straight = prices._replace(curve=torch.inf)
-    cuts = best_cuts(parts, torch.cat([propose(parts, straight, block), hints]), straight, shortest)
+    straight = [part.without_curves() for part in parts]
+    cuts = best_cuts(straight, torch.cat([propose(straight, prices, block), hints]), prices, shortest)
     cuts = settle(parts, cuts, prices, shortest)
     close = cuts.diff() < FENCE * shortest
     if not close.any():
@@ -32,7 +32,7 @@ def find_cuts(parts: Sequence[RegressionCost], hints: Tensor, prices: Prices, bl
     # Two close cuts may only be fencing in a switch whose own row was not proposed.
     close[1:] &= ~close[:-1].clone()
     middles = (cuts + pad(cuts.diff() * close, (0, 1)) // 2)[~pad(close, (1, 0))]
-    cuts = best_cuts(parts, torch.cat([cuts, settle(parts, middles, prices, shortest)]), straight, shortest)
+    cuts = best_cuts(straight, torch.cat([cuts, settle(parts, middles, prices, shortest)]), prices, shortest)
     return settle(parts, cuts, prices, shortest)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
+from mts_torch.numerics.hampel import far_from_median
 from mts_torch.numerics.order import kth_smallest, median
 
 UPPER_QUARTILE = 1.1503  # of |N(0, 1)|
@@ -97,15 +98,12 @@ def without_holds(channel: Channel) -> Channel:
 
 def without_spikes(channel: Channel, floor: float) -> Channel:
     """Without the values that stand far from the median of their neighbours (Hampel's filter)."""
-    values, half = channel.values, SPIKE_WINDOW // 2
+    values = channel.values
     if len(values) < 2 * SPIKE_WINDOW:
         return channel
     steps = values.diff(prepend=values[:1])
     limit = SPIKE_SIZE * local_std(steps, math.sqrt(2) * floor)
-    # Counting neighbours beyond the limit tells on which side of it their median lies, with no sorting.
-    windows = pad(values.unsqueeze(0), (half, half), "reflect")[0].unfold(0, len(values), 1)
-    above, below = windows > values + limit, windows < values - limit
-    sound = (above.sum(0, dtype=torch.int8) <= half) & (below.sum(0, dtype=torch.int8) <= half)
+    sound = ~far_from_median(values, limit, SPIKE_WINDOW // 2)
     return channel if sound.all() else channel.at(sound.nonzero().flatten())
 
 

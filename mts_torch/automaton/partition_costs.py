@@ -5,9 +5,10 @@ the batch last so that elimination runs as a few long vector operations. Time co
 running sums over the whole record would lose a short stretch's curvature to rounding.
 """
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -89,6 +90,10 @@ class RegressionCost:
         ).mT
         self.counts = pad(self._spread([torch.ones_like(each[:1]) for each in vectors])[0].cumsum(-1), (1, 0))
         self._last: tuple[Tensor, Tensor] | None = None
+
+    def without_curves(self) -> Self:
+        """The same channels, where no stretch may be a parabola in time."""
+        return self
 
     def sums(self, edges: Tensor) -> Tensor:
         """The Gram matrices of the stretches between edges, which rise from 0 to the number of rows."""
@@ -184,6 +189,11 @@ class TrendCost(RegressionCost):
             firsts = self.counts.minimum(lasts).long()
             self.firsts = torch.stack([known[first] for known, first in zip(places, firsts, strict=True)])
 
+    def without_curves(self) -> Self:
+        straight = copy.copy(self)
+        straight.vectors, straight._last = torch.cat([self.vectors[:2], self.vectors[3:]]), None
+        return straight
+
     def move_(self, grams: Tensor, origins: Tensor, new_origins: Tensor) -> Tensor:
         delays = self.times[origins] - self.times[new_origins]
         _delay_(grams, delays)
@@ -195,7 +205,7 @@ class TrendCost(RegressionCost):
 
     def degree_costs(self, grams: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> Tensor:
         """The cost as a level, a line and a parabola, (3, channels, ...)."""
-        fits = eliminate(self._opened(grams, starts, ends), 3)
+        fits = eliminate(self._opened(grams, starts, ends), len(grams) - 1)
         return self._priced(torch.stack([fit[-1, -1] for fit in fits]), starts, ends, prices)[0]
 
     def cut_costs(self, left: Tensor, right: Tensor, edges: Sequence[Tensor], prices: Prices) -> Tensor:
@@ -241,8 +251,8 @@ class TrendCost(RegressionCost):
         flat, shape = firsts.flatten(1), (-1, *firsts.shape)
         level, value = self.alone.gather(-1, flat.expand(2, -1, -1)).view(shape)
         ages = self.times[firsts] - self.times[starts]
-        alone = torch.stack([level, level * ages, level * ages.square(), value])
-        chained = _delay_(self.vectors.gather(-1, flat.expand(4, -1, -1)).view(shape), ages)
+        alone = torch.stack([level, level * ages, *([level * ages.square()] if len(grams) > 3 else []), value])
+        chained = _delay_(self.vectors.gather(-1, flat.expand(len(grams), -1, -1)).view(shape), ages)
         change = (alone.unsqueeze(1) * alone).addcmul_(chained.unsqueeze(1), chained, value=-1)
         return torch.addcmul(grams, change, (self.counts[:, ends] > self.counts[:, starts]).to(grams.dtype))
 
@@ -250,7 +260,7 @@ class TrendCost(RegressionCost):
         """Costs and variances by degree, (3, channels, ...)."""
         costs, variances = self.deviance(squares, starts, ends, prices)
         costs[1:] += prices.slope
-        costs[2] += prices.curve
+        costs[2:] += prices.curve
         return costs, variances
 
     def _at_cut(self, grams: Tensor, starts: Tensor, ends: Tensor, cuts: Tensor, prices: Prices) -> Tensor:
@@ -281,9 +291,9 @@ def _whitened(channel: Channel, noise: Noise) -> Tensor:
 
 
 def _delay_(powers: Tensor, delays: Tensor) -> Tensor:
-    """Turn 1, t and t^2 along the first dimension into 1, t + delay and (t + delay)^2."""
-    ones, linear, square = powers[0], powers[1], powers[2]
-    square.addcmul_(linear, delays)
+    """Turn 1, t and any t^2 along the first dimension, which ends with the target, into those of t + delay."""
+    ones, linear, squares = powers[0], powers[1], powers[2:-1]
+    squares.addcmul_(linear, delays)
     linear.addcmul_(ones, delays)
-    square.addcmul_(linear, delays)
+    squares.addcmul_(linear, delays)
     return powers

@@ -8,7 +8,7 @@ from torch import Tensor
 from mts_torch.automaton.noise import CLIP, Noise, robust_std
 from mts_torch.numerics.order import median
 
-GROUP_ENTRIES = 2**18  # of Gram matrices, for the channels that are priced together
+GROUP_ENTRIES = 2**20  # of Gram matrices, for the channels that are priced together
 DRIFT_GROWTH = 2.0  # a drift goes on adding up beyond those rows, and the cuts have hidden some of it
 DRIFT_ROWS = 16  # summed, to show what channels share over time
 

@@ -3,9 +3,13 @@
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.chunks import spans
+from mts_torch.numerics.hampel import far_from_median
+from mts_torch.numerics.order import kth_smallest
 from mts_torch.numerics.spacing import spaced
 from mts_torch.selection.steadiness import block_rows
 
+HALF_WINDOW = 2
 SAMPLE_ROWS = 20_000
 SPIKE_STEPS = 3.0  # times a column's 90% step from row to row, which makes 7 standard deviations of white noise
 LEAST_SPIKE = 0.1  # standard deviations of the column
@@ -25,14 +29,10 @@ def spikes(z: Tensor) -> Tensor:
     if len(z) < 10:
         return torch.zeros(len(z), dtype=torch.bool, device=z.device)
     sample = spaced(len(z) - 1, SAMPLE_ROWS, z.device)
-    steps = (z[sample + 1] - z[sample]).abs_().kthvalue(int(0.9 * len(sample)), 0).values
-    limits, found = (SPIKE_STEPS * steps).clamp_min(LEAST_SPIKE), []
-    for rows in torch.arange(len(z), device=z.device).split(-(-block_rows(z) // 4)):
-        padded = torch.arange(-2, len(rows) + 2, device=z.device) + rows[0]
-        window = z[len(z) - 1 - (len(z) - 1 - padded.abs()).abs()]  # mirrored at both ends
-        a, b, own, c, d = (window[shift : shift + len(rows)] for shift in range(5))
-        # The median of five is the middle value, clamped between the second and third of the other four.
-        inner = torch.maximum(a.minimum(b), c.minimum(d)), torch.minimum(a.maximum(b), c.maximum(d))
-        median = own.clamp(torch.minimum(*inner), torch.maximum(*inner))
-        found.append(((own - median).abs_() > limits).any(1))
+    steps = kth_smallest((z[sample + 1] - z[sample]).abs_().T, int(0.9 * len(sample)))
+    limits, found = (SPIKE_STEPS * steps).clamp_min(LEAST_SPIKE).unsqueeze(1), []
+    for span in spans(len(z), block_rows(z)):
+        first = max(span.start - HALF_WINDOW, 0)
+        block = z[first : span.stop + HALF_WINDOW].T.contiguous()
+        found.append(far_from_median(block, limits, HALF_WINDOW).any(0)[span.start - first : span.stop - first])
     return torch.cat(found)
