@@ -1,4 +1,4 @@
-"""How well switches are found, beside ruptures; and SVR's swarm beside the same search over libsvm."""
+"""How well switches are found, beside ruptures; and the settings that SVR finds beside a swarm's over libsvm."""
 
 import argparse
 import json
@@ -104,8 +104,8 @@ def hits_and_false_cuts(found: Iterable[np.ndarray], switches: Iterable[int], ma
         distances = abs(cuts[:, None] - switches)
         hits += list(distances.min(0, initial=2 * FAR) <= margin)
         # A cut is near only the switch that is nearest to it.
-        near = (distances <= FAR) & (distances == distances.min(1, initial=FAR, keepdims=True))
-        false.append(len(cuts) - near.any(0).sum())
+        near = distances.min(1, initial=FAR + 1) <= FAR
+        false.append(len(cuts) - len({row.argmin() for row in distances[near]}))
     return np.mean(hits) if hits else np.nan, np.mean(false)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 import mts_torch as mts
 from mts_torch.simulate.noisy_tables import clusters_with_noise, hide
@@ -14,11 +15,12 @@ CLUSTERS = 8
 
 
 def fuzzy_c_means(rows: int, bench: Bench) -> Race:
+    """With equal weights on the raw columns, which is the only distance that the peer has."""
     random = np.random.default_rng(bench.seed)
     centres = 4 * random.normal(size=(CLUSTERS, 10))
     x = centres[random.integers(CLUSTERS, size=rows)] + random.normal(size=(rows, 10))
     return Race(
-        lambda: mts.FuzzyCMeans(CLUSTERS, device=bench.device).fit(x).centres,
+        lambda: mts.FuzzyCMeans(CLUSTERS, weights=[1] * 10, device=bench.device).fit(x).centres,
         lambda: peers.fuzzy_c_means(x, CLUSTERS),
         lambda found: np.linalg.norm(array(found) - centres[:, None], axis=-1).min(1).mean(),
     )
@@ -40,15 +42,24 @@ def impute_command(rows: int, bench: Bench) -> Race:
 
 
 def _noise(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
-    from sklearn.metrics import roc_auc_score
-
     x, is_noise = clusters_with_noise(rows - rows // 25, rows // 25, bench.seed)
     order = np.random.default_rng(bench.seed).permutation(rows)
     return x[order], lambda scores: 1 - roc_auc_score(is_noise[order], array(scores))
 
 
 def denoise(rows: int, bench: Bench) -> Race:
-    x, error = _noise(rows, bench)
+    return _denoising(*_noise(rows, bench), bench)
+
+
+def denoise_wide(rows: int, bench: Bench) -> Race:
+    """A twenty-fifth of the rows have five of their hundred tags off."""
+    x, random = plant_table(rows, bench.seed, 100), np.random.default_rng(bench.seed + 1)
+    odd = random.random(rows) < 0.04
+    x[np.flatnonzero(odd)[:, None], random.integers(100, size=(odd.sum(), 5))] += 3 * random.normal(size=(odd.sum(), 5))
+    return _denoising(x, lambda scores: 1 - roc_auc_score(odd, array(scores)), bench)
+
+
+def _denoising(x: np.ndarray, error: Any, bench: Bench) -> Race:
     return Race(lambda: mts.Denoiser(device=bench.device).fit(x).score(x), lambda: peers.isolation_scores(x), error)
 
 
@@ -62,5 +73,6 @@ JOBS = [
     Job("impute", PYTHON, 5000, "IterativeImputer", "RMSE", impute),
     Job("impute", COMMAND, 5000, "IterativeImputer", "RMSE", impute_command),
     Job("denoise", PYTHON, 10_000, "IsolationForest", "1 - AUC", denoise),
+    Job("denoise, 100 tags", PYTHON, 2000, "IsolationForest", "1 - AUC", denoise_wide),
     Job("denoise", COMMAND, 10_000, "IsolationForest", "1 - AUC", denoise_command),
 ]

@@ -11,15 +11,21 @@ import numpy as np
 import pandas as pd
 
 LIBRARIES = (  # to import before a call is timed
-    *("anfis_toolbox", "hmmlearn.hmm", "neo_ls_svm", "ruptures", "scipy.signal", "skfuzzy", "speed.careful"),
-    *("sklearn.cluster", "sklearn.ensemble", "sklearn.experimental.enable_iterative_imputer", "sklearn.kernel_ridge"),
-    *(
-        "sklearn.neural_network",
-        "sklearn.compose",
-        "skl2onnx",
-        "onnxruntime",
-        "statsmodels.tsa.regime_switching.markov_regression",
-    ),
+    "anfis_toolbox",
+    "hmmlearn.hmm",
+    "lightgbm",
+    "neo_ls_svm",
+    "onnxruntime",
+    "ruptures",
+    "scipy.signal",
+    "skfuzzy",
+    "skl2onnx",
+    "sklearn.cross_decomposition",
+    "sklearn.ensemble",
+    "sklearn.experimental.enable_iterative_imputer",
+    "sklearn.kernel_ridge",
+    "sklearn.neural_network",
+    "statsmodels.tsa.regime_switching.markov_regression",
     "torch._dynamo",  # torch's optimisers import it at their first step
 )
 
