@@ -17,8 +17,8 @@ USAGE = """usage: mts lightning fit|validate|test|predict --config NAME|YAML [--
 
 The first is Lightning's own command line; `mts lightning fit --help` lists its options.
 The second lists the shipped configs, or copies them into DIR."""
-# Lightning's notes on its own dependencies and on our arguments, which are the tail of sys.argv.
-NEEDLESS_WARNINGS = ".*(LeafSpec|tensorboardX|args parameter|length of `list` across|transfer_batch_to_device)"
+# Lightning's notes on its own dependencies, and on what these runs do by design.
+NEEDLESS_WARNINGS = ".*(LeafSpec|tensorboardX|args parameter|length of `list` across|transfer_batch|dirpath)"
 
 
 def run(words: list[str]) -> None:

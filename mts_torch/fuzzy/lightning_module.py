@@ -25,5 +25,5 @@ class FuzzyTraining(RegressionTraining):
         super().__init__(model)
 
     def estimates(self, x: Any, rows: Tensor, **options: Any) -> Tensor:
-        model = self.model  # gaps are filled from earlier rows, so x cannot be cut before that
-        return model.y_scaler.inverse(model.network.in_chunks(model.standardise(x)[rows]))
+        z = self.model.standardise(x)[rows]  # gaps are filled from earlier rows, so x cannot be cut before that
+        return self.model.y_scaler.inverse(self.model.network.in_chunks(z))

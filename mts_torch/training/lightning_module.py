@@ -160,6 +160,7 @@ class StagedTraining(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._states, self._problem = checkpoint.get("stages", []), checkpoint.get("problem", {})
         self._best, self.stage = checkpoint.get("best", (math.inf, None)), None
+        checkpoint["optimizer_states"] = checkpoint["lr_schedulers"] = []  # the stages hold all there is
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         try:

@@ -40,7 +40,8 @@ class AANN(FittedModule):
         leading_only: `fit` shows the first layer only the leading principal components, as many as h is wide.
         steps: The most steps of `fit`.
         recipe: The default starts from principal components and runs L-BFGS until the fit stops improving by more
-            than chance. "paper" starts at random and runs Adam at a rate of 0.015, until the RMSE is 0.05.
+            than chance, or than 0.3% in 200 steps. "paper" starts at random and runs Adam at a rate of 0.015, until
+            the RMSE is 0.05.
         seed: Of the first weights.
         device: Where to compute.
 

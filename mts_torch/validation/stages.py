@@ -15,6 +15,7 @@ ROUND_STEPS = 200  # L-BFGS starts each round with no memory, and takes dozens o
 LEARNING_RATE, TARGET_RMSE = 0.015, 0.05  # the paper's
 MEMORY = 60  # a network is ill-conditioned: this costs a tenth more a step than 20, and saves a third of the steps
 LEAST_GAIN = 0.15  # in log posterior, for each step of a round
+LEAST_SHARE = 1 / 300  # of the RMSE, in a round: on many rows, a gain that is more than chance can still be too small
 SHARED_FROM = 8192  # rows; the network is so small that fewer cost less than an exchange
 
 
@@ -48,7 +49,7 @@ class _Rounds(Stage):
 
 
 class PosteriorStage(_Rounds):
-    """L-BFGS until the fit stops improving by more than chance."""
+    """L-BFGS until the fit stops improving by more than chance, or by enough to matter."""
 
     @torch.inference_mode()
     def descend(self, steps: range) -> bool:
@@ -58,7 +59,7 @@ class PosteriorStage(_Rounds):
         vector, _ = descend(posterior, posterior.start, steps=len(steps), tolerance=0, memory=MEMORY)
         gain = (before - posterior(vector)[0] / posterior.scale) * posterior.values / 2
         posterior.write_back(vector)
-        return gain < LEAST_GAIN * len(steps)
+        return gain < len(steps) * max(LEAST_GAIN, LEAST_SHARE * posterior.values / ROUND_STEPS)
 
 
 class AdamStage(_Rounds):
