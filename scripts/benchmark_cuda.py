@@ -127,7 +127,7 @@ JOBS = {
         4_000_000, steps, lambda y, device: mts.wavelet_transform(y, 2 ** np.arange(1, 9), device=device)
     ),
     "r_statistic": function(3_000_000, regimes, lambda x, device: mts.r_statistic(x, device=device)),
-    "LSSVMEnsemble": regressor(1_000_000, mts.LSSVMEnsemble),
+    "LSSVMEnsemble": regressor(100_000, mts.LSSVMEnsemble),
     "HybridAutomaton": Job(
         100_000,
         lambda rows: hybrid_record(samples=rows),
