@@ -15,7 +15,7 @@ from mts_torch.numerics.chunks import chunk_rows
 BLOCK = 2**17  # numbers in a working table
 LEAD_AGES, LEAST_LEAD = 3, 64  # rows in which to forget, as a multiple of the ages and at least
 STRETCH_LEADS = 2
-AGREEMENT = {"rtol": 1e-11, "atol": 1e-40}  # relative, since later rows may favour what was all but ruled out
+AGREEMENT, NOTHING = 1e-11, 1e-40  # a share, since later rows may favour what was all but ruled out
 
 
 class AgeMoves(NamedTuple):
@@ -63,7 +63,7 @@ class AgeChain(NamedTuple):
         starts = torch.cat([first, self._advance(vague, at[-lead:, :-1])[1]])
         found, ends = self._advance(starts, at)
         most = len(starts)
-        while len(wrong := (~starts[1:].isclose(ends[:-1], **AGREEMENT)).flatten(1).any(1).nonzero()[:, 0] + 1):
+        while len(wrong := (~starts[1:].isclose(ends[:-1], AGREEMENT, NOTHING)).flatten(1).any(1).nonzero()[:, 0] + 1):
             # Where beliefs do not come to agree, only the earliest stretch is sure to gain from a run.
             wrong = wrong if len(wrong) <= most else wrong[:1]
             most, starts[wrong] = len(wrong) // 2, ends[wrong - 1]

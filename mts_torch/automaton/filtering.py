@@ -142,7 +142,8 @@ class Filter:
             own = odds[at] if self.guards.sees_signals else odds
             exits = (own.logsumexp(-1, keepdim=True) + self.dwell).sigmoid_().mul_(1 - SURPRISE)
             parts = exits, 1 - exits - surprises.sum(1, keepdim=True), own.softmax(-1)
-            return AgeMoves(*(part.expand(*at.shape, -1, -1) for part in parts), surprises)
+            exits, stays, destinations = (part.expand(*at.shape, -1, -1) for part in parts)
+            return AgeMoves(exits, stays, destinations, surprises)
 
         def results(priors: Tensor, posteriors: Tensor) -> Tensor:
             if not predicting:

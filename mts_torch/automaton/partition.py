@@ -67,9 +67,8 @@ def _scan(part: RegressionCost, prices: Prices, block: int) -> tuple[Tensor, Ten
     # Each call has a price of its own, so the scales of few windows are priced together.
     many = sum(len(starts) > FEW_WINDOWS for _, starts, _ in windows)
     grams, starts, ends = (torch.cat(same, -1) for same in zip(*windows[many:], strict=True))
-    costs = torch.cat([part.costs(*batch, prices) for batch in (*windows[:many], (grams, starts, ends))]).split(
-        [len(each[1]) for each in windows]
-    )
+    priced = [part.costs(*batch, prices) for batch in (*windows[:many], (grams, starts, ends))]
+    costs = torch.cat(priced).split([len(firsts) for _, firsts, _ in windows])
     half_costs = [costs[0], *(each[::2] for each in costs[1:-1])]
     gains = [whole - half[:-2] - half[2:] for whole, half in zip(costs[1:], half_costs, strict=True)]
     return torch.cat(gains), torch.cat(middles)

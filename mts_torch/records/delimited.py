@@ -29,7 +29,8 @@ ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "gb2312"]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", "  ": "runs of spaces", " ": "spaces"}
 USUAL_HEAD_ROWS = 128  # enough, if the later ones have times
 HEAD_BYTES = 2**18
-BLOCK_BYTES, LEAST_BLOCK_BYTES = 2**22, 2**19
+BLOCK_BYTES = 2**22
+LEAST_BYTES_A_COLUMN = 2**16  # of a block, since each column of each has a price of its own
 BLOCKS_A_CORE = 6  # so that a small file is shared out too
 ISO_TIME = re.compile(r"(19[7-9]|2[01]\d)\d-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?")
 MOMENTS, LABELS = pa.timestamp("ns"), pa.dictionary(pa.int32(), pa.string())
@@ -63,7 +64,7 @@ def read_delimited(source: Source, options: Options, notes: Notes) -> Grid:
     width, clock = header.width or len(header.kinds), _iso_clock(header, rows[header.start :])
     parser = _Parser(source.name, separator, mark, header.kinds, width, notes, clock)
     parser.wordy = (_wordy_columns(rows[header.start :]),)
-    size = min(max(source.size // (BLOCKS_A_CORE * pa.cpu_count()), LEAST_BLOCK_BYTES), BLOCK_BYTES)
+    size = min(max(source.size // (BLOCKS_A_CORE * pa.cpu_count()), LEAST_BYTES_A_COLUMN * width), BLOCK_BYTES)
     with source.open() as stream:
         as_it_is = encoding == "utf-8" and not re.search("\r(?!\n)", head)
         text = None if as_it_is else io.TextIOWrapper(stream, encoding, errors="replace")
@@ -233,10 +234,8 @@ class _Parser:
         wordy, clock = frozenset().union(*self.wordy), self.clock
         texts = tuple(LABELS if kind is Kind.WORD else pa.string() for kind in self.kinds)
         timed = tuple(MOMENTS if j == clock else text for j, text in enumerate(texts))
-        numeric = [
-            self.mark and kind in (Kind.NUMBER, Kind.EMPTY) and j not in wordy for j, kind in enumerate(self.kinds)
-        ]
-        typed = tuple(pa.float64() if is_numeric else other for is_numeric, other in zip(numeric, timed, strict=True))
+        numeric = {j for j, kind in enumerate(self.kinds) if self.mark and kind in (Kind.NUMBER, Kind.EMPTY)} - wordy
+        typed = tuple(pa.float64() if j in numeric else other for j, other in enumerate(timed))
         return [types for types, later in pairwise([typed, timed, texts, None]) if types and types != later]
 
     def _piece(self, cells: pa.Array, kind: Kind) -> Piece:

@@ -148,7 +148,7 @@ def _has_digits(cells: pa.Array) -> bool:
 
 def _offsets(cells: pa.Array) -> NDArray[np.int32] | Integers:
     """Where each cell starts in the array's bytes, and where the last one ends."""
-    kind = np.int64 if cells.type == pa.large_string() else np.int32
+    kind: type = np.int64 if cells.type == pa.large_string() else np.int32
     return np.frombuffer(cells.buffers()[1], kind)[cells.offset : cells.offset + len(cells) + 1]
 
 
