@@ -15,6 +15,7 @@ from itertools import compress
 from pathlib import Path
 
 from speed import automaton, cleaning, export, reading, regression, selection, sensor
+from speed.measuring import compile_sources
 from speed.peers import LIBRARIES
 from speed.racing import HEADING, Bench, run
 
@@ -46,6 +47,7 @@ def main() -> None:
     if not jobs:
         parser.error(f"--only matches none of: {'; '.join(titles)}")
     began, lines = time.perf_counter(), []
+    compile_sources()
     import_everything()
     print(HEADING, flush=True)
     with tempfile.TemporaryDirectory() as folder:

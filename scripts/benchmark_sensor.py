@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cases import Case, estimate, load_case, load_peers, score
-from speed.measuring import MTS, measure_command
+from speed.measuring import MTS, compile_sources, measure_command
 
 import mts_torch as mts
 from mts_torch.simulate.mackey_glass import mackey_glass
@@ -188,6 +188,7 @@ def main() -> None:
     parser.add_argument("--model", default="auto")
     parser.add_argument("--peer", type=Path, metavar="SCRIPT")
     arguments = parser.parse_args()
+    compile_sources()
     print(f"{os.cpu_count()} cores")
     for name in arguments.only:
         print(f"\n{name}: {PARTS[name].__doc__}", flush=True)

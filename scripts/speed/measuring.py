@@ -1,5 +1,6 @@
 """The time and peak memory of a call or a command. Memory is read from /proc, so this needs Linux."""
 
+import compileall
 import ctypes
 import json
 import re
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow
+
+import mts_torch
 
 MTS = Path(sys.executable).with_name("mts")
 ENOUGH_SECONDS, MOST_RUNS = 0.6, 20
@@ -39,6 +42,12 @@ class Cost(NamedTuple):
 
 class TooSlow(BaseException):
     """The time limit passed. Not an Exception, which scikit-learn's searches would swallow."""
+
+
+def compile_sources() -> None:
+    """An installed wheel has its bytecode, and a clone may not: each command would then compile it again."""
+    for folder in mts_torch.__path__[0], Path(__file__).parent:
+        compileall.compile_dir(folder, quiet=2)
 
 
 def measure_command(*words: object, limit: float = 0, folder: Path | None = None) -> Cost:

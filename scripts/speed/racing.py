@@ -16,6 +16,7 @@ from speed.measuring import MTS, TooSlow, measure_call, measure_command
 
 PYTHON, COMMAND, LIGHTNING = "Python", "command", "Lightning"
 GOAL = 2  # times as fast as the peer
+HUNG = 5  # time limits for a whole row, with its preparing and scoring
 TIE, ROUNDING = 0.01, 1e-9  # errors that differ by less, as a share or in all, are equal
 HEADING = (
     "| job | through | rows | peer | s | peer's s | times as fast | error | ours | peer's | MB | peer's MB "
@@ -101,9 +102,11 @@ def run(job: Job, bench: Bench) -> Iterator[str]:
     sending.close()
     for rows in job.sizes:
         try:
+            if bench.limit and not receiving.poll(HUNG * bench.limit):
+                worker.kill()
             yield receiving.recv()
         except EOFError:
-            yield _failure(job, rows, "the process died")
+            yield _failure(job, rows, "the process died or hung")
     worker.join()
 
 

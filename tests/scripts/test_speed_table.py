@@ -16,11 +16,13 @@ def prepare(rows, bench):
         raise ValueError("no | data")
     if rows == 20:
         os._exit(1)
+    if rows == 4:
+        time.sleep(60)
     sleeper = Command([sys.executable, "-c", "import time; time.sleep(60)"], int)
     peer = {10: lambda: time.sleep(60), 2: sleeper, 3: lambda: 1, 30: Command(["false"], int)}[rows]
     return Race(lambda: len(b"x" * 50_000_000) and 2, peer, float)
 
-for rows in 1, 2, 3:
+for rows in 1, 2, 3, 4:
     print(*run(Job("job", PYTHON, rows, "peer", "size", prepare), Bench(pathlib.Path(), limit=1)), sep="\\n")
 """
 
@@ -31,7 +33,7 @@ def test_a_failure_a_crash_or_a_slow_peer_loses_no_other_row(pytestconfig):
     assert {len(cells) for cells in rows.values()} == {13}
     assert rows[1][-1] == "**failed**: ValueError: no / data"
     assert rows[10][5] == rows[2][5] == "over 1"
-    assert rows[20][-1] == "**failed**: the process died"
+    assert rows[20][-1] == rows[4][-1] == "**failed**: the process died or hung"
     assert rows[3][-1] == "**lost**: slower, less accurate"
     assert float(rows[3][10]) == pytest.approx(50, abs=5)
     assert rows[30][-1].startswith("**failed**: RuntimeError: false failed")
