@@ -13,7 +13,7 @@ def negative_log_evidence(gram: Tensor, y: Tensor) -> Tensor:
     """y'K^-1 y / 2 + ln|K| / 2, summed over outputs.
 
     The gradient with respect to K is (K^-1 - aa')/2 with a = K^-1 y, which costs less than differentiating
-    the factorisation. None flows to y.
+    the factorisation.
 
     Args:
         gram: K with the noise on its diagonal, (..., rows, rows).
@@ -36,7 +36,8 @@ class _Evidence(torch.autograd.Function):
         return torch.where(failed > 0, torch.inf, 0.5 * (weights * y).sum((-2, -1)) + y.shape[-1] * log_determinant)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None]:
         factor, weights = ctx.saved_tensors
         gradient = inverse_from(factor).mT.mul_(weights.shape[-1]).sub_(weights @ weights.mT)
-        return gradient.mul_(0.5 * upstream[..., None, None]), None
+        upstream = upstream[..., None, None]
+        return gradient.mul_(0.5 * upstream), weights * upstream if ctx.needs_input_grad[1] else None

@@ -3,7 +3,7 @@
 - a constant, and the variance of the shifts of the target that came before both times;
 - fast and slow drift of the bias, exp(-d / tau), and smooth drift, (1 + d / tau) exp(-d / tau);
 - a linear term x'Wx, part of which drifts as exp(-d / tau);
-- for some members an RBF term, exp(-(x - x')'R(x - x')).
+- for some members a nonlinear term, from `radial`.
 """
 
 from collections.abc import Callable
@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mts_torch.sensor.radial import LARGEST_EXPONENT, Radial
+
 FUNCTIONS = 6  # of time, in `Past`
-LARGEST_EXPONENT = 40.0  # smaller covariances would give denormal products, which are slow
 
 
 class Points(NamedTuple):
@@ -30,7 +31,6 @@ class Terms(NamedTuple):
     apart: Tensor
     decays: Tensor
     products: Tensor | None
-    similarity: Tensor | None
 
 
 class Past(NamedTuple):
@@ -54,32 +54,30 @@ class Kernel(NamedTuple):
     Attributes:
         drifts, rates: Variance and 1 / tau of the fast, slow, smooth and gain drift, (4,).
         weights: The diagonal of W.
-        radial_weights: The diagonal of R over the leading features, or None without an RBF term.
     """
 
     drifts: Tensor
     rates: Tensor
     linear: Tensor
-    radial: Tensor
     noise: Tensor
     weights: Tensor
-    radial_weights: Tensor | None
+    radial: Radial | None = None
 
-    def __call__(self, a: Points, b: Points, b_norms: Tensor | None = None) -> Tensor:
+    def __call__(self, a: Points, b: Points, b_embedded: Tensor | None = None) -> Tensor:
         """Covariances, (rows of a, rows of b), without the noise. Not differentiable."""
-        return self.total(self.terms(a, b, b_norms), a, b)
+        return self._with_radial(self.total(self.terms(a, b), a, b), a.features, b.features, b_embedded)
 
     def gram(self, a: Points, doubt: Tensor) -> Tensor:
         """The covariance of lab results, each with its own extra noise. Differentiable in the kernel's parameters."""
-        return _Gram.apply(a, doubt, *self)
+        gram = _Gram.apply(a, doubt, *self[:-1])
+        return gram if self.radial is None else gram + self.radial.gram(a.features)
 
-    def terms(self, a: Points, b: Points, b_norms: Tensor | None = None) -> Terms:
+    def terms(self, a: Points, b: Points) -> Terms:
         apart = (a.time.unsqueeze(1) - b.time).abs_()
         rates = self.rates if a.features.shape[1] else self.rates[:3]
         decays = (apart * -rates.view(-1, 1, 1)).clamp_min_(-LARGEST_EXPONENT).exp_()
         products = (a.features * self.weights) @ b.features.mT if a.features.shape[1] else None
-        similarity = None if self.radial_weights is None else self.similarity(a.features, b.features, b_norms)
-        return Terms(apart, decays, products, similarity)
+        return Terms(apart, decays, products)
 
     def total(self, terms: Terms, a: Points, b: Points) -> Tensor:
         total = torch.minimum(a.shifted.unsqueeze(1), b.shifted).add_(1)
@@ -87,7 +85,7 @@ class Kernel(NamedTuple):
         total.addcmul_(terms.decays[2], terms.apart * (self.drifts[2] * self.rates[2]))
         if terms.products is not None:
             total.addcmul_(terms.products, torch.addcmul(self.linear, terms.decays[3], self.drifts[3]))
-        return total if terms.similarity is None else total.addcmul_(terms.similarity, self.radial)
+        return total
 
     def ahead(self) -> Callable[[Tensor], Tensor]:
         """From the time since `Past.latest` to the six functions, (rows, 6)."""
@@ -111,31 +109,26 @@ class Kernel(NamedTuple):
         levels = torch.stack([constant, none, fast, slow, torch.addcmul(smooth, slope, age), slope], dim=-2)
         return Past(latest, levels, torch.stack([self.linear.expand_as(age), gain], dim=-2))
 
-    def with_past(self, ahead: Tensor, a: Tensor, past: Past, b: Tensor, b_norms: Tensor | None) -> Tensor:
+    def with_past(self, ahead: Tensor, a: Tensor, past: Past, b: Tensor, b_embedded: Tensor | None) -> Tensor:
         """The covariances of rows with earlier results, from the features of both."""
         total = ahead @ past.levels
         if a.shape[1]:
             total.addcmul_((a * self.weights) @ b.mT, ahead[:, :2] @ past.loads)
-        return total if self.radial_weights is None else total.addcmul_(self.similarity(a, b, b_norms), self.radial)
+        return self._with_radial(total, a, b, b_embedded)
 
-    def norms(self, features: Tensor) -> Tensor | None:
-        """What `similarity` needs of its second argument, worth keeping for stored rows."""
-        weights = self.radial_weights
-        return None if weights is None else features[:, : len(weights)].square() @ weights
-
-    def similarity(self, a: Tensor, b: Tensor, b_norms: Tensor | None = None) -> Tensor:
-        """The RBF term at unit variance."""
-        assert self.radial_weights is not None
-        if (width := self.radial_weights.shape[0]) < a.shape[1]:
-            a, b = a[:, :width], b[:, :width]
-        scaled = a * self.radial_weights
-        norms = (scaled * a).sum(1, keepdim=True) + (b.square() @ self.radial_weights if b_norms is None else b_norms)
-        return norms.addmm_(scaled, b.mT, beta=-1, alpha=2).clamp_min_(-LARGEST_EXPONENT).exp_()
+    def embed(self, features: Tensor) -> Tensor | None:
+        """What the nonlinear term needs of its second argument."""
+        return None if self.radial is None else self.radial.embed(features)
 
     def variance_terms(self) -> tuple[Tensor, Tensor]:
-        """(c, w) such that the prior variance of a lab result, noise included, is c + shifted + w'x^2."""
-        constant = 1 + self.noise + self.drifts[:3].sum() + (0 if self.radial_weights is None else self.radial)
+        """(c, w) such that the prior variance of a lab result, noise included, is at least c + shifted + w'x^2."""
+        constant = 1 + self.noise + self.drifts[:3].sum() + (0 if self.radial is None else self.radial.variance)
         return constant, self.weights * (self.linear + self.drifts[3])
+
+    def _with_radial(self, total: Tensor, a: Tensor, b: Tensor, b_embedded: Tensor | None) -> Tensor:
+        if self.radial is None:
+            return total
+        return total.add_(self.radial(a, self.radial.embed(b) if b_embedded is None else b_embedded))
 
 
 class _Gram(torch.autograd.Function):
@@ -152,25 +145,18 @@ class _Gram(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        kernel, x, (apart, decays, products, similarity) = ctx.kernel, ctx.x, ctx.terms
+        kernel, x, (apart, decays, products) = ctx.kernel, ctx.x, ctx.terms
         upstream, flat = upstream.contiguous(), decays.flatten(1)
         spread = upstream * apart
         plain, once = (flat[:3] @ part.flatten() for part in (upstream, spread))
         twice = flat[2] @ spread.mul_(apart).flatten()
-        linear = radial = gain = gain_once = torch.zeros_like(kernel.linear)
-        weights = radial_weights = None
+        linear = gain = gain_once = torch.zeros_like(kernel.linear)
+        weights = None
         if products is not None:
             weighted = upstream * products
             linear, gain = weighted.sum(), flat[3] @ weighted.flatten()
             gain_once = flat[3] @ weighted.mul_(apart).flatten()
             weights = (x * (torch.addcmul(kernel.linear, decays[3], kernel.drifts[3]).mul_(upstream) @ x)).sum(0)
-        if similarity is not None:
-            weighted, x = upstream * similarity, x[:, : len(kernel.radial_weights)]
-            sums = weighted.sum(0) + weighted.sum(1)
-            radial, radial_weights = (
-                sums.sum() / 2,
-                kernel.radial * (2 * (x * (weighted @ x)).sum(0) - sums @ x.square()),
-            )
         drifts = torch.stack([plain[0], plain[1], plain[2] + kernel.rates[2] * once[2], gain])
         rates = -kernel.drifts * torch.stack([once[0], once[1], kernel.rates[2] * twice, gain_once])
-        return None, None, drifts, rates, linear, radial, upstream.trace(), weights, radial_weights
+        return None, None, drifts, rates, linear, upstream.trace(), weights

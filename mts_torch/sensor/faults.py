@@ -22,6 +22,7 @@ AVERAGED_ROWS = (2, 16, 2**20)  # a large fault shows at once, a small one in th
 MEDIUM, LONG = 1, 2
 MARGIN = 1.5  # of the limits over the training rows' deviations
 LEAST_BIAS, LEAST_DRIFT = 0.5, 1.0  # standard deviations
+DRIFT_STAKES = 2.0  # a drift must be this much larger than a bias to matter, since the members have followed it
 LOOSEST = 1.6  # with a limit of more deviations of the tag's own average, a fault could not be told from a move
 FAR_OUT, FAR_SLACK = 2.0, 0.3  # relations bend outside the training range, so the limits widen there
 LASTING = 9.0  # the squared deviations that it takes to say that a fault has ended
@@ -154,8 +155,9 @@ class FaultWatch:
         averages = averages - self._sizes(averages, sizes.any(0))
         moved, self.level = averages[LONG:] + self.level - self.start, self.level + averages[MEDIUM] / FOLLOWING_RESULTS
         self.drift = np.zeros_like(self.drift)
-        if (np.abs(moved @ self.sizing) > np.maximum(self.limits[-1], stakes.least)).any():
-            self.drift = self._suspects(validator, moved, self.start, self.limits[-1])[0][0]
+        limits = np.maximum(self.limits[-1], DRIFT_STAKES * stakes.least).reshape(-1)
+        if (np.abs(moved @ self.sizing) > limits).any():
+            self.drift = self._suspects(validator, moved, self.start, limits)[0][0]
 
     def _sizes(self, rows: Floats, faulty: Flags) -> Floats:
         """How far the faulty tags are from what the others imply; 0 for those others. `rows` are less the level."""

@@ -104,7 +104,7 @@ def _further_members(
         further.append((taught, Issued(PUPIL_PENALTY * errors, variance)))
     # Modes that mattered would let the kernels beat the lab results alone, if only through the tags that show them.
     if model == "modes" or (model == "auto" and squares[best] < squares[0]):
-        widest = members[readers[-1]]
+        widest = members[NONLINEAR]
         member: Member | None = yield from modal(state, condition(state, widest), grid, seed)
         if member is None and model == "modes":
             member = copy.deepcopy(widest)

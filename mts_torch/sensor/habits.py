@@ -75,7 +75,8 @@ class ShutdownRule:
         varying, able = np.isfinite(habits.scale).sum(), (habits.collapse >= 0).sum()
         size, width = np.abs(habits.low + habits.high) / 2, habits.high - habits.low
         self.failed_below = np.minimum(habits.collapse, np.maximum(size - (0.5 + SPIKE_WIDTHS) * width, 0))
-        # One or two sensors that read zero are dead, not a shutdown; but a dead one does not read ambient.
+        self.stopped_below = STOPPED_SHARE * size
+        # One or two sensors that read zero are dead, not a shutdown, unless another has cooled: none dies at ambient.
         self.needed = max(min(3, math.ceil(0.6 * varying)), math.ceil(DOWN_SHARE * able), 1)
         self.needed_with_cooling = max(2, math.ceil(DOWN_SHARE * able))
         self.witnesses_needed = max(2, math.ceil(habits.witness.sum() / 2))
@@ -88,7 +89,9 @@ class ShutdownRule:
         down = ((readings == 0) & habits.rarely_zero).sum(1) >= self.zeros_needed
         if not collapsed.any():
             return down
-        needed = np.where(self.cooled(readings).any(1), min(self.needed, self.needed_with_cooling), self.needed)
+        halted = (collapsed & (np.abs(readings) <= self.stopped_below)).any(1)
+        cooling = halted & self.cooled(readings).any(1)
+        needed = np.where(cooling, min(self.needed, self.needed_with_cooling), self.needed)
         return down | (collapsed.sum(1) >= needed) | ((collapsed & habits.witness).sum(1) >= self.witnesses_needed)
 
     def cooled(self, readings: Floats) -> Flags:
@@ -119,10 +122,15 @@ def learn_habits(
     rough = describe(allowed, np.zeros(len(inputs), bool), running=False)
     rule, collapsed = ShutdownRule(rough), (np.abs(readings) <= rough.collapse) & allowed
     down = rule(readings, collapsed)
-    # A tag that is off while the lab goes on sampling, as a spare pump is, shows a way of running and not a stop.
-    off = collapsed & ~down[:, None]
-    sampled_off = off[np.maximum(times.searchsorted(lab_times, "right") - 1, 0)].sum(0)
-    stopped = collapsed & ((sampled_off < 3) | (sampled_off < 0.5 * len(lab_times) * off.mean(0)) | down[:, None])
+    lab_rows = np.maximum(times.searchsorted(lab_times, "right") - 1, 0)
+
+    def sampled(rows: Flags) -> Flags:
+        return rows[lab_rows].sum(0) >= np.maximum(0.5 * len(lab_times) * rows.mean(0), 3)
+
+    # Tags that are off while the lab goes on sampling, as a spare pump or one section is, show a way of running.
+    partly = down & (collapsed.sum(1) == 2) & (rule.needed > 2) & (readings != 0).any(1) & (not condition)
+    down &= ~(partly & sampled(partly))
+    stopped = collapsed & (~sampled(collapsed & ~down[:, None]) | down[:, None])
     witness = _witnesses(stopped, rule.cooled(readings), down) & (not condition)
     if witness.any():
         down = ShutdownRule(replace(rough, witness=witness))(readings, collapsed)

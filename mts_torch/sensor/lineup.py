@@ -7,12 +7,15 @@ import torch
 
 from mts_torch.kernel.tuning import KernelStage
 from mts_torch.sensor.members import Member, WindowMember
+from mts_torch.sensor.nonlinear_members import ProductsMember, ProfileMember
 from mts_torch.sensor.posterior import tuning_batch
 from mts_torch.sensor.state import SensorState
 from mts_torch.sensor.tag_ranking import rank_tags
 from mts_torch.training.stages import Plan
 
-LINEAR, NONLINEAR = 1, 2  # places in the lineup, after the member that reads no sensor
+# In the order of the lineup, after the member that reads no sensor.
+KERNEL_MEMBERS = {"linear": WindowMember, "nonlinear": ProductsMember, "profile": ProfileMember}
+LINEAR, NONLINEAR = 1, 2
 MOST_TAGS = 24
 RESULTS_A_TAG = 5
 FIRST_STEPS, LATER_STEPS, TOLERANCE = 45, 10, 0.1
@@ -22,8 +25,7 @@ def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
     """Tune the members' kernels on the stored results."""
     rows = state.rows()
     for member in members:
-        if isinstance(member, WindowMember):
-            member.pinned.fill_(False)
+        member.before_tuning(rows)
     if members:
         with torch.no_grad():
             batches = [tuning_batch(member, rows) for member in members]
@@ -31,7 +33,7 @@ def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
 
 
 def choose_tags(state: SensorState) -> list[Member]:
-    """Give the linear member the tags that the results support, and the nonlinear one all that are worth the risk.
+    """Give the linear member the tags that the results support, and the others all that are worth the risk.
 
     Returns:
         The members that are new, because their tags changed.
@@ -47,12 +49,14 @@ def choose_tags(state: SensorState) -> list[Member]:
         memory.proven = np.isin(np.arange(len(memory.proven)), ranking.columns[: ranking.related])
     memory.chosen_count = len(memory.labs)
     new: list[Member] = []
-    for place, name, tags in ((LINEAR, "linear", sorted(few)), (NONLINEAR, "nonlinear", sorted(many))):
-        if place < len(state.lineup) and state.members[place].tags == tags:
+    present = {member.name: member.tags for member in state.members[LINEAR:]}
+    for place, (name, kind) in enumerate(KERNEL_MEMBERS.items(), LINEAR):
+        tags = sorted(few if place == LINEAR else many)
+        if present and present.get(name, tags) == tags:  # a file of format 1 or 2 has no profile member
             continue
         signs, windows = [facts.signs[tag] for tag in tags], len(memory.history.lags) - 1
-        arguments = (name, tags, windows, place == NONLINEAR, signs, state.device)
-        new.append(WindowMember(*arguments) if tags else Member(name, state.device))
+        arguments = (name, tags, windows, place != LINEAR, signs, state.device)
+        new.append(kind(*arguments) if tags else Member(name, state.device))
         if place < len(state.lineup):
             state.lineup[place] = new[-1]
         else:

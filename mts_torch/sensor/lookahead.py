@@ -28,6 +28,7 @@ class Lookahead:
         self.learnt: list[int] = []
         self._table, self._start, self._handed, self._place = stored.with_room(len(expected)), len(stored), 0, -1
         self._reads = np.array([bool(posterior.member.tags) for posterior in posteriors])
+        self._warps = [(place, posterior.warp) for place, posterior in enumerate(posteriors) if posterior.warp]
         _, _, _, projected, left, means, estimates = zip(*self.previews, strict=True)
         self._factor = _stacked(projected, len(expected))
         self._whitened = _stacked(tuple(posterior.whitened for posterior in posteriors), len(expected))
@@ -58,13 +59,19 @@ class Lookahead:
         means, variances = self._means[:, place] + self._offsets[:, place], self._left[:, place, place]
         since = self._factor[:, place, known_count:size]
         taught = np.vecdot(since, self._whitened[:, known_count:size])
-        return means, variances, means - taught, variances + np.vecdot(since, since)
+        means, variances = np.array([[means, means - taught], [variances, variances + np.vecdot(since, since)]])
+        for member, warp in self._warps:
+            means[:, member], variances[:, member] = warp.moments(means[:, member], variances[:, member])
+        return means[0], variances[0], means[1], variances[1]
 
     def learn(self, lab: LabTable) -> LabTable:
         """Learn the result with the doubt that it has been given; returns all stored results."""
         place, size = self._place, self._start + len(self.learnt)
         root = np.sqrt(self._left[:, place, place] + lab.doubt + lab.blind * self._reads)
-        whitened = self._whitened[:, size] = (lab.value - self._means[:, place]) / root
+        values = lab.value.repeat(len(root))
+        for member, warp in self._warps:
+            values[member] = warp(lab.value)[0][0]
+        whitened = self._whitened[:, size] = (values - self._means[:, place]) / root
         later = slice(place + 1, None)
         column = self._factor[:, later, size] = self._left[:, place, later] / root[:, None]
         self._factor[:, place, size] = root

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from mts_torch.kernel.evidence import negative_log_evidence
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.sensor.covariance import Kernel, Points
+from mts_torch.sensor.radial import Radial
+from mts_torch.sensor.warp import Warp
 
 # Log-normal priors as (median, standard deviation of the logarithm). Variances are shares of the target's,
 # and times are in lab intervals.
@@ -28,6 +30,7 @@ PRIORS = {
     "radial_rate": (0.25, 1.0),
 }
 LEAST_NOISE = 1e-6
+BARRED_SHARE = 1e-60  # for none, whose root would have no gradient
 
 # From (rows, windows, tags) to the kernel's features and the prior mean.
 FeatureMap = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -76,11 +79,20 @@ class Member(FittedModule):
     def kernel(self) -> Kernel:
         values = torch.addcmul(self.get_buffer("log_medians"), self.get_buffer("spreads"), self.scalars).exp()
         weights, shares = self.feature_weights()
-        linear, radial, noise = values[4:7].unbind()
-        radial_weights = None if shares is None else shares * values[11]
-        return Kernel(
-            values[:4], values[7:11].reciprocal(), linear, radial, noise + LEAST_NOISE, weights, radial_weights
-        )
+        linear, variance, noise = values[4:7].unbind()
+        radial = None if shares is None else self.radial_term(variance, values[11], weights, shares)
+        return Kernel(values[:4], values[7:11].reciprocal(), linear, noise + LEAST_NOISE, weights, radial)
+
+    def radial_term(self, variance: Tensor, rate: Tensor, weights: Tensor, shares: Tensor) -> Radial:
+        """The nonlinear term, given both parts of `feature_weights`."""
+        return Radial(variance, (shares * rate).clamp_min(BARRED_SHARE).sqrt())
+
+    def warp(self) -> Warp | None:
+        """The transform that the kernel sees the target through, if any."""
+        return None
+
+    def before_tuning(self, labs: LabRows) -> None:
+        """Called with the results that the member is about to be tuned on."""
 
     def restart(self, labs: LabRows) -> None:
         """Called when results that were learnt have changed."""
@@ -128,6 +140,9 @@ class WindowMember(Member):
         nearness = torch.exp(-(position.unsqueeze(1) - position).square() / 4.5)
         smoothing = torch.linalg.cholesky(0.7 * nearness + 0.3 * torch.diag(torch.ones_like(position)))
         self.register_buffer("smoothing", smoothing, persistent=False)
+
+    def before_tuning(self, labs: LabRows) -> None:
+        self.pinned.fill_(False)
 
     def feature_map(self) -> FeatureMap:
         zero, columns = self.as_tensor([0.0]), self.columns

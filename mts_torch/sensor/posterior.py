@@ -34,7 +34,7 @@ class Summary(NamedTuple):
 
     Attributes:
         levels, gains: The coefficient of each function, (6,), and of its product with each feature, (features, 6).
-        radial: Each stored result's coefficient in the RBF term.
+        radial: Each stored result's coefficient in the nonlinear term.
     """
 
     latest: Tensor
@@ -67,6 +67,9 @@ class Posterior:
 
     With v = L^-1 k(x), the estimate that knows the first m results is sum_{i<m} v_i z_i. So one factor answers for
     rows that lie between many results, and for a result's sample time before it came. Use it without gradients.
+
+    Attributes:
+        warp: The member's transform. The factor, previews and summaries are of the transformed target; all else is not.
     """
 
     points: Points
@@ -77,12 +80,13 @@ class Posterior:
     _gram_rows: list[Tensor]  # K without the doubts, in blocks that end at the diagonal
     _padded: Tensor  # L, then the identity, so that results are learnt by writing rows
     _stored: Tensor  # the features, then room for more
-    _norms: Tensor | None
+    _embedded: Tensor | None
     _summary: tuple[int, Summary] | None
     _past: tuple[int, Past] | None
 
     def __init__(self, member: Member, labs: LabRows) -> None:
         self.member, self.kernel = member, member.kernel()
+        self.warp = None if (warp := member.warp()) is None else warp.fixed()
         self._variance_terms, self._ahead = self.kernel.variance_terms(), self.kernel.ahead()
         self._condition(labs)
         self.keep_signs(labs)
@@ -139,9 +143,9 @@ class Posterior:
         self._padded[start:end, :end] = factor
         earlier, among = preview.covariance[places].tensor_split([end - len(learnt)], dim=1)
         self._gram_rows.append(torch.cat([earlier, among[:, learnt]], dim=1))
-        self.points, self._norms = self._followed_by(Points(*(part[places] for part in preview.points)))
+        self.points, self._embedded = self._followed_by(Points(*(part[places] for part in preview.points)))
         self.doubt = torch.cat([self.doubt, extra_noise(self.member, labs)])
-        self._residual = torch.cat([self._residual, labs.value - preview.prior_mean[places]])
+        self._residual = torch.cat([self._residual, self._warped(labs.value) - preview.prior_mean[places]])
         self.whitened, self._summary = torch.cat([self.whitened, whitened]), None
 
     def forecast(self, windows: Tensor, time: Tensor, counts: Counts = None) -> Tensor:
@@ -150,27 +154,32 @@ class Posterior:
         if isinstance(counts, np.ndarray):
             distinct, places = (torch.as_tensor(a, device=time.device) for a in np.unique(counts, return_inverse=True))
             latest, levels, gains, radial = self._summarise(distinct)
-            latest, radial = latest[places], radial if self._norms is None else radial[places]
+            latest, radial = latest[places], radial if self._embedded is None else radial[places]
             pulls = vecdot(features.unsqueeze(1), gains[places])
             coefficients = torch.constant_pad_nd(pulls, (0, FUNCTIONS - 2)).add_(levels[places])
         else:
             latest, levels, gains, radial = self.summary(counts)
             coefficients = torch.addmm(levels, features, gains)
         total = vecdot(self._ahead(time - latest), coefficients).add_(mean)
-        if self._norms is None:
-            return total
-        return total + vecdot(self.kernel.similarity(features, self.points.features, self._norms), radial)
+        if self.kernel.radial is not None and self._embedded is not None:
+            total = total + vecdot(self.kernel.radial(features, self._embedded), radial)
+        return total if self.warp is None else self.warp.back(total)[0]
 
     def foresee(self, windows: Tensor, time: Tensor, shifted: Tensor, counts: Counts = None) -> tuple[Tensor, Tensor]:
         """What `distribution` gives, for such times, at less cost."""
         features, mean = self._features(windows)
-        points, stored, norms, size = Points(features, time, shifted), self.points, self._norms, self.doubt.shape[0]
+        points, stored, embedded, size = (
+            Points(features, time, shifted),
+            self.points,
+            self._embedded,
+            self.doubt.shape[0],
+        )
         first, last = (int(counts[0]), int(counts[-1])) if isinstance(counts, np.ndarray) else (counts or size,) * 2
         if self._past is None or self._past[0] != first:
             self._past = first, self.kernel.past(stored.time[:first].max(), stored.time[:first], stored.shifted[:first])
-        past, known = self._past[1], (stored.features, norms)
+        past, known = self._past[1], (stored.features, embedded)
         if first < size:
-            known = stored.features[:first], None if norms is None else norms[:first]
+            known = stored.features[:first], None if embedded is None else embedded[:first]
         covariance = self.kernel.with_past(self._ahead(time - past.latest), features, past, *known)
         if first == last:
             v = self._solve(covariance)
@@ -185,7 +194,7 @@ class Posterior:
         """The mean and variance of a lab result, at any times."""
         features, mean = self._features(windows)
         points = Points(features, time, shifted)
-        return self._moments(points, mean, self._solve(self.kernel(points, self.points, self._norms)))
+        return self._moments(points, mean, self._solve(self.kernel(points, self.points, self._embedded)))
 
     def slopes(self, windows: Tensor) -> Tensor:
         """The gradient of the kernel's latest forecast with respect to each row of windows."""
@@ -199,13 +208,21 @@ class Posterior:
     def issued_errors(self, known_counts: Tensor) -> tuple[Tensor, Tensor]:
         """Each stored result's error and variance when only the first `known_counts` were known."""
         unknown = self.factor * (torch.arange(len(self.factor), device=known_counts.device) >= known_counts[:, None])
-        return unknown @ self.whitened, unknown.square().sum(1) - self.doubt
+        return self.unwarped_errors(unknown @ self.whitened, unknown.square().sum(1) - self.doubt)
 
     def left_out_errors(self) -> tuple[Tensor, Tensor]:
         """Each stored result's error and variance given all the others."""
         precision = inverse_from(self.factor).diagonal()
         dual = self._solve(self.whitened.unsqueeze(0), transposed=True)[0]
-        return dual / precision, precision.reciprocal() - self.doubt
+        return self.unwarped_errors(dual / precision, precision.reciprocal() - self.doubt)
+
+    def unwarped_errors(self, errors: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The latest stored results' errors and variances, from those of the transformed target."""
+        if self.warp is None:
+            return errors, variance
+        warped = self._residual[-errors.shape[-1] :]
+        estimate, variance = self.warp.moments(warped - errors, variance)
+        return self.warp.back(warped)[0] - estimate, variance
 
     def summary(self, count: int | None = None) -> Summary:
         """What `forecast` needs; worked out on first use, since members without weight are not asked."""
@@ -235,7 +252,7 @@ class Posterior:
         dual = self._solve(self.whitened * known, transposed=True)
         past = kernel.past(time.cummax(0).values[counts - 1], time, shifted)
         gains = ((past.loads * dual.unsqueeze(1)) @ features).mul_(kernel.weights)
-        return past.latest, vecdot(past.levels, dual.unsqueeze(1)), gains, dual * kernel.radial
+        return past.latest, vecdot(past.levels, dual.unsqueeze(1)), gains, dual
 
     def _solve(self, rows: Tensor, *, transposed: bool = False) -> Tensor:
         """L^-1, or its transpose, times each row. Shorter rows use the leading part of L."""
@@ -248,27 +265,33 @@ class Posterior:
     def _moments(self, points: Points, mean: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         constant, weights = self._variance_terms
         prior = torch.addmv(constant + points.shifted, points.features.square(), weights)
-        return torch.addmv(mean, v, self.whitened[: v.shape[1]]), prior.sub_(v.square_().sum(1))
+        if self.kernel.radial is not None and (more := self.kernel.radial.beyond_variance(points.features)) is not None:
+            prior.add_(more)
+        mean, variance = torch.addmv(mean, v, self.whitened[: v.shape[1]]), prior.sub_(v.square_().sum(1))
+        return (mean, variance) if self.warp is None else self.warp.moments(mean, variance)
+
+    def _warped(self, values: Tensor) -> Tensor:
+        return values if self.warp is None else self.warp(values)[0]
 
     def _followed_by(self, points: Points) -> tuple[Points, Tensor | None]:
-        """The stored points and then these, with their norms."""
+        """The stored points and then these, with their embedded."""
         start, end = len(self.doubt), len(self.doubt) + len(points.time)
         if len(self._stored) < end:
             self._stored = torch.constant_pad_nd(self.points.features, (0, 0, 0, end - start + ROOM))
-        self._stored[start:end], norms = points.features, self.kernel.norms(points.features)
+        self._stored[start:end], embedded = points.features, self.kernel.embed(points.features)
         joined = Points(
             self._stored[:end], *(torch.cat(pair) for pair in zip(self.points[1:], points[1:], strict=True))
         )
-        return joined, None if norms is None or self._norms is None else torch.cat([self._norms, norms])
+        return joined, None if embedded is None or self._embedded is None else torch.cat([self._embedded, embedded])
 
     def _condition(self, labs: LabRows) -> None:
         features, time, shifted, doubt, residual = tuning_batch(self.member, labs)
         self._features, points = self.member.feature_map(), Points(features, time, shifted)
-        self._factorise(points, self.kernel.gram(points, torch.zeros_like(doubt)), doubt, residual)
+        self._factorise(points, self.kernel.gram(points, torch.zeros_like(doubt)), doubt, self._warped(residual))
 
     def _factorise(self, points: Points, gram: Tensor, doubt: Tensor, residual: Tensor) -> None:
         self.points, self._gram_rows, self.doubt, self._residual = points, [gram], doubt, residual
         self._padded = factorise(gram.diagonal_scatter(gram.diagonal() + doubt))
-        self._stored, self._norms = points.features, self.kernel.norms(points.features)
+        self._stored, self._embedded = points.features, self.kernel.embed(points.features)
         self._summary = self._past = None
         self.whitened = self._solve(residual.unsqueeze(0))[0]

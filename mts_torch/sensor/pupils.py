@@ -122,8 +122,8 @@ def _ensemble_pupil(state: SensorState, teacher: Posterior, averages: list[Avera
     kernel = teacher.member
     assert isinstance(kernel, WindowMember)
     member = EnsembleMember("ensemble", kernel.tags, kernel.windows, kernel.radial, kernel.signs, state.device)
-    for own, taught in zip(member.parameters(), kernel.parameters(), strict=True):
-        own.copy_(taught)
+    for name, own in member.named_parameters(recurse=False):
+        own.copy_(kernel.get_parameter(name))
     member.projection = state.as_tensor(projection(averages, _lag_times(state), len(state.facts.habits.tags)))
     member.restart(state.rows())
     return member

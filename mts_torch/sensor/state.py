@@ -19,12 +19,16 @@ from mts_torch.sensor.lab_table import LabTable
 from mts_torch.sensor.ledger import HeldBack, Ledger
 from mts_torch.sensor.members import LabRows, Member, WindowMember
 from mts_torch.sensor.modes_member import ModesMember
+from mts_torch.sensor.nonlinear_members import ProductsMember, ProfileMember
 from mts_torch.sensor.packing import pack, unpack
 from mts_torch.sensor.stand_ins import StandIns
 from mts_torch.validation.validator import SensorValidator
 
 SAVED_REFUSALS = 1000
-MEMBER_KINDS = {member.kind: member for member in (Member, WindowMember, FuzzyMember, EnsembleMember, ModesMember)}
+MEMBER_KINDS = {
+    member.kind: member
+    for member in (Member, WindowMember, ProductsMember, ProfileMember, FuzzyMember, EnsembleMember, ModesMember)
+}
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ def assess(facts: Facts, outlook: Outlook, mender: Mender, rows: Screened, mende
 
     left = mended.unknown @ effects
     share = left / max(effects.sum(), 1e-12)
-    lost = np.where(rows.phase >= DOWN, 1.0, np.minimum(share, 1) ** 2)
+    # A stop reaches the product late, so the last readings serve until they are stale.
+    lost = np.where((rows.phase >= DOWN) & rows.dead.any(1), 1.0, np.minimum(share, 1) ** 2)
     severity = (harm > DEAD_TOLERANCE * tolerance).astype(np.int8) + ((share > LOST_SHARE) & (left > tolerance))
     dead = rows.dead & (severity > 0)[:, None] & (effects * len(effects) > DEAD_TOLERANCE * harm[:, None])
     # One byte a tag and three a row, so that each distinct situation is put into words once.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mts_torch.sensor.covariance import LARGEST_EXPONENT
 from mts_torch.sensor.members import LabRows
+from mts_torch.sensor.radial import LARGEST_EXPONENT
 
 SIGNAL_TO_NOISE = (0.1, 1.0, 10.0, 100.0)
 LEAST_LOG_ODDS = 3.0  # 20 to 1, after allowing for the size of the pool

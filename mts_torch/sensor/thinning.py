@@ -28,20 +28,18 @@ def error_growth(learner: Learner, split: int) -> dict[int, float]:
         return {}
     sample = np.unique(labs.sampled[history:], return_inverse=True)[1]  # replicates go together
     # The trailing block of a Cholesky factor is the factor given the leading results.
-    members = [
-        (weight, posterior.factor[history:, history:], posterior.whitened[history:])
-        for posterior, weight in zip(learner.posteriors, learner.weights.tolist(), strict=True)
-        if weight
-    ]
-    weights = torch.tensor([member[0] for member in members], dtype=torch.float64, device=device)
-    covariance = torch.stack([factor @ factor.mT for _, factor, _ in members])
-    residual = torch.stack([factor @ whitened for _, factor, whitened in members])
+    members = [learner.posteriors[place] for place in np.flatnonzero(learner.weights)]
+    weights = torch.as_tensor(learner.weights[learner.weights > 0], device=device)
+    factors = torch.stack([member.factor[history:, history:] for member in members])
+    covariance = factors @ factors.mT
+    residual = torch.stack([factor @ own.whitened[history:] for factor, own in zip(factors, members, strict=True)])
     counts = torch.as_tensor(known, device=device)
 
     def mean_square(step: int) -> float:
         ways = [torch.as_tensor(np.flatnonzero(sample % step == phase), device=device) for phase in range(step)]
-        errors = torch.stack([weights @ _errors(covariance, residual, kept, counts) for kept in ways])
-        return float(errors[:, scored].square().mean())
+        found = torch.stack([_errors(covariance, residual, kept, counts) for kept in ways], dim=1)
+        own = [member.unwarped_errors(errors, errors)[0] for member, errors in zip(members, found, strict=True)]
+        return float((torch.stack(own, dim=2) @ weights)[:, scored].square().mean())
 
     whole = mean_square(1)
     return {step: (mean_square(step) / whole) ** 0.5 for step in STEPS if whole and sample.max() >= FEWEST_KEPT * step}

@@ -196,3 +196,23 @@ def test_a_gap_in_the_rows_is_not_scored_and_its_end_is_uncertain(plant):
     assert result.comparison[LATER + 2 * HOUR : gap[-1]].empty
     assert result.estimates["reason"][gap[-1] :].iloc[0] == "restarting after a shutdown or a gap"
     assert result.metrics["rmse"] < 1.2 * run(plant).metrics["rmse"]
+
+
+@pytest.mark.parametrize(("left", "starts"), [(0.25, [LATER]), (0, [SPLIT - 150 * HOUR, LATER])])
+def test_one_section_that_is_turned_down_while_the_lab_samples_is_no_shutdown(plant, left, starts):
+    noise = np.random.default_rng(0).standard_normal((2, len(plant.sensors)))
+    sensors = plant.sensors.assign(air=70 + noise[0] / 2, gas=30 + noise[1] / 5)
+    for start in starts:
+        sensors.loc[start : start + 40 * HOUR, ["air", "gas"]] *= [0.25, left]
+    result = run(plant._replace(sensors=sensors))
+    assert result.masked.empty
+    assert result.held_back.empty
+
+
+def test_the_estimate_does_not_jump_as_the_unit_stops(plant, sensor, estimates):
+    start = estimates["estimate"][LATER:].idxmax()
+    sensors = plant.sensors.copy()
+    sensors[start:] = 0.0
+    stopped = sensor.predict(mts.read(sensors, plant.lab))
+    assert stopped["status"][start] == "bad"
+    assert abs(stopped["estimate"][start] - plant.truth[start]) < 0.5 * plant.truth.std()

@@ -5,21 +5,24 @@ import torch
 from mts_torch.sensor.covariance import Points
 from mts_torch.sensor.lookahead import Lookahead
 from mts_torch.sensor.members import LabRows, WindowMember
+from mts_torch.sensor.nonlinear_members import ProductsMember, ProfileMember
 from mts_torch.sensor.posterior import Posterior, tuning_batch
 
 
-@pytest.fixture
-def problem():
+@pytest.fixture(params=[WindowMember, ProductsMember, ProfileMember])
+def problem(request):
     generator = torch.Generator().manual_seed(0)
 
     def random(*shape):
         return torch.randn(*shape, generator=generator, dtype=torch.float64)
 
-    member = WindowMember("nonlinear", [0, 2], 4, True, [0, 0])
+    member = request.param("nonlinear", [0, 2], 4, True, [0, 0])
     for parameter in member.parameters():
         parameter.data = 0.5 * random(*parameter.shape)
     time = random(30) * 5
-    return member, LabRows(random(30, 4, 3), time, 2.0 * (time > 1).double(), random(30), random(30).abs(), 0 * time)
+    labs = LabRows(random(30, 4, 3), time, 2.0 * (time > 1).double(), random(30), random(30).abs() / 4, 0 * time)
+    member.before_tuning(part(labs, slice(10)))  # so that some results lie beyond the bend
+    return member, labs
 
 
 def part(labs, rows):
@@ -33,7 +36,11 @@ def plain(member, labs, asked):
     stored, new = (Points(*tuning_batch(member, rows)[:3]) for rows in (labs, asked))
     cross = kernel(new, stored)
     solved = torch.linalg.solve(kernel(stored, stored) + torch.diag(kernel.noise + labs.doubt), cross.T)
-    return labs.value @ solved, (kernel(new, new) - cross @ solved).diagonal() + kernel.noise
+    variance, warp = (kernel(new, new) - cross @ solved).diagonal() + kernel.noise, member.warp()
+    if warp is None:
+        return labs.value @ solved, variance
+    mean, slope = warp.fixed().back(warp(labs.value)[0] @ solved)
+    return mean, variance * slope**2
 
 
 @torch.no_grad()

@@ -1,0 +1,87 @@
+"""The nonlinear term of a member's kernel. With u the scaled inputs and r = |u - u'|, it is one of
+
+- smooth: variance exp(-r^2), and for some members square (u.u')^2 besides, which spans all products of two inputs;
+- rough (Matern 3/2): variance (1 + sqrt(3) r) exp(-sqrt(3) r), which can follow a sharp bend.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+LARGEST_EXPONENT = 40.0  # smaller covariances would give denormal products, which are slow
+
+
+class Radial(NamedTuple):
+    """The term at its present parameters.
+
+    Attributes:
+        scales: (features,) scales the leading features, for the smooth form. (windows, tags) sums each tag's windows
+            into one input, for the rough form.
+    """
+
+    variance: Tensor
+    scales: Tensor
+    square: Tensor | None = None
+
+    @property
+    def rough(self) -> bool:
+        return self.scales.ndim == 2
+
+    def inputs(self, features: Tensor) -> Tensor:
+        if self.rough:
+            return (features.view(-1, *self.scales.shape) * self.scales).sum(1)
+        return features[:, : len(self.scales)] * self.scales
+
+    def embed(self, features: Tensor) -> Tensor:
+        """The inputs and then their squared length, which are worth keeping for stored rows."""
+        inputs = self.inputs(features)
+        return torch.cat([inputs, inputs.square().sum(1, keepdim=True)], dim=1)
+
+    def __call__(self, features: Tensor, embedded: Tensor) -> Tensor:
+        """Covariances, (rows of features, embedded rows). Differentiable in the features."""
+        inner, shape, _ = self.parts(self.inputs(features), embedded[:, :-1], embedded[:, -1])
+        return self.total(inner, shape)
+
+    def gram(self, features: Tensor) -> Tensor:
+        """The rows' covariances with each other. Differentiable in the parameters."""
+        return _RadialGram.apply(self.inputs(features), self.variance, self.square, self)
+
+    def beyond_variance(self, features: Tensor) -> Tensor | None:
+        """By how much each row's prior variance exceeds `variance`, if at all."""
+        return None if self.square is None else self.inputs(features).square().sum(1).square() * self.square
+
+    def parts(self, a: Tensor, b: Tensor, b_norms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """u.u', the shape at unit variance, and its fall with r^2 (for the rough form, two thirds of that)."""
+        inner = a @ b.mT
+        nearness = torch.add(b_norms.neg(), inner, alpha=2).sub_(a.square().sum(1, keepdim=True))
+        if not self.rough:
+            shape = nearness.clamp_min_(-LARGEST_EXPONENT).exp_()
+            return inner, shape, shape
+        distance = nearness.mul_(-3).clamp_(1e-12, LARGEST_EXPONENT**2).sqrt_()
+        fall = distance.neg().exp_()
+        return inner, torch.addcmul(fall, fall, distance), fall
+
+    def total(self, inner: Tensor, shape: Tensor) -> Tensor:
+        total = shape * self.variance
+        return total if self.square is None else total.addcmul_(inner, inner * self.square)
+
+
+class _RadialGram(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, variance: Tensor, square: Tensor | None, term: Radial) -> Tensor:
+        ctx.term, ctx.inputs, ctx.parts = term, inputs, term.parts(inputs, inputs, inputs.square().sum(1))
+        return term.total(*ctx.parts[:2])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        term, inputs, (inner, shape, fall) = ctx.term, ctx.inputs, ctx.parts
+        both = upstream + upstream.mT
+        pulls = (both * fall).mul_(term.variance * (1.5 if term.rough else 1))
+        pulls.diagonal().sub_(pulls.sum(1))
+        variance, square = both.flatten() @ shape.flatten() / 2, None
+        if term.square is not None:
+            square = both.mul_(inner).flatten() @ inner.flatten() / 2
+            pulls.addcmul_(both, term.square)
+        return 2 * (pulls @ inputs), variance, square, None
