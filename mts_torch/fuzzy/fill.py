@@ -47,8 +47,10 @@ class Filler(FittedModule):
         """
         self.correlations = ranks.by_chunks(lambda own: fit_correlation(own[0], causal=self.causal)[None], table.mT, 1)
         self.regressions.clear()
-        counts = (len(table) - table.isnan().count_nonzero(0)).tolist()
         values, variance = self._interpolate(table, ranks)
+        if values is table:
+            return values, variance
+        counts = (~table.isnan()).sum(0).tolist()
         # Densest first, so that sparser columns can lean on better fills.
         for column in sorted(range(len(counts)), key=lambda column: -counts[column]):
             if FEWEST_SAMPLES <= counts[column] < len(table) and len(counts) > 1:
@@ -74,6 +76,7 @@ class Filler(FittedModule):
         self.regressions.update({name: _Regression(self.causal, self.device) for name in state})
 
     def _interpolate(self, table: Tensor, ranks: Ranks) -> tuple[Tensor, Tensor]:
+        """The table itself if it has no gap."""
         if not table.sum().isnan():
             return table, table.new_zeros(()).expand_as(table)
         values, variance = table.clone(), torch.zeros_like(table)

@@ -14,8 +14,8 @@ __all__ = ["FuzzyTraining", "WholeTable"]  # programs written for the first rele
 class FuzzyTraining(RegressionTraining):
     """Trains a `MultiRateFuzzy` on `WholeTable(x, y)`.
 
-    An epoch is up to ten steps of one stage, and logs `train_rmse`, `alpha` and `beta` in standardised units. Until the
-    last stage is done, the model is the network that the latest one trained.
+    An epoch is up to ten steps of one stage (a hundred in the paper's recipe), and logs `train_rmse`, `alpha` and
+    `beta` in standardised units. Until the last stage is done, the model is the latest network.
 
     Args:
         model: The model to fit.

@@ -133,7 +133,7 @@ class MultiRateFuzzy(FittedModule):
         names = column_names(x)
         x, y, columns = self._tables(x, y)
         x_scaler, y_scaler = Scaler(self.device).fit(x), Scaler(self.device).fit(columns)
-        ranges = torch.stack([x.nan_to_num(torch.inf).amin(0), x.nan_to_num(-torch.inf).amax(0)])
+        ranges = _ranges(x)
         sister = None if reference is None else self._sister(reference, x_scaler, y_scaler)
         if fill is not None:
             values, variance = self._given_fill(fill, y)
@@ -229,7 +229,8 @@ class MultiRateFuzzy(FittedModule):
         """x, y in the shape given, and y as (rows, outputs)."""
         x, y = as_table(self, x), self.as_tensor(y).detach()
         columns = as_targets(self, y, len(x))
-        check_sampled(x, "x")
+        if x[0].isnan().any():  # spares a long table without gaps the search
+            check_sampled(x, "x")
         check_sampled(columns, "y")
         return x, y, columns
 
@@ -282,6 +283,16 @@ class MultiRateFuzzy(FittedModule):
                 f"{what} has {layout.inputs} inputs and {layout.outputs} outputs, but the data have {inputs} and "
                 f"{outputs}. Give the same inputs and outputs, in the same order."
             )
+
+
+def _ranges(x: Tensor) -> Tensor:
+    """Each column's lowest and highest value. Only the columns with gaps are copied."""
+    ranges = torch.stack([x.amin(0), x.amax(0)])
+    gappy = ranges[0].isnan()
+    ranges[:, gappy] = torch.stack(
+        [x[:, gappy].nan_to_num(torch.inf).amin(0), x[:, gappy].nan_to_num(-torch.inf).amax(0)]
+    )
+    return ranges
 
 
 def _unit(scaler: Scaler) -> Tensor:

@@ -1,7 +1,7 @@
 """The method as Liu, Han & Yang (2023) publish it, repaired only where it cannot run; docs/fuzzy.md lists where."""
 
 from dataclasses import replace
-from itertools import count
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ RULES = 20
 CANDIDATES = 30
 ITERATIONS = 1000
 LEARNING_RATE = 0.1
+BLOCK_ROWS = 8192  # each block of gaps has its own draws, so it does not matter which process fills it
 BATCH_ROWS = 1024  # the paper's tables fit in one batch
 
 
@@ -42,7 +43,7 @@ def plan(task: Task) -> Plan[Fitted]:
     yield target
     if task.transfer and (task.fill is not None or task.x.isnan().any()):
         y = task.y if task.fill is None else torch.where(task.y.isnan(), task.fill[0], task.y)
-        fast = replace(task, x=filter_impute(task.x, y, target.network, task.generator(), task.ranks), y=y)
+        fast = replace(task, x=filter_impute(task.x, y, target.network, task.seed, task.ranks), y=y)
         # The reference starts from the target, so that their rules correspond.
         reference = DescentStage("reference", target.network, fast.measured(fast.shuffled(fast.slow)))
         yield reference
@@ -54,14 +55,12 @@ def plan(task: Task) -> Plan[Fitted]:
 
 def fill(x: Tensor, y: Tensor, network: FuzzyNetwork, noise: float, seed: int) -> Tensor:
     """The table [x, y] with inputs from the filter. The paper has no slow outputs; the network fills those."""
-    x = filter_impute(x, y, network, torch.Generator().manual_seed(seed))
+    x = filter_impute(x, y, network, seed)
     return torch.cat([x, torch.where(y.isnan(), network.in_chunks(x).reshape_as(y), y)], 1)
 
 
 @torch.no_grad()
-def filter_impute(
-    x: Tensor, y: Tensor, target: FuzzyNetwork, generator: torch.Generator, ranks: Ranks = ALONE
-) -> Tensor:
+def filter_impute(x: Tensor, y: Tensor, target: FuzzyNetwork, seed: int, ranks: Ranks = ALONE) -> Tensor:
     """Fill each gap of x with a weighted mean of random candidates around the previous sample.
 
     A candidate's weight is 1 - exp(-(D + M)^2), with validity M = exp(-(target(candidate) - y)^2) and stability
@@ -76,14 +75,9 @@ def filter_impute(
         spread[column] = series[~series.isnan()].diff().square().mean().sqrt().nan_to_num()
     gappy = x.isnan().any(1).nonzero().squeeze(1)
     step = CHUNK_NUMBERS // (CANDIDATES * target.layout.size) + 1
-    draws = (
-        torch.randn(CANDIDATES, len(own), x.shape[1], generator=generator, device="cpu") for own in gappy.split(step)
-    )
-    numbered = zip(count(0, step), draws, strict=False)  # every process draws for every chunk, to keep in step
 
-    def weighted_mean(places: Tensor) -> Tensor:
-        first, rows = int(places[:1].sum()), gappy[places.to(x.device)]
-        offsets = next(drawn for start, drawn in numbered if start == first).to(x)
+    def weighted_mean(draws: torch.Generator, rows: Tensor) -> Tensor:
+        offsets = torch.randn(CANDIDATES, len(rows), x.shape[1], generator=draws, device="cpu").to(x)
         candidates = previous[rows] + x[rows].isnan() * spread * offsets
         errors = target(candidates).reshape(CANDIDATES, len(rows), y.shape[1]) - y[rows]
         validity = torch.exp(-errors.square().nansum(-1))
@@ -91,12 +85,17 @@ def filter_impute(
         weights = -torch.expm1(-(stability + validity).square()).unsqueeze(-1)
         return torch.where(x[rows].isnan(), (weights * candidates).sum(0) / weights.sum(0), x[rows])
 
-    return x.index_copy(0, gappy, ranks.by_chunks(weighted_mean, torch.arange(len(gappy), device="cpu"), step))
+    def filled(places: Tensor) -> Tensor:
+        draws = torch.Generator().manual_seed((seed + int(places[:1].sum())) % 2**64)
+        return ALONE.by_chunks(partial(weighted_mean, draws), gappy[places.to(x.device)], step)
+
+    return x.index_copy(0, gappy, ranks.by_chunks(filled, torch.arange(len(gappy), device="cpu"), BLOCK_ROWS))
 
 
 class DescentStage(NetworkStage):
     """Plain gradient descent from a copy of `start`, on the squared error or on a transfer loss."""
 
+    epoch_steps = 100
     optimizer: torch.optim.SGD
 
     def __init__(self, name: str, start: FuzzyNetwork, rows: Rows, loss: TransferLoss | None = None) -> None:

@@ -6,4 +6,4 @@ from mts_torch.fuzzy import paper_recipe
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(paper_recipe, "ITERATIONS", 25)
+    monkeypatch.setattr(paper_recipe, "ITERATIONS", 110)

@@ -34,7 +34,7 @@ def test_fit_prints_the_test_error_and_leaves_the_model_that_python_fits(capsys)
     np.testing.assert_allclose(pd.read_csv("table.csv")["y0"], estimate)
 
 
-@pytest.mark.parametrize(("config", "epochs"), [(DEFAULT, 1), (DEFAULT, 3), (DEFAULT, 8), (PAPER, 7)])
+@pytest.mark.parametrize(("config", "epochs"), [(DEFAULT, 1), (DEFAULT, 3), (DEFAULT, 8), (PAPER, 5)])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(config, epochs):
     assert lightning("fit", *config, *SMALL, "--trainer.max_epochs", epochs, "--out", "model.mts") == 0
     assert mts.load("model.mts").predict(mackey_glass(rows=120).x).isfinite().all()

@@ -19,7 +19,7 @@ from tests.plants import small_plant
 TURBINE = "--data.files {0}/turbine.csv --data.until 2024-01-06T16:40 --data.test_from 2024-01-06T16:43"
 FITS = {
     "fuzzy": "--config mackey_glass --data.rows 2101 --model.model.rules 2",
-    "fuzzy_paper": "--config mackey_glass_paper --data.rows 801",
+    "fuzzy_paper": "--config mackey_glass_paper --data.rows 16501 --model.model.rules 3",
     "kernel": f"--config kernel_table {TURBINE} --data.target power --data.lab_delay 0 --model.model.inducing 30"
     " --data.files [{0}/turbine.csv,{0}/power.csv] --data.inputs [compressor_pressure,compressor_temperature]",
     "aann": f"--config aann {TURBINE} --model.model.steps 30",

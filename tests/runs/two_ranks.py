@@ -13,7 +13,7 @@ from mts_torch.runs import writing
 
 DDP = ["--trainer.devices", "2", "--trainer.strategy", "ddp", "--trainer.accelerator", "cpu"]
 
-paper_recipe.ITERATIONS, least_squares.SHARED_NUMBERS = 25, 0
+paper_recipe.ITERATIONS, least_squares.SHARED_NUMBERS = 110, 0
 notes = {}
 for name, words in json.loads(Path("cases.json").read_text()).items():
     with (
