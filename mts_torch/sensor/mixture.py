@@ -10,6 +10,8 @@ from mts_torch.sensor.screening import NORMAL_90, at_rank
 FORGETTING = 0.97
 SHARPNESS = 5.0
 LEAST_WEIGHT = 0.02  # lighter members are not evaluated
+# With many results, members after the first two are slow, and a third of them adds no accuracy.
+MANY_RESULTS, CHEAP_MEMBERS, COSTLY_MEMBERS = 250, 2, 2
 
 COVERAGE = 0.9
 CONFORMAL_RESULTS = 100
@@ -32,6 +34,9 @@ def member_weights(errors: Floats, mixed: list[bool]) -> Floats:
     squares = np.where(mixed, recent_mean_squares(errors), np.inf)
     weights = (squares.min() / squares) ** min(SHARPNESS, len(errors) / 4)
     weights = np.maximum(weights / weights.sum() - LEAST_WEIGHT, 0)
+    if len(errors) >= MANY_RESULTS:
+        costly = weights[CHEAP_MEMBERS:]
+        costly[costly.argsort(kind="stable")[:-COSTLY_MEMBERS]] = 0
     return weights / weights.sum()
 
 

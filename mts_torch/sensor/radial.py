@@ -31,7 +31,8 @@ class Radial(NamedTuple):
     def inputs(self, features: Tensor) -> Tensor:
         if self.rough:
             return (features.view(-1, *self.scales.shape) * self.scales).sum(1)
-        return features[:, : len(self.scales)] * self.scales
+        width = self.scales.shape[0]
+        return (features if features.shape[1] == width else features[:, :width]) * self.scales
 
     def embed(self, features: Tensor) -> Tensor:
         """The inputs and then their squared length, which are worth keeping for stored rows."""
@@ -51,20 +52,21 @@ class Radial(NamedTuple):
         """By how much each row's prior variance exceeds `variance`, if at all."""
         return None if self.square is None else self.inputs(features).square().sum(1).square() * self.square
 
-    def parts(self, a: Tensor, b: Tensor, b_norms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """u.u', the shape at unit variance, and its fall with r^2 (for the rough form, two thirds of that)."""
-        inner = a @ b.mT
-        nearness = torch.add(b_norms.neg(), inner, alpha=2).sub_(a.square().sum(1, keepdim=True))
-        if not self.rough:
-            shape = nearness.clamp_min_(-LARGEST_EXPONENT).exp_()
-            return inner, shape, shape
-        distance = nearness.mul_(-3).clamp_(1e-12, LARGEST_EXPONENT**2).sqrt_()
-        fall = distance.neg().exp_()
-        return inner, torch.addcmul(fall, fall, distance), fall
+    def parts(self, a: Tensor, b: Tensor, b_norms: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        """u.u' if needed, the shape at unit variance, and its fall with r^2 (for the rough form, two thirds of that)."""
+        norms = (a * a).sum(1, keepdim=True) + b_norms
+        if self.rough:
+            distance = norms.addmm_(a, b.mT, beta=3, alpha=-6).clamp_(1e-12, LARGEST_EXPONENT**2).sqrt_()
+            fall = distance.neg().exp_()
+            return None, torch.addcmul(fall, fall, distance), fall
+        inner = None if self.square is None else a @ b.mT
+        nearness = norms.addmm_(a, b.mT, beta=-1, alpha=2) if inner is None else norms.neg_().add_(inner, alpha=2)
+        shape = nearness.clamp_min_(-LARGEST_EXPONENT).exp_()
+        return inner, shape, shape
 
-    def total(self, inner: Tensor, shape: Tensor) -> Tensor:
+    def total(self, inner: Tensor | None, shape: Tensor) -> Tensor:
         total = shape * self.variance
-        return total if self.square is None else total.addcmul_(inner, inner * self.square)
+        return total if inner is None or self.square is None else total.addcmul_(inner, inner * self.square)
 
 
 class _RadialGram(torch.autograd.Function):
