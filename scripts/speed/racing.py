@@ -147,7 +147,8 @@ def _outcome(side: Callable[[], Any] | Command, error: Callable[[Any], float], b
 def _line(job: Job, rows: int, ours: Outcome, peer: Outcome) -> str:
     sides, ratio = (ours, peer), peer.seconds / ours.seconds
     seconds = [f"{'over ' * side.stopped}{side.seconds:.3g}" for side in sides]
-    times = "" if ours.stopped else "over " * peer.stopped + (f"{ratio:.2g}" if ratio < 1 else f"{ratio:.1f}")
+    shown = f"{ratio:.2g}" if ratio < 1 else f"{math.floor(10 * ratio) / 10:.1f}"  # 1.97 must not read as 2.0
+    times = "" if ours.stopped else "over " * peer.stopped + shown
     errors = ["" if side.stopped else f"{side.error:.3g}" for side in sides]
     memory = ["" if side.stopped else f"{side.megabytes:,.0f}" for side in sides]
     return _cells(job, rows, *seconds, times, job.error, *errors, *memory, verdict(ours, peer))
