@@ -18,7 +18,8 @@ KERNEL_MEMBERS = {"linear": WindowMember, "nonlinear": ProductsMember, "profile"
 LINEAR, NONLINEAR = 1, 2
 MOST_TAGS = 24
 RESULTS_A_TAG = 5
-FIRST_STEPS, LATER_STEPS, TOLERANCE = 45, 10, 0.1
+FIRST_STEPS, LATER_STEPS = 45, 10
+TOLERANCE, FEW_RESULTS = 0.002, 50  # of the log evidence a result, counting at least so many
 
 
 def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
@@ -29,7 +30,7 @@ def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
     if members:
         with torch.no_grad():
             batches = [tuning_batch(member, rows) for member in members]
-        yield KernelStage(members, batches, steps=steps, tolerance=TOLERANCE)
+        yield KernelStage(members, batches, steps=steps, tolerance=TOLERANCE * max(len(rows.value), FEW_RESULTS))
 
 
 def choose_tags(state: SensorState) -> list[Member]:
