@@ -41,7 +41,7 @@ CROSSOVERS = {
         "SampleSelector.select": (5e5, 4e6),
         "SensorValidator.fit": (1e5, math.inf),
         "SensorValidator.check SensorValidator.fill SensorValidator.follow": (5e4, 3e6),
-        "SVR.fit": (2e3, 1e4),
+        "SVR.fit": (2e4, 2e5),
         "find_switches": (7e4, 1e6),
         "r_statistic": (5e5, 1.3e8),
         "wavelet_transform lipschitz_exponents": (1e4, 4e6),
