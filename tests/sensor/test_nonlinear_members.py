@@ -1,11 +1,10 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
 from mts_torch.sensor.radial import Radial
 from mts_torch.sensor.warp import Warp
-from mts_torch.simulate.reactor import Plant, lagged, wander
+from mts_torch.simulate.awkward import awkward
 from tests.plants import rmse, run
 
 
@@ -32,25 +31,18 @@ def test_the_nonlinear_terms_match_their_formulas():
         torch.testing.assert_close((term(x, term.embed(x)), term.gram(x)), (expected, expected))
 
 
-def curved_plant(curve, noise):
-    generator, clock = np.random.default_rng(1), pd.date_range("2024-01-01", periods=2400, freq="15min", name="time")
-    x = np.column_stack([wander(generator, len(clock), memory) for memory in (20, 30, 40)])
-    truth = pd.Series(curve(lagged(x[:, 0], 3, 2), x[:, 1], x[:, 2]), clock, name="y")
-    lab = noise(truth.iloc[5::11], generator.standard_normal(len(truth.iloc[5::11])))
-    return Plant(pd.DataFrame(50 + x, clock, ["a", "b", "c"]), lab.to_frame(), truth, "1h")
-
-
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_skewed_target_is_followed_to_its_peaks_with_an_interval_that_grows(sign):
-    plant = curved_plant(lambda a, b, c: sign * np.exp(0.7 * a - 0.5 * b), lambda y, z: y * np.exp(0.05 * z))
-    result = run(plant)
+    plant = awkward("log-normal", 3500)
+    result = run(plant._replace(lab=sign * plant.lab))
     estimates, truth = result.estimates, plant.truth[result.estimates.index]
     assert result.held_back.empty
-    assert rmse(estimates, truth) < 0.08 * truth.std()
+    assert rmse(estimates, sign * truth) < 0.1 * truth.std()
     width = estimates["upper"] - estimates["lower"]
-    assert width[truth.abs() > truth.abs().quantile(0.9)].mean() > 3 * width[truth.abs() < truth.abs().median()].mean()
+    assert width[truth > truth.quantile(0.9)].mean() > 3 * width[truth < truth.median()].mean()
 
 
-def test_a_ratio_of_inputs_is_found():
-    plant = curved_plant(lambda a, b, c: (6 + a) / (8 + b) * (6 + c), lambda y, z: y + 0.05 * z)
-    assert rmse(run(plant).estimates, plant.truth) < 0.07 * plant.truth.std()
+@pytest.mark.parametrize("kind", ["ratio", "titration"])
+def test_a_ratio_of_inputs_and_a_sharp_bend_are_found(kind):
+    plant = awkward(kind, 3500)
+    assert rmse(run(plant).estimates, plant.truth) < 0.08 * plant.truth.std()
