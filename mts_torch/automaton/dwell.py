@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from mts_torch.automaton.visits import Visits
+from mts_torch.numerics.chunks import chunk_rows
 
 BANDWIDTHS = (1e-6, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4)  # in log rows; the first leaves the counts as they are
 STRAY_SHARE = 0.02  # of visits, which may have any length without widening the kernel
 EVIDENCE = 3.0  # nats by which held-out lengths must prefer a clock to a constant chance
 MOST_LENGTHS = 300
+BLOCK = 2**16  # numbers in a working table
 
 
 def counted_hazard(weights: Tensor, unfinished: Tensor) -> Tensor:
@@ -59,9 +61,11 @@ def timed_hazard(lengths: Tensor, unfinished: Tensor, trusting: bool) -> tuple[T
             return None
         bandwidth, score = bandwidths[scores.argmax()], float(scores.max()) / len(sample)
     ages = torch.arange(1, round(float(sample.max() * (3 * bandwidth).exp())) + 1, device=lengths.device).double()
-    weights = torch.zeros_like(ages)
-    for length, count in zip(*sample.unique(return_counts=True), strict=True):
-        weights += count * _mass(ages, length[None], bandwidth)[:, 0]
+    centres, counts = sample.unique(return_counts=True)
+    size = chunk_rows(BLOCK, len(ages), ages.device)
+    pieces = zip(centres.split(size), counts.double().split(size), strict=True)
+    below = torch.stack([_below(ages + 0.5, some, bandwidth) @ many for some, many in pieces]).sum(0)
+    weights = below.diff(prepend=below.new_zeros(1)).clamp_min(0)
     hazard = counted_hazard(weights * len(lengths) / len(sample), unfinished)
     hazard[-1] = 1 / (1 + (unfinished - len(ages)).clamp_min(0).sum())  # it holds at every later age
     return hazard, score
@@ -69,5 +73,9 @@ def timed_hazard(lengths: Tensor, unfinished: Tensor, trusting: bool) -> tuple[T
 
 def _mass(ages: Tensor, centres: Tensor, bandwidth: Tensor) -> Tensor:
     """The chance of each whole length under a log-normal about each centre, (..., ages, centres)."""
-    upper, lower = (((ages.unsqueeze(1) + half) / centres).log() / bandwidth for half in (0.5, -0.5))
-    return torch.special.ndtr(upper) - torch.special.ndtr(lower).masked_fill(ages.unsqueeze(1) == 1, 0)
+    lower = _below(ages - 0.5, centres, bandwidth).masked_fill_(ages.unsqueeze(1) == 1, 0)
+    return _below(ages + 0.5, centres, bandwidth).sub_(lower)
+
+
+def _below(ages: Tensor, centres: Tensor, bandwidth: Tensor) -> Tensor:
+    return torch.special.ndtr((ages.log().unsqueeze(1) - centres.log()) / bandwidth)

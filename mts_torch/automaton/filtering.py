@@ -1,6 +1,5 @@
 """The chance of each mode at each row: from the past alone (the filter), or from the whole record."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -77,23 +76,27 @@ class Filter:
 
     def smooth(self, rows: Rows) -> Tensor:
         """The likeliest mode of each row given the whole record, blind to age."""
-        blocks, belief, modes = list(self._blocks(rows)), self.unknown().sum(1), []
-        starts = [belief]
-        for part in blocks[:-1]:
-            starts.append(forward(starts[-1], self._steps(part)[1])[-1])
+        belief, modes = self.unknown().sum(1), []
+        spans, starts = _parts(rows, chunk_rows(BLOCK, len(belief) ** 2, belief.device, 64)), [belief]
+
+        def steps_of(span: Rows) -> Tensor:
+            return torch.cat([self._steps(part)[1] for part in self._blocks(span)])
+
+        for span in spans[:-1]:
+            starts.append(forward(starts[-1], steps_of(span))[-1])
         later = torch.ones_like(belief)
-        for part, start in zip(blocks[::-1], starts[::-1], strict=True):
-            steps = self._steps(part)[1]
+        for span, start in zip(spans[::-1], starts[::-1], strict=True):
+            steps = steps_of(span)
             steps[-1] *= later / later.sum()
             before, after = forward_backward(start, steps)
             modes.append((before * after).argmax(1))
             later = steps[0] @ after[0]
         return torch.cat(modes[::-1])
 
-    def _blocks(self, rows: Rows) -> Iterator[Rows]:
+    def _blocks(self, rows: Rows) -> list[Rows]:
         modes, _, outputs = self.curves.shape
         size = chunk_rows(BLOCK, modes * max(modes, outputs, len(self.watched) ** 2 // 4), rows.y.device, 64)
-        return (rows.part(slice(first, first + size)) for first in range(0, len(rows.y), size))
+        return _parts(rows, size)
 
     def _residuals(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Watched outputs less each mode's response, (rows, modes or 1, w), and which of them count, (rows, w)."""
@@ -106,11 +109,14 @@ class Filter:
     def _steps(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The chance of each move, and that times the likelihood of the row."""
         residuals, seen = self._residuals(rows)
-        residuals = (residuals - self.levels).masked_fill_(~seen.unsqueeze(1), 0)
-        scores = self.whole.log_density((residuals.transpose(0, 1) @ self.whole.whitener).square_().sum(-1).T)
-        if len(gappy := (~seen.all(1)).nonzero()[:, 0]):
+        residuals = residuals.transpose(0, 1) - self.levels.unsqueeze(1)
+        whitened = self.whole.whitener.mT @ residuals.mT  # rows last, since outputs are too few to vectorise over
+        scores = self.whole.log_density(whitened.square_().sum(1).T)
+        if not seen.all():
+            gappy = (~seen.all(1)).nonzero()[:, 0]
+            known = residuals[:, gappy].transpose(0, 1).masked_fill(~seen[gappy].unsqueeze(1), 0)
             partial = metric(self.covariance, seen[gappy])
-            scores[gappy] = partial.log_density(advance(residuals[gappy], partial.whitener).square_().sum(-1))
+            scores[gappy] = partial.log_density(advance(known, partial.whitener).square_().sum(-1))
         moves = self.guards.moves(rows.windows) if self.moves is None else self.moves
         return moves, moves * scores.sub_(scores.amax(1, keepdim=True)).exp_().unsqueeze(1)
 
@@ -156,6 +162,10 @@ class Filter:
         if predicting:
             found = found[..., len(belief) :] + found[..., : len(belief)] @ self.laws(rows.windows)
         return found, belief
+
+
+def _parts(rows: Rows, size: int) -> list[Rows]:
+    return [rows.part(slice(first, first + size)) for first in range(0, len(rows.y), size)]
 
 
 class OneRow:

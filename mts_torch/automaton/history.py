@@ -49,11 +49,11 @@ def taps_within(output_lags: int, input_lags: int, outputs: int, columns: int) -
 
 def held(z: Tensor) -> Tensor:
     """z, (rows, columns), with the last value carried through each gap; 0, the mean, before the first."""
-    missing = z.isnan()
-    if not missing.any():
+    if not len(gappy := z.sum(1).isnan().nonzero()):
         return z
-    latest = torch.arange(len(z), device=z.device).unsqueeze(1).masked_fill(missing, 0).cummax(0).values
-    return z.gather(0, latest).nan_to_num(0)
+    head, tail = z.tensor_split([int(gappy[-1]) + 1])  # most often only the rows before the record are missing
+    latest = torch.arange(len(head), device=z.device).unsqueeze(1).masked_fill(head.isnan(), 0).cummax(0).values
+    return torch.cat([head.gather(0, latest).nan_to_num(0), tail])
 
 
 def frame(z: Tensor, outputs: int, recent: Tensor, slow: Tensor) -> tuple[Rows, Tensor]:

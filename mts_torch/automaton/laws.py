@@ -66,18 +66,16 @@ class Laws(FittedModule):
             trust = (FREEDOM + outputs) / (FREEDOM + squares.sum(1, keepdim=True))
         return self.measure(rows, visits)
 
-    def measure(self, rows: Rows, visits: Visits) -> "Laws":
-        """Take the noise from the residuals."""
-        residuals, modes = self.residuals(rows, visits), visits.modes
-        self.persistence = persistence(residuals)
+    def measure(self, rows: Rows, visits: Visits, residuals: Tensor | None = None) -> "Laws":
+        """Take the noise from the `residuals`."""
+        residuals, modes = self.residuals(rows, visits) if residuals is None else residuals, visits.modes
+        self.persistence, gappy = persistence(residuals), residuals.sum().isnan()
         sums, seen = [], []
         for mode in range(visits.mode_count):
-            own = residuals[modes == mode]
-            seen.append((~own.isnan()).sum(0).double())
-            own = own.nan_to_num(0)
-            bound = 5 * (own.square().sum(0) / seen[-1].clamp_min(1)).sqrt()
-            own = own.clamp(-bound, bound)
-            sums.append(own.T @ own)
+            own = residuals.index_select(0, (modes == mode).nonzero()[:, 0])
+            seen.append((~own.isnan()).sum(0).double() if gappy else own.new_full(own.shape[1:], len(own)))
+            bound = 5 * (own.nan_to_num_(0).square().sum(0) / seen[-1].clamp_min(1)).sqrt()
+            sums.append(own.clamp_(-bound, bound).T @ own)
         products, counts = torch.stack(sums), torch.stack(seen)
         pooled = _covariance(products.sum(0), counts.sum(0))
         share = (POOLED_SHARE + 2 / counts.amin(1).clamp_min(1)).clamp_max(1)[:, None, None]
@@ -96,7 +94,8 @@ class Laws(FittedModule):
 
     def outputs(self, windows: Tensor, modes: Tensor, ages: Tensor, *, free: bool = False) -> Tensor:
         """Each row's output under its own mode and age, (rows, outputs)."""
-        curve = self.curves[modes, ages.clamp_max(self.curves.shape[1] - 1)]
+        span = self.curves.shape[1]
+        curve = self.curves.flatten(0, 1).index_select(0, modes * span + ages.clamp_max(span - 1))
         if not len(self.taps):
             return curve
         return curve + self(windows, free=free).take_along_dim(modes[:, None, None], 1)[:, 0]
@@ -104,6 +103,8 @@ class Laws(FittedModule):
     def residuals(self, rows: Rows, visits: Visits) -> Tensor:
         """NaN where the output or a tap is missing."""
         residuals = rows.y - self.outputs(rows.windows, visits.modes, visits.ages)
+        if not len(self.taps):
+            return residuals
         return residuals.masked_fill_(rows.gaps[:, self.taps].any(1, keepdim=True), torch.nan)
 
     def get_extra_state(self) -> dict[str, Any]:

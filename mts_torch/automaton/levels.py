@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,12 +18,15 @@ from mts_torch.automaton.valleys import (
     split_at_valleys,
 )
 from mts_torch.automaton.visits import Visits, visits_of, without_flickers
+from mts_torch.numerics.order import median
+from mts_torch.numerics.spacing import spaced
 
 DRIFT = 3.5  # standard deviations
 SPARE = 4  # levels beyond the most wanted, since some turn out to be copies
 PASSAGE = 0.1  # of a mode's usual visit
 FEW = 4  # modes; more must recur
 MOST_WATCHED = 12
+MOST_MOVES = 10_000
 
 
 def find_levels(y: Tensor, generator: torch.Generator, most: int = MOST_LEVELS) -> tuple[Visits, Tensor]:
@@ -32,19 +36,21 @@ def find_levels(y: Tensor, generator: torch.Generator, most: int = MOST_LEVELS) 
         The visits, and the channels that the splits read.
     """
     y = _dithered(_despiked(y), generator)
-    views = [y] + [averaged(y, width) for width in (9, 81) if len(y) > 30 * width]
-    labels, channels = y.new_zeros(len(y), dtype=torch.long), y.new_zeros(y.shape[1], dtype=torch.bool)
+    series = y.T.contiguous().cpu().numpy()
+    views = [series] + [averaged(series, width) for width in (9, 81) if len(y) > 30 * width]
+    labels, channels = np.zeros(len(y), np.int64), np.zeros(y.shape[1], bool)
     waiting, count = [0], 1
     while waiting and count < most + SPARE:
         group = waiting.pop(0)
-        rows = (labels == group).nonzero()[:, 0]
+        rows = np.flatnonzero(labels == group)
         split = next(filter(None, (split_at_valleys(view, rows, most + SPARE - count + 1) for view in views)), None)
         if split is not None:
             added = int(split.labels.max())
-            labels[rows] = torch.where(split.labels > 0, split.labels + count - 1, group)
+            labels[rows] = np.where(split.labels > 0, split.labels + count - 1, group)
             waiting += [group, *range(count, count + added)]
             channels, count = channels | split.channels, count + added
-    return _without_drifted_copies(y, settled_visits(visits_of(labels)), most), channels
+    visits = settled_visits(visits_of(torch.as_tensor(labels, device=y.device)))
+    return _without_drifted_copies(y, visits, most), torch.as_tensor(channels, device=y.device)
 
 
 def settled_visits(visits: Visits) -> Visits:
@@ -59,8 +65,10 @@ def settled_visits(visits: Visits) -> Visits:
 
 def telling_channels(residuals: Tensor, levels: Tensor, needed: Tensor) -> Tensor:
     """The `needed` channels, and those whose levels differ by more than their wander could make them."""
-    spread = (levels.amax(0) - levels.amin(0)) / residuals.square().nanmean(0).sqrt().clamp_min(1e-6)
-    independent = len(residuals) / redundancy(averaged(residuals.nan_to_num(0), 9)[::9]) / 9
+    average = torch.nanmean if residuals.sum().isnan() else torch.mean  # the first is several times slower
+    spread = (levels.amax(0) - levels.amin(0)) / average(residuals.square(), 0).sqrt().clamp_min(1e-6)
+    blocks = residuals[: len(residuals) // 9 * 9].unflatten(0, (-1, 9)).nansum(1)
+    independent = len(residuals) / redundancy(blocks) / 9
     telling = (spread > 2) & (spread * independent.sqrt() > 20)
     ranks = (spread * telling).masked_fill(needed, math.inf)
     count = max(int(needed.sum()), min(int((telling | needed).sum()), MOST_WATCHED), 1)
@@ -71,12 +79,10 @@ def _without_drifted_copies(y: Tensor, visits: Visits, most: int) -> Visits:
     """Join two modes that seldom alternate and never by a jump, if they lie no further apart than the record drifts."""
     while visits.mode_count > min(most, 2):
         modes, count, labels, ages = visits.modes, visits.mode_count, visits.labels, visits.ages
-        members = (modes == torch.arange(count, device=y.device).unsqueeze(1)).double()
-        members /= members.sum(1, keepdim=True)
-        levels, times = members @ y, members @ torch.arange(len(y), dtype=y.dtype, device=y.device)
+        levels, times = visits.means(y), visits.means(torch.arange(len(y), dtype=y.dtype, device=y.device)[:, None])
         lag = max(int(visits.lengths.median()) // 2, 2)
-        near, far, brief = ((y[step:] - y[:-step])[ages[step:] >= step] for step in (lag // 4 + 1, lag, SHORTEST_STAY))
-        near, far = (moves.square().nanmedian(0).values / 0.455 for moves in (near, far))
+        near, far, brief = (_moves(y, ages, step) for step in (lag // 4 + 1, lag, SHORTEST_STAY))
+        near, far = (median(moves.square().T) / 0.455 if len(moves) else y[0] * torch.nan for moves in (near, far))
         # Twice the measured exponent, since a few visits measure it badly.
         growth = (far / near).log2().nan_to_num(0).clamp(0, 1)
         covariance = brief.T @ brief / max(len(brief), 1)
@@ -99,6 +105,13 @@ def _without_drifted_copies(y: Tensor, visits: Visits, most: int) -> Visits:
     return visits
 
 
+def _moves(y: Tensor, ages: Tensor, step: int) -> Tensor:
+    """A sample of the changes over `step` rows within a visit."""
+    ends = (ages >= step).nonzero()[:, 0]
+    ends = ends[spaced(len(ends), MOST_MOVES, y.device)]
+    return y.index_select(0, ends) - y.index_select(0, ends - step)
+
+
 def _despiked(y: Tensor) -> Tensor:
     """The median of each three rows."""
     padded = torch.cat([y[1:2], y, y[-2:-1]]) if len(y) > 1 else y.expand(3, -1)
@@ -107,11 +120,12 @@ def _despiked(y: Tensor) -> Tensor:
 
 def _dithered(y: Tensor, generator: torch.Generator) -> Tensor:
     """Fill the steps of a coarsely rounded channel, which are no valleys. A channel of few values is a state."""
-    steps = y[:: math.ceil(len(y) / SAMPLE_ROWS)].sort(0).values.diff(dim=0)
+    steps = y.new_tensor(np.diff(np.sort(y[:: math.ceil(len(y) / SAMPLE_ROWS)].T.contiguous().cpu().numpy()))).T
     coarse = (steps > 0).sum(0) >= 4
     if not coarse.any():
         return y
     resolution = steps.masked_fill(steps <= 0, math.inf).amin(0).masked_fill(~coarse, 0)
     draws = torch.rand(len(y), generator=generator, dtype=y.dtype, device="cpu").to(y.device)
-    changes = y.diff(dim=0, prepend=y[:1]).ne(0).cumsum(0)  # a held value stays held
-    return y.addcmul(draws[changes].sub_(0.5), resolution)
+    columns = y.T.contiguous()
+    changes = columns.diff(prepend=columns[:, :1]).ne(0).cumsum(1)  # a held value stays held
+    return columns.addcmul(draws.sub_(0.5).take(changes), resolution.unsqueeze(1)).T

@@ -149,6 +149,7 @@ class _ModeBook:
         self.totals: list[tuple[Tensor, Tensor]] = []
         self.curves: list[Tensor] = []
         self.members: list[int] = []
+        self.ranges = y.new_empty(0, 2, y.shape[1])  # each curve's least and greatest values
 
     def nearest(self, first: int, end: int, *, any_age: bool = False) -> tuple[int, int] | None:
         """The nearest mode with members that these rows could belong to, and the age that the first would have."""
@@ -157,14 +158,17 @@ class _ModeBook:
         errors = (values - own).square().nanmean(0)
         allowed = self.tolerance + CHANCE * self.inflation / (~values.isnan()).sum(0).clamp_min(1)
         best, match = 1.0, None
+        # Most modes lie too far off at every age to be worth sliding along.
+        low, high, mean = *self.ranges.unbind(1), values.nanmean(0)
+        far = (((mean - mean.clamp(low, high)).square() - errors) / self.variance > allowed).any(1).tolist()
         for mode, curve in enumerate(self.curves):
-            if not self.members[mode]:
+            if far[mode] or not self.members[mode]:
                 continue
             spare = max(len(curve) - len(values), 0) if any_age else 0
             slack = min(SLACK + len(values) // 50, len(curve) - 1)
             shifts = torch.arange(-slack, spare + slack + 1, max(spare // 500, 1), device=values.device)
-            ages = shifts.unsqueeze(1) + torch.arange(len(values), device=values.device)
-            squares = (values - curve[ages.clamp(0, len(curve) - 1)]).square().nanmean(1)
+            ages = torch.arange(-slack, spare + slack + len(values), device=values.device).clamp_(0, len(curve) - 1)
+            squares = _shifted_errors(values, curve[ages])[shifts + slack]
             distances = ((squares - errors) / self.variance / allowed).nan_to_num(0).amax(1)
             distance, place = (distances + 1e-3 * shifts.abs().clamp_max(SLACK)).min(0)
             if distance < best:
@@ -177,6 +181,7 @@ class _ModeBook:
             self.totals.append((self.y[:0], self.y[:0]))
             self.curves.append(self.y[:0])
             self.members.append(0)
+            self.ranges = torch.nn.functional.pad(self.ranges, (0, 0, 0, 0, 0, 1))
         self.members[mode] += 1
         if self.members[mode] <= 16:
             values = self.y[first + max(-age, 0) : end] if end - first > -age else self.y[first:end]
@@ -184,7 +189,20 @@ class _ModeBook:
             sums, counts = (_added(*pair) for pair in zip(self.totals[mode], new, strict=True))
             self.totals[mode] = sums, counts
             self.curves[mode] = polynomial_curve(sums, counts, self.variance * self.inflation)[0]
+            self.ranges[mode] = torch.stack(self.curves[mode].aminmax(dim=0))
         return mode
+
+
+def _shifted_errors(values: Tensor, curve: Tensor) -> Tensor:
+    """The mean square of values less curve[shift:], for each shift at which they fit, (shifts, outputs)."""
+    shifts = len(curve) - len(values) + 1
+    if shifts == 1:
+        return (values - curve).square().nanmean(0, keepdim=True)
+    seen, size = ~values.isnan(), 2 ** (len(curve) - 1).bit_length()
+    values, curve = (values - curve[0]).nan_to_num(0).T, (curve - curve[0]).T
+    ours, theirs = (torch.fft.rfft(torch.stack(pair), size) for pair in ((seen.T, -2 * values), (curve**2, curve)))
+    sums = torch.fft.irfft((ours.conj() * theirs).sum(0), size)[:, :shifts].T + values.square().sum(1)
+    return sums / seen.sum(0)
 
 
 def _healed(book: _ModeBook, spans: list[tuple[int, int]], firsts: list[int], labels: list[int]) -> Visits:

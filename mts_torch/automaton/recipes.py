@@ -10,7 +10,7 @@ from mts_torch.automaton.alignment import realign
 from mts_torch.automaton.dynamics import find_dynamics
 from mts_torch.automaton.filtering import Filter
 from mts_torch.automaton.guards import Guards
-from mts_torch.automaton.history import Rows
+from mts_torch.automaton.history import Rows, frame, no_past
 from mts_torch.automaton.laws import LEAST_VARIANCE, Laws
 from mts_torch.automaton.levels import find_levels, settled_visits, telling_channels
 from mts_torch.automaton.merging import (
@@ -24,6 +24,7 @@ from mts_torch.automaton.regression import persistence, redundancy
 from mts_torch.automaton.switches import find_switches
 from mts_torch.automaton.valleys import MOST_LEVELS
 from mts_torch.automaton.visits import Visits, visits_of
+from mts_torch.numerics.scaling import Scaler
 from mts_torch.numerics.spacing import spaced
 
 TRIAL_ROWS = 20_000
@@ -45,15 +46,17 @@ def by_dynamics(rows: Rows, columns: int, lags: int | None, mode_count: int | No
 
 
 def by_levels(rows: Rows, columns: int, mode_count: int | None, seed: int) -> Found:
-    device, filled = rows.y.device, rows.windows[:, -columns:][:, : rows.y.shape[1]]
-    first = (~rows.y.isnan()).byte().argmax(0, keepdim=True)
-    filled = torch.where(torch.arange(len(filled), device=device).unsqueeze(1) < first, rows.y.gather(0, first), filled)
-    visits, needed = find_levels(filled, torch.Generator("cpu").manual_seed(seed), mode_count or MOST_LEVELS)
+    visits, needed = _level_visits(rows, columns, mode_count, seed)
     laws = _level_laws(rows, visits, needed)
-    if visits.mode_count > 1:
-        visits = settled_visits(visits_of(Filter(laws, Guards(device).count(visits)).smooth(rows)))
-        laws = _level_laws(rows, visits, needed)
-    return Found("levels", visits, laws, Guards(device).fit(rows, visits, laws.taps))
+    return Found("levels", visits, laws, Guards(rows.y.device).fit(rows, visits, laws.taps))
+
+
+@torch.no_grad()
+def operating_levels(y: Tensor, seed: int) -> Tensor:
+    """Each row's level, for a caller that has no use for modes of the clock, laws or guards. y is (rows, outputs)."""
+    z = Scaler(y.device).fit(y)(y)
+    rows, _ = frame(z, z.shape[1], no_past(z, 0), torch.zeros_like(z[0], dtype=torch.bool))
+    return _level_visits(rows, z.shape[1], None, seed)[0].modes
 
 
 def wanders_within_modes(rows: Rows, found: Found) -> bool:
@@ -65,17 +68,18 @@ def wanders_within_modes(rows: Rows, found: Found) -> bool:
     longest = visits.starts.new_zeros(visits.mode_count).scatter_reduce_(0, visits.labels, visits.lengths, "amax")
     same_ages = (longest.cumsum(0) - longest)[visits.modes] + visits.ages
     totals, counts = (
-        torch.zeros_like(part).index_add_(0, same_ages, part)
+        part.new_zeros(int(longest.sum()), part.shape[1]).index_add_(0, same_ages, part)
         for part in (residuals.nan_to_num(0), (~residuals.isnan()).double())
     )
-    unrepeated = residuals - (totals / counts)[same_ages]
+    repeated = totals / counts
 
-    def change(values: Tensor, lag: int) -> Tensor:
-        at = spaced(len(values) - lag, TRIAL_ROWS // 10, values.device)
-        return (values[at + lag] - values[at]).square().nanmedian(0).values
+    def change(lag: int, *, unrepeated: bool = True) -> Tensor:
+        at = spaced(len(residuals) - lag, TRIAL_ROWS // 10, residuals.device)
+        later, earlier = (residuals[row] - (repeated[same_ages[row]] if unrepeated else 0) for row in (at + lag, at))
+        return (later - earlier).square().nanmedian(0).values
 
-    far = change(unrepeated, WANDER_LAG)
-    wandering = (far > WANDER_GROWTH * change(unrepeated, 1)) & (2 * far > change(residuals, WANDER_LAG))
+    far = change(WANDER_LAG)
+    wandering = (far > WANDER_GROWTH * change(1)) & (2 * far > change(WANDER_LAG, unrepeated=False))
     return bool(wandering.double().mean() > 0.5)
 
 
@@ -127,9 +131,22 @@ def _aligned(rows: Rows, visits: Visits, noise: Tensor) -> Visits:
     return visits
 
 
+def _level_visits(rows: Rows, columns: int, mode_count: int | None, seed: int) -> tuple[Visits, Tensor]:
+    """The visits, and the channels that the search read."""
+    device, filled = rows.y.device, rows.windows[:, -columns:][:, : rows.y.shape[1]]
+    if rows.y[0].isnan().any():
+        first = (~rows.y.isnan()).byte().argmax(0, keepdim=True)
+        filled = filled.where(torch.arange(len(filled), device=device).unsqueeze(1) >= first, rows.y.gather(0, first))
+    visits, needed = find_levels(filled, torch.Generator("cpu").manual_seed(seed), mode_count or MOST_LEVELS)
+    if visits.mode_count > 1:
+        tracker = Filter(_level_laws(rows, visits, needed), Guards(device).count(visits))
+        visits = settled_visits(visits_of(tracker.smooth(rows)))
+    return visits, needed
+
+
 def _level_laws(rows: Rows, visits: Visits, needed: Tensor) -> Laws:
-    modes = visits.modes
-    levels = torch.stack([rows.y[modes == mode].nanmean(0) for mode in range(visits.mode_count)]).nan_to_num(0)
-    laws = Laws(modes.device).follow(levels.unsqueeze(1)).measure(rows, visits)
-    laws.watched = telling_channels(laws.residuals(rows, visits), levels, needed)
-    return laws
+    levels = visits.means(rows.y).nan_to_num(0)
+    laws = Laws(levels.device).follow(levels.unsqueeze(1))
+    residuals = laws.residuals(rows, visits)
+    laws.watched = telling_channels(residuals, levels, needed)
+    return laws.measure(rows, visits, residuals)

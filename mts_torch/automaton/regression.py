@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,31 +35,36 @@ def useful_regressors(sums: Tensor, outputs: int, charges: Tensor) -> Tensor:
         outputs: The columns of y.
         charges: (regressors,): the log-likelihood, over all modes and outputs, that each must bring.
     """
-    sums = _ridged(sums)
-    inverse = torch.linalg.inv(sums[:, :-outputs, :-outputs])
-    weights = inverse @ sums[:, :-outputs, -outputs:]
-    errors = (sums[:, -outputs:, -outputs:] - sums[:, -outputs:, :-outputs] @ weights).diagonal(dim1=1, dim2=2)
-    errors = errors.maximum(RIDGE * sums[:, :1, 0]).unsqueeze(1)
-    kept = torch.ones_like(charges, dtype=torch.bool)
-    for left in range(len(charges), 0, -1):
-        pivots = inverse.diagonal(dim1=1, dim2=2).clamp_min(1e-300)
-        rises = weights.square() / pivots.unsqueeze(-1)
-        losses = 0.5 * (sums[:, 0, 0] - left).clamp_min(0) @ (rises / errors).log1p().sum(-1)
-        worth, weakest = (losses[1:] / charges).masked_fill(~kept, math.inf).min(0)
-        if worth > 1:
-            break
-        column = int(weakest) + 1
-        kept[column - 1] = False
-        lever = inverse[:, :, column, None] / pivots[:, column, None, None]
-        errors = errors + rises[:, column, None]
-        weights, inverse = weights - lever * weights[:, column, None], inverse - lever * inverse[:, column, None]
-    return kept
+    ridged, prices = _ridged(sums).cpu().numpy(), charges.cpu().numpy()  # each step needs the one before, so NumPy
+    inverse, rows = np.linalg.inv(ridged[:, :-outputs, :-outputs]), ridged[:, 0, 0]
+    weights = inverse @ ridged[:, :-outputs, -outputs:]
+    errors = (ridged[:, -outputs:, -outputs:] - ridged[:, -outputs:, :-outputs] @ weights).diagonal(0, 1, 2)
+    errors = np.maximum(errors, RIDGE * rows[:, None])[:, None]
+    kept = np.ones(len(prices), bool)
+    with np.errstate(all="ignore"):  # what is left of a dropped regressor is rounding, and is not read
+        for left in range(len(prices), 0, -1):
+            pivots = np.maximum(inverse.diagonal(0, 1, 2), 1e-300)
+            rises = weights**2 / pivots[..., None]
+            losses = 0.5 * np.maximum(rows - left, 0) @ np.log1p(rises / errors).sum(-1)
+            worths = np.where(kept, losses[1:] / prices, math.inf)
+            column = int(worths.argmin()) + 1
+            if worths[column - 1] > 1:
+                break
+            kept[column - 1] = False
+            lever = inverse[:, :, column, None] / pivots[:, column, None, None]
+            errors = errors + rises[:, column, None]
+            weights, inverse = weights - lever * weights[:, column, None], inverse - lever * inverse[:, column, None]
+    return torch.from_numpy(kept).to(sums.device)
 
 
 def persistence(residuals: Tensor) -> Tensor:
     """Each column's correlation with itself a row earlier, from 0 to just under 1. NaN is ignored."""
     now, before = residuals[1:], residuals[:-1]
-    correlation = 2 * (now * before).nansum(0) / (now.square() + before.square()).nansum(0)
+    if residuals.sum().isnan():
+        gaps = (now + before).isnan()
+        now, before = now.masked_fill(gaps, 0), before.masked_fill(gaps, 0)
+    across, later, earlier = (torch.linalg.vecdot(*pair, dim=0) for pair in ((now, before), (now, now), (before,) * 2))
+    correlation = 2 * across / (later + earlier)
     return correlation.nan_to_num(0).clamp(0, MOST_CORRELATION)
 
 

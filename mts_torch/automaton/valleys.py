@@ -2,17 +2,18 @@
 
 Wandering signals have lumpy histograms too, and any segmenter cuts them. So a split must pass in two ways: the
 levels have empty valleys between them, and the record crosses those faster or more often than wandering could.
+
+The search is thousands of small steps, each of which decides the next, so it runs in NumPy.
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from mts_torch.automaton.regression import moments, solve, useful_regressors
-from mts_torch.automaton.visits import Visits, visits_of, without_flickers
-from mts_torch.numerics.order import kth_smallest
+from mts_torch.automaton.regression import solve, useful_regressors
+from mts_torch.automaton.visits import stays
 
 MOST_LEVELS = 8
 SAMPLE_ROWS = 2000
@@ -30,181 +31,189 @@ TRIALS = 3
 class Split(NamedTuple):
     """Each row's level, the channels that show it, and the least separation of neighbouring levels."""
 
-    labels: Tensor
-    channels: Tensor
+    labels: np.ndarray
+    channels: np.ndarray
     separation: float
 
 
-def averaged(y: Tensor, width: int) -> Tensor:
-    """Centred moving means."""
-    sums = torch.cat([y[:1].expand(width // 2 + 1, -1), y, y[-1:].expand(width // 2, -1)]).cumsum_(0)
-    return (sums[width:] - sums[:-width]).div_(width)
+class Projection(NamedTuple):
+    """A direction, and its `_valleys`."""
+
+    direction: np.ndarray
+    depths: np.ndarray
+    middles: np.ndarray
 
 
-def split_at_valleys(y: Tensor, rows: Tensor, most: int) -> Split | None:
-    """At most `most` levels among the given rows of y, or None if they hold one."""
-    least_rows = max(LEAST_SHARE * len(y), SHORTEST_STAY)
+def averaged(y: np.ndarray, width: int) -> np.ndarray:
+    """Centred moving means along the last axis."""
+    sums = np.concatenate([y[..., :1].repeat(width // 2 + 1, -1), y, y[..., -1:].repeat(width // 2, -1)], -1)
+    torch.from_numpy(sums).cumsum_(-1)  # three times as fast as NumPy's
+    means = sums[..., width:] - sums[..., :-width]
+    return np.divide(means, width, out=means)
+
+
+def split_at_valleys(y: np.ndarray, rows: np.ndarray, most: int) -> Split | None:
+    """At most `most` levels among the given rows of y, (channels, rows), or None if they hold one."""
+    least_rows = max(LEAST_SHARE * y.shape[1], SHORTEST_STAY)
     if len(rows) < 2 * least_rows:
         return None
-    sample = y[rows[:: math.ceil(len(rows) / SAMPLE_ROWS)]]
+    sample = y.take(rows[:: math.ceil(len(rows) / SAMPLE_ROWS)], 1)
     least = least_rows / len(rows)
     directions = _directions(y, rows, sample)
-    depths, cuts = _deepest(sample @ directions, least)
-    options: list[Tensor] = []
-    refined: list[Tensor] = []
-    for trial in depths.argsort(stable=True)[:TRIALS].tolist():
-        if depths[trial] > 2 * DEEP:
+    depths, middles = _valleys(np.sort(directions @ sample), least)
+    options: list[Projection] = []
+    refined: set[bytes] = set()
+    for trial in depths.min(1).argsort(stable=True)[:TRIALS]:
+        if depths[trial].min() > 2 * DEEP:
             break
-        direction, cut = directions[:, trial], cuts[trial]
-        options.append(direction)
+        options.append(latest := Projection(directions[trial], depths[trial], middles[trial]))
         for _ in range(2):
-            upper = sample @ direction > cut
-            if any((upper == upper[0]).equal(each == each[0]) for each in refined):
+            upper = latest.direction @ sample > latest.middles[latest.depths.argmin()]
+            if (sides := (upper == upper[0]).tobytes()) in refined:
                 break
-            refined.append(upper)
+            refined.add(sides)
             direction = _discriminant(sample, upper)
-            cut = _deepest((sample @ direction).unsqueeze(1), least)[1][0]
-        if direction is not options[-1]:
-            options.append(direction)
-    splits = [_levels_along(y, rows, sample, direction, least, most) for direction in options]
+            latest = Projection(direction, *(part[0] for part in _valleys(np.sort(direction @ sample)[None], least)))
+        if latest is not options[-1]:
+            options.append(latest)
+    splits = [_levels_along(y, rows, sample, option, least, most) for option in options if option.depths.min() < DEEP]
     # A wandering channel can widen a true gap a little by chance, and will not do so in future.
-    return max(
-        filter(None, splits), key=lambda split: split.separation / int(split.channels.sum()) ** 0.25, default=None
-    )
+    return max(filter(None, splits), key=lambda split: split.separation / split.channels.sum() ** 0.25, default=None)
 
 
-def _directions(y: Tensor, rows: Tensor, sample: Tensor) -> Tensor:
+def _directions(y: np.ndarray, rows: np.ndarray, sample: np.ndarray) -> np.ndarray:
     """Where to look for valleys: each channel, each principal axis, and across each of the largest sudden moves."""
-    identity = torch.eye(y.shape[1], dtype=y.dtype, device=y.device)
-    if y.shape[1] == 1:
+    identity = np.eye(len(y))
+    if len(y) == 1:
         return identity
-    covariance = sample.T.cov() + 1e-6 * identity
-    moves = y[rows[SHORTEST_STAY // 2 :: 2]]
-    moves = moves - y[rows[::2][: len(moves)]]
-    sizes = (moves @ torch.linalg.inv(moves.T.cov() + 1e-9 * identity) * moves).sum(1)
-    largest = moves[sizes.topk(min(8, len(sizes))).indices]
-    return torch.cat(
-        [identity, torch.linalg.eigh(covariance).eigenvectors, torch.linalg.solve(covariance, largest.T)], 1
-    )
+    covariance, lag = np.cov(sample) + 1e-6 * identity, SHORTEST_STAY // 4
+    halved = y.take(rows[::2], 1)
+    moves = halved[:, lag:] - halved[:, :-lag]
+    spread = moves[:, :: math.ceil(moves.shape[1] / (2 * SAMPLE_ROWS))]
+    sizes = np.einsum("ct,ct->t", np.linalg.inv(np.cov(spread) + 1e-9 * identity) @ moves, moves)
+    largest = np.argpartition(-sizes, min(8, len(sizes)) - 1)[:8]
+    across = np.linalg.solve(covariance, moves[:, largest[np.argsort(-sizes[largest])]])
+    return np.concatenate([identity, np.linalg.eigh(covariance).eigenvectors.T, across.T])
 
 
-def _discriminant(sample: Tensor, upper: Tensor) -> Tensor:
+def _discriminant(sample: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """Fisher's direction between two groups of rows, on the channels that matter."""
-    sums = moments(torch.cat([sample, upper.unsqueeze(1)], 1), torch.ones_like(sample[:, :1]))
-    kept = useful_regressors(sums, 1, torch.full_like(sample[0], 0.03 * len(sample)))
-    columns = torch.nn.functional.pad(kept, (1, 1), value=True)
-    return torch.zeros_like(sample[0]).masked_scatter(kept, solve(sums[0, columns][:, columns], 1)[0][1:, 0])
+    table = np.vstack([np.ones_like(upper), sample, upper])
+    sums, direction = table @ table.T, np.zeros(len(sample))
+    kept = useful_regressors(torch.from_numpy(sums[None]), 1, torch.from_numpy(direction + 0.03 * len(upper))).numpy()
+    columns = np.concatenate([[True], kept, [True]])
+    direction[kept] = solve(torch.from_numpy(sums[columns][:, columns]), 1)[0].numpy()[1:, 0]
+    return direction
 
 
-def _valleys(projections: Tensor, least: float) -> tuple[Tensor, Tensor, Tensor]:
-    """For projections (rows, trials), by trial and bin: the density over the lower of the highest peaks on either
-    side (1 where a side has less than the `least` share), the density, and the bin's middle."""
-    count, trials = projections.shape
+def _valleys(ordered: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """For sorted projections (trials, rows), by trial and bin: the density over the lower of the highest peaks on
+    either side (1 where a side has less than the `least` share), and the bin's middle."""
+    count = ordered.shape[1]
     outside = max(int(count * min(least, LEAST_SHARE) / 2), 1)
-    low, high = (kth_smallest(projections.T, k) for k in (outside, count + 1 - outside))
+    low, high = ordered[:, outside - 1, None], ordered[:, -outside, None]
     bins = min(BINS, max(int(2 * math.sqrt(count)), 12))
-    width = ((high - low) / (bins - 1)).clamp_min(1e-9)
-    places = ((projections - low) / width + 2.5).clamp(0, bins + 3).long()
-    offsets = torch.arange(trials, device=places.device) * (bins + 4)
-    counts = (places + offsets).flatten().bincount(minlength=trials * (bins + 4)).view(trials, -1).double()
+    width = np.maximum((high - low) / (bins - 1), 1e-9)
+    edges = low + width * np.arange(-1.5, bins + 1)
+    below = np.array([row.searchsorted(own) for row, own in zip(ordered, edges, strict=True)])
+    counts = np.concatenate([below[:, :1], below[:, 1:] - below[:, :-1], count - below[:, -1:]], 1)
     density = (counts[:, :-2] + 2 * counts[:, 1:-1] + counts[:, 2:]) / 4
-    peaks = density.cummax(1).values.minimum(density.flip(1).cummax(1).values.flip(1))
-    below = counts.cumsum(1)[:, 1:-1] / count
-    depths = ((density + 0.25) / (peaks + 0.25)).masked_fill((below < least) | (below > 1 - least), 1)
-    return depths, density, low.unsqueeze(1) + width.unsqueeze(1) * torch.arange(-1, bins + 1, device=places.device)
+    peaks = np.minimum(np.maximum.accumulate(density, 1), np.maximum.accumulate(density[:, ::-1], 1)[:, ::-1])
+    shares = below[:, 1:] / count
+    depths = np.where((shares < least) | (shares > 1 - least), 1, (density + 0.25) / (peaks + 0.25))
+    return depths, low + width * np.arange(-1, bins + 1)
 
 
-def _deepest(projections: Tensor, least: float) -> tuple[Tensor, Tensor]:
-    """The depth and place of each trial's deepest valley."""
-    depths, _, middles = _valleys(projections, least)
-    depth, place = depths.min(1, keepdim=True)
-    return depth[:, 0], middles.gather(1, place)[:, 0]
-
-
-def _cuts(projection: Tensor, least: float) -> Tensor:
-    """The middle of each deep valley of one projection, with at least the `least` share between neighbours."""
-    depths, _, middles = _valleys(projection.unsqueeze(1), least)
-    deep = visits_of((depths[0] < DEEP).long())
+def _cuts(ordered: np.ndarray, projection: Projection, least: float) -> np.ndarray:
+    """The middle of each deep valley, with at least the `least` share between neighbours."""
+    _, depths, middles = projection
+    deep = np.concatenate([[False], depths < DEEP, [False]])
     cuts: list[float] = []
-    for start, length in zip(deep.starts.tolist(), deep.lengths.tolist(), strict=True):
-        valley = depths[0, start : start + length]
-        if valley[0] < DEEP:
-            cut = float(middles[0, start : start + length][valley <= valley.min() + 0.03].mean())
-            if cuts and ((projection > cuts[-1]) & (projection <= cut)).double().mean() < least:
-                cut = (cuts.pop() + cut) / 2
-            cuts.append(cut)
-    return projection.new_tensor(cuts)
+    for start, end in np.flatnonzero(deep[1:] != deep[:-1]).reshape(-1, 2):
+        valley = depths[start:end]
+        cut = middles[start:end][valley <= valley.min() + 0.03].mean()
+        if cuts and np.diff(ordered.searchsorted([cuts[-1], cut], "right"))[0] / len(ordered) < least:
+            cut = (cuts.pop() + cut) / 2
+        cuts.append(cut)
+    return np.array(cuts)
 
 
-def _levels_along(y: Tensor, rows: Tensor, sample: Tensor, direction: Tensor, least: float, most: int) -> Split | None:
-    projection = sample @ direction
-    cuts = _cuts(projection, least)
-    if not 0 < len(cuts) < min(most, MOST_LEVELS):
+def _levels_along(
+    y: np.ndarray, rows: np.ndarray, sample: np.ndarray, projection: Projection, least: float, most: int
+) -> Split | None:
+    direction = projection.direction
+    ordered = np.sort(direction @ sample)
+    cuts = _cuts(ordered, projection, least)
+    if len(cuts) >= min(most, MOST_LEVELS):
         return None
-    sides = torch.bucketize(projection, cuts)
-    shares = projection.new_tensor([0.1, 0.5, 0.9])
-    low, middle, high = torch.stack([projection[sides == side].quantile(shares) for side in range(len(cuts) + 1)]).T
-    std = ((high - middle)[:-1] + (middle - low)[1:]) / 2.56  # on the sides that face each other
-    separations = middle.diff() / std.clamp_min(1e-3 * middle.diff())
-    real = separations >= SEPARATION
-    if not real.any():
+    ends = np.concatenate([[0], ordered.searchsorted(cuts, "right"), [len(ordered)]])
+    places = ends[:-1] + (np.diff(ends) - 1) * np.array([[0.1], [0.5], [0.9]])
+    low, middle, high = np.interp(places, np.arange(len(ordered)), ordered)
+    std, gaps = ((high - middle)[:-1] + (middle - low)[1:]) / 2.56, np.diff(middle)  # on the sides that face each other
+    separations = gaps / np.maximum(std, 1e-3 * gaps + 1e-300)
+    real = np.flatnonzero(separations >= SEPARATION)
+    if not len(real):
         return None
-    values = (y @ direction)[rows]
+    values, channels = (direction @ y).take(rows), direction != 0
+    sides = {cut: _crossed(values, rows, high[cut], low[cut + 1], channels.sum()) for cut in real}
+    crossed = {cut: side for cut, side in sides.items() if side is not None}
+    if not crossed or (
+        len(cuts) > 2 and len(stays(cuts.searchsorted(values), SHORTEST_STAY // 2)[0]) < 2 * len(middle)
+    ):
+        return None
+    # A set point that takes a new value at each step leaves gaps by chance, but it also steps within the sides.
     step = _step_within(values, rows, cuts)
-    crossings = []
-    for cut in real.nonzero()[:, 0].tolist():
-        side = _crossed(values, rows, high[cut], low[cut + 1], int(direction.ne(0).sum()))
-        # A set point that takes a new value at each step leaves gaps by chance, but it also steps within the sides.
-        if side is not None:
-            count = int(side.diff().ne(0).sum())
-            if middle[cut + 1] - middle[cut] > step * (0.7 + 2.3 * min(OFTEN / count, 1)):
-                crossings.append(side)
-    visited = len(without_flickers(visits_of(torch.bucketize(values, cuts)), SHORTEST_STAY // 2).starts)
-    if not crossings or (len(cuts) > 2 and visited < 2 * (len(cuts) + 1)):
+    crossings = [
+        side
+        for cut, side in crossed.items()
+        if gaps[cut] > step * (0.7 + 2.3 * min(OFTEN / np.count_nonzero(side[1:] != side[:-1]), 1))
+    ]
+    if not crossings:
         return None
-    labels = torch.stack(crossings).sum(0).unique(return_inverse=True)[1]
-    return Split(labels, direction.ne(0), float(separations[real].min()))
+    heights = np.sum(crossings, 0)
+    return Split((np.cumsum(np.bincount(heights) > 0) - 1)[heights], channels, separations[real].min())
 
 
-def _step_within(values: Tensor, rows: Tensor, cuts: Tensor) -> Tensor:
+def _step_within(values: np.ndarray, rows: np.ndarray, cuts: np.ndarray) -> float:
     """The largest sudden move that crosses no cut, less what noise reaches."""
-    span = SHORTEST_STAY
-    means = averaged(values.unsqueeze(1), 5)[:, 0]
-    sides = torch.bucketize(means, cuts)
-    moves = (means[span:] - means[:-span]).abs()
-    breaks = (sides.diff(prepend=sides[:1]).ne(0) | rows.diff(prepend=rows[:1]).gt(1)).double().unsqueeze(1)
-    settled = averaged(breaks, 6 * span + 1)[span // 2 : len(values) - span // 2, 0] < 1e-9
-    if not settled.any():
-        return cuts.new_zeros(())
-    return moves[settled].max() - 3 * moves[settled].median()
+    span, means = SHORTEST_STAY, averaged(values, 5)
+    sides = np.sum(means > cuts[:, None], 0, np.int8)
+    breaks = np.concatenate([[0.0], (sides[1:] != sides[:-1]) | (np.diff(rows) > 1)])
+    settled = averaged(breaks, 6 * span + 1)[span // 2 : len(values) - span // 2] < 1e-9
+    moves = np.abs(means[span:] - means[:-span])[settled]
+    return moves.max() - 3 * _share_below(moves, 0.5) if len(moves) else 0.0
 
 
-def _crossed(values: Tensor, rows: Tensor, low: Tensor, high: Tensor, channels: int) -> Tensor | None:
+def _crossed(values: np.ndarray, rows: np.ndarray, low: float, high: float, channels: int) -> np.ndarray | None:
     """Which values lie above the gap from low to high, if the record crosses it as only a switch would."""
-    settled = ((values <= low) | (values >= high)).nonzero()[:, 0]
-    above = (values[settled] >= high).long()
-    stays = without_flickers(visits_of(above), 3)
-    if len(stays.starts) < 2:
+    settled = np.flatnonzero((values <= low) | (values >= high))
+    firsts, above = stays(values.take(settled) >= high, 3)
+    if len(firsts) < 2:
         return None
-    shorter_stay = min(float(stays.lengths[side::2].double().mean()) for side in (0, 1))
+    lengths = np.diff(firsts, append=len(settled))
+    shorter_stay = min(lengths[::2].mean(), lengths[1::2].mean())
     if shorter_stay < SHORTEST_STAY:
         return None
-    before, after = settled[stays.starts[1:] - 1], settled[stays.starts[1:]]
-    starts = torch.cat([before.new_zeros(1), (before + after + 1) // 2])
-    sides = Visits(starts, stays.labels, len(values)).modes
-    sides = sides if values[sides == 1].mean() > values[sides == 0].mean() else 1 - sides
+    before, after = settled[firsts[1:] - 1], settled[firsts[1:]]
+    sides = above.repeat(np.diff(np.concatenate([[0], (before + after + 1) // 2, [len(values)]])))
     # Rows of another mode may lie between two of these, and hide any amount of wander.
     direct = rows[after] - rows[before] == after - before
     often = direct.sum() >= OFTEN or (channels == 1 and len(direct) >= OFTEN)
-    if often and 2 * (after - before).median() <= shorter_stay:
+    if often and 2 * _share_below(after - before, 0.5) <= shorter_stay:
         return sides
     if not direct.any():
         return sides  # the check for drifted copies decides
-    lag = int((after - before)[direct].median())
+    lag = int(_share_below((after - before)[direct], 0.5))
     within = (sides[lag:] == sides[:-lag]) & (rows[lag:] - rows[:-lag] == lag)
-    wander = (values[lag:] - values[:-lag])[within].abs()
+    wander = np.abs(values[lag:] - values[:-lag])[within]
     if len(wander) < STRIDES * channels * lag:
         return None
     if (moving := wander > 1e-9).sum() >= 5 * lag:  # a held value says nothing of how far the next will be
         wander = wander[moving]
-    return sides if high - low > ABRUPT * wander.kthvalue(math.ceil(0.9 * len(wander))).values / 1.645 else None
+    return sides if high - low > ABRUPT * _share_below(wander, 0.9) / 1.645 else None
+
+
+def _share_below(values: np.ndarray, share: float) -> float:
+    """The least of the values that this share of them does not exceed."""
+    place = math.ceil(share * len(values)) - 1
+    return np.partition(values, place)[place]

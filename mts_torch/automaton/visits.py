@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,6 +38,13 @@ class Visits(NamedTuple):
         """Each row's mode clock: 0 on the first row of a visit."""
         return torch.arange(self.rows, device=self.starts.device) - self._by_row(self.starts)
 
+    def means(self, values: Tensor) -> Tensor:
+        """Each mode's mean of values, (rows, columns), without the gaps: (modes, columns)."""
+        members = (self.modes == torch.arange(self.mode_count, device=values.device).unsqueeze(1)).to(values.dtype)
+        if not values.sum().isnan():
+            return members @ values / members.sum(1, keepdim=True)
+        return members @ values.nan_to_num(0) / (members @ (~values.isnan()).to(values.dtype))
+
     def renumbered(self) -> "Visits":
         """With modes numbered from 0 in the order of their first visits."""
         places = torch.arange(len(self.labels), device=self.labels.device)
@@ -58,9 +66,17 @@ def one_visit(rows: int, device: torch.device) -> Visits:
     return Visits(zero, zero.clone(), rows)
 
 
+def stays(modes: np.ndarray, shortest: int) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and values of the runs in `modes`. Runs of fewer rows than `shortest` go to the one before them."""
+    edges = np.flatnonzero(np.concatenate([[True], modes[1:] != modes[:-1], [True]]))
+    lengths = edges[1:] - edges[:-1]
+    starts = edges[:-1][lengths >= min(shortest, lengths.max())]
+    labels, starts[0] = modes[starts], 0
+    new = np.concatenate([[True], labels[1:] != labels[:-1]])
+    return starts[new], labels[new]
+
+
 def without_flickers(visits: Visits, shortest: int) -> Visits:
     """Visits of fewer rows than `shortest` go to the visit before them."""
-    kept = visits.lengths >= min(shortest, int(visits.lengths.max()))
-    starts = visits.starts[kept]
-    starts[0] = 0
-    return visits_of(Visits(starts, visits.labels[kept], visits.rows).modes)
+    starts, labels = map(visits.starts.new_tensor, stays(visits.modes.cpu().numpy(), shortest))
+    return Visits(starts, labels, visits.rows).renumbered()
