@@ -1,4 +1,3 @@
-import shlex
 import subprocess
 import sys
 
@@ -8,7 +7,6 @@ import pytest
 import mts_torch as mts
 from mts_torch.cli.main import main
 from tests.plants import SPLIT, small_plant
-from tests.test_manual import blocks
 
 
 @pytest.fixture(scope="module")
@@ -31,18 +29,12 @@ def folder(prepared, monkeypatch):
     return prepared
 
 
-def test_the_examples_run(folder, pytestconfig, capsys):
-    page, names = pytestconfig.rootpath / "docs/export.md", {}
-    for line in blocks(page, "sh")[0].splitlines()[1:]:
-        assert main(shlex.split(line, comments=True)[1:]) == 0
+def test_the_usage_and_the_backtest_are_printed(folder, capsys):
+    assert main(["export", "purity.mts", "--out", "purity.onnx"]) == 0
+    assert main(["export", "purity.mts", "sensors.csv", "lab.csv", "--out", "purity.st", "--terms", "5"]) == 0
     said = capsys.readouterr().out
     for phrase in ("history (batch, ", "bias += ", "Formula with bias update", "Soft sensor", "Last lab value"):
         assert phrase in said
-    for code in blocks(page, "python"):
-        exec(code, names)
-    expected = mts.load("purity.mts").predict(mts.read("sensors.csv"))["estimate"][names["now"]]
-    assert names["estimate"].item() == pytest.approx(expected, abs=1e-6)
-    assert names["bias"] != 0
 
 
 def test_without_training_results_the_baselines_are_left_out(folder, capsys):

@@ -21,7 +21,6 @@ from mts_torch.simulate.hybrid import hybrid_record
 from mts_torch.simulate.switching import switching_record
 from tests.contract.cases import CASES, TARGET, assert_alike, fitted, inputs, labs, plant, usual, with_gaps
 from tests.devices import needs_cuda
-from tests.test_manual import blocks
 
 TRAIN, LATER = plant()
 SERIES, DRIVEN = switching_record().y, hybrid_record(samples=600)
@@ -68,12 +67,6 @@ def test_every_function_that_takes_a_device_has_a_case():
     functions = {name: getattr(mts, name) for name in mts.__all__ if inspect.isfunction(getattr(mts, name))}
     placed = {name for name, function in functions.items() if "device" in inspect.signature(function).parameters}
     assert placed == {*FUNCTIONS, "load"}
-
-
-def test_the_manuals_example_runs(pytestconfig):
-    names = {}
-    exec(*blocks(pytestconfig.rootpath / "docs/devices.md", "python"), names)
-    np.testing.assert_allclose(names["estimates"], np.sin(6 * names["x"][:, 0]), atol=0.01)
 
 
 @needs_cuda

@@ -14,7 +14,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import mts_torch as mts
 from mts_torch.export import sklearn as adapters
-from tests.test_manual import blocks
 
 # The checks fit each some fifty times, so the searches that take longest are spared.
 QUICK = [
@@ -91,10 +90,3 @@ def test_without_scikit_learn_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(ImportError, match=r"mts_torch\[sklearn\]"):
         runpy.run_path(adapters.__file__)
-
-
-def test_the_example_runs(pytestconfig):
-    names = {}
-    for code in blocks(pytestconfig.rootpath / "docs/scikit-learn.md", "python"):
-        exec(code, names)
-    assert names["search"].best_score_ > 0.9

@@ -1,5 +1,4 @@
 import copy
-import doctest
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import mts_torch as mts
-from mts_torch.kernel import lssvm, tails
+from mts_torch.kernel import tails
 from tests.devices import strict_devices
 
 FIXED = {"width": 1.5, "gamma": 200.0}
@@ -54,10 +53,6 @@ def tuned():
 @pytest.fixture(scope="module")
 def small():
     return mts.LSSVM(**FIXED).fit(*sample(30))
-
-
-def test_the_example_in_the_docstring_runs():
-    assert doctest.testmod(lssvm) == (0, 3)
 
 
 def test_tuning_reaches_the_noise_and_ignores_idle_columns():

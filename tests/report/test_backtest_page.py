@@ -13,7 +13,6 @@ from mts_torch.sensor.unchecked import Unchecked
 from mts_torch.sensor.verdict import judge
 from tests.pages import MARKUP, Page
 from tests.plants import HOUR, SPLIT, run, small_plant
-from tests.test_manual import blocks
 
 
 def test_the_page_is_offline_complete_and_keeps_names_as_text():
@@ -120,12 +119,3 @@ def test_a_long_trend_is_thinned_but_keeps_its_peaks():
 
 def test_plant_values_are_written_without_exponents():
     assert [rounded(12345.6), rounded(251, 2, "+"), rounded(-0.012345)] == ["12300", "+250", "-0.0123"]
-
-
-def test_the_example_in_the_manual_runs(pytestconfig, capsys):
-    (code,) = blocks(pytestconfig.rootpath / "docs/report.md", "python")
-    names = {}
-    exec(code, names)
-    assert capsys.readouterr().out.startswith("better")
-    page = (pytestconfig.rootpath / "docs/report.md").read_text(encoding="utf-8")
-    assert [key for key in names["result"].metrics if f"`{key}`" not in page] == []

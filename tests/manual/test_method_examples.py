@@ -1,0 +1,25 @@
+"""Every other page runs, and gives what its text says."""
+
+import numpy as np
+import pytest
+
+from tests.manual.examples import PAGES, pages, run
+
+CLAIMS = {
+    "docs/cleaning.md": "filled.isfinite().all() and tables.shape == (5, *blamed.shape)",
+    "docs/devices.md": "np.allclose(estimates, np.sin(6 * x[:, 0]), atol=0.01)",
+    "docs/fuzzy.md": "(estimate.numpy() - data.y_test).std() < 0.01",
+    "docs/lssvm.md": "abs(estimate.item() - y[800]) < 0.1",
+    "docs/own-training-loop.md": "after < 0.75 * before",
+    "docs/scikit-learn.md": "search.best_score_ > 0.9",
+    "docs/selection.md": "chosen.rows.shape == (1438, 6)",
+    "docs/switches.md": "cuts.tolist() == [100, 200, 300]",
+    "docs/validation.md": "verdict.faulty[2000:, 3].sum() > 900 and [fault.column for fault in faults] == [3]",
+}
+
+
+@pytest.mark.parametrize("name", sorted({*pages(of_the_sensor=False), *CLAIMS}))
+def test_the_page_runs(name, tmp_path):
+    names = run(PAGES[name], tmp_path, name)
+    if name in CLAIMS:
+        assert eval(CLAIMS[name], {"np": np, **names}), CLAIMS[name]

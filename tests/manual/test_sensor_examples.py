@@ -1,0 +1,50 @@
+"""Every page that fits a soft sensor runs, and gives what its text says."""
+
+import pandas as pd
+import pytest
+
+import mts_torch as mts
+from tests.manual.examples import PAGES, pages, run
+
+
+def live(names, folder):
+    assert names["now"].lower < names["now"].estimate < names["now"].upper
+    assert names["said"].startswith("held back")
+    assert mts.load(folder / "live.mts").held_back().empty
+
+
+def walkthrough(names, folder):
+    estimates = pd.read_csv(folder / "estimates.csv")
+    assert list(estimates) == ["time", "estimate", "lower", "upper", "status", "reason", "off_spec"]
+    assert estimates["status"].iloc[[0, -1]].tolist() == ["training", "good"]
+
+
+def commands(names, folder):
+    assert mts.load(folder / "mts-demo/sensor.mts").gain_signs == {"feed_flow": 1}
+
+
+def export(names, folder):
+    sensor, record = mts.load(folder / "mts-demo/sensor.mts"), mts.read(folder / "mts-demo/demo_sensors.csv")
+    assert names["estimate"].item() == pytest.approx(sensor.predict(record)["estimate"][names["now"]], abs=1e-6)
+    assert names["bias"] != 0
+
+
+def lightning(names, folder):
+    assert (folder / "estimates.csv").read_text().startswith("time,estimate,lower,upper,status,reason")
+    assert (folder / "early.mts").is_file()
+    assert (names["estimate"].numpy() - names["data"].y_test).std() < 0.01
+
+
+def report(names, folder):
+    assert names["result"].verdict == "better"
+    assert [key for key in names["result"].metrics if f"`{key}`" not in PAGES["docs/report.md"]] == []
+
+
+CLAIMS = {f"docs/{check.__name__}.md": check for check in (live, walkthrough, commands, export, lightning, report)}
+
+
+@pytest.mark.parametrize("name", sorted({*pages(of_the_sensor=True), *CLAIMS}))
+def test_the_page_runs(name, tmp_path):
+    names = run(PAGES[name], tmp_path, name)
+    if name in CLAIMS:
+        CLAIMS[name](names, tmp_path)
