@@ -9,7 +9,6 @@ from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.pca import principal_components
 from mts_torch.numerics.spacing import spaced
 from mts_torch.selection.selector import VARIANCE_SHARE, SampleSelector
-from mts_torch.training.stages import run_directly
 from mts_torch.validation.aann import AANN
 from mts_torch.validation.aann import STEPS as PAPER_STEPS
 from mts_torch.validation.isolation import Straighten
@@ -63,9 +62,7 @@ class Bends(FittedModule):
             "leading_only": not published,
         }
         network = AANN(sensors, width, max(16, 2 * width), **options, recipe=recipe, seed=seed, device=self.device)
-        with torch.enable_grad():
-            run_directly(network.stages(chosen.rows))  # importing Lightning takes ten times as long as this training
-        self.network = network.requires_grad_(False)
+        self.network = network.fit(chosen.rows).requires_grad_(False)
         identity = torch.eye(sensors, dtype=z.dtype, device=z.device)
         hidden = identity if published else identity - network.visible(identity, network.scaler(chosen.rows))
         back = order.argsort()

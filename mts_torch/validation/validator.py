@@ -81,7 +81,7 @@ class SensorValidator(FittedModule):
     Args:
         false_alarms: The most that the limit flags of held-out healthy rows, as a share.
         most_faults: In one row.
-        steps: Of the AANN's training. With 0 there is no AANN, and no gradient is taken.
+        steps: Of the AANN's training. With 0 there is no AANN, no gradient is taken and Lightning is not imported.
         regions: The most operating regions. With 1, and no steps, the model is linear.
         rows: The most training rows used, evenly spaced; this bounds the work of `fit`.
         recipe: "paper" selects and trains as published, and leaves the AANN's residual unwhitened.

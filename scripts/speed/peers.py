@@ -190,6 +190,24 @@ def correct_sensors(healthy: np.ndarray, x: np.ndarray) -> np.ndarray:
     return mean + std * Contributions(training, training, 0.03).check((x - mean) / std)[1]
 
 
+def correct_by_autoencoder(healthy: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A denoising autoencoder, taught to undo a bias on any one sensor. It replaces a row's worst reading, if far out.
+
+    Of the networks tried, this one alone is as accurate as ours. With a bottleneck, three times the error is left.
+    """
+    from sklearn.neural_network import MLPRegressor
+
+    mean, std, random = healthy.mean(0), healthy.std(0), np.random.default_rng(0)
+    training, z = (healthy - mean) / std, (x - mean) / std
+    clean = random.choice(training, 20_000)
+    biases = random.choice(np.eye(len(std)), len(clean)) * random.normal(size=(len(clean), 1))
+    network = MLPRegressor(hidden_layer_sizes=(64, 64), learning_rate_init=0.003, tol=1e-5, random_state=0)
+    errors = training - network.fit(clean + biases, clean).predict(training)
+    limit, expected = np.quantile(abs(errors / errors.std(0)).max(1), 0.97), network.predict(z)
+    scores = abs(z - expected) / errors.std(0)
+    return mean + std * np.where((scores > limit) & (scores == scores.max(1, keepdims=True)), expected, z)
+
+
 def check_script(path: str, out: str) -> None:
     table = read_table(path)
     x = table.to_numpy()

@@ -1,5 +1,6 @@
 """Choosing rows and checking sensors, on the simulated gas turbine. Errors are in standard deviations."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,12 +74,12 @@ def _faults(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
     return x, lambda corrected: rmse(array(corrected)[-half:] / std, healthy[-half:] / std)
 
 
-def validate(rows: int, bench: Bench) -> Race:
+def validate(peer: Any, rows: int, bench: Bench) -> Race:
     x, error = _faults(rows, bench)
     healthy, later = np.split(x, 2)
     return Race(
         lambda: mts.SensorValidator(device=bench.device).fit(healthy).check(later).corrected,
-        lambda: peers.correct_sensors(healthy, later),
+        lambda: peer(healthy, later),
         error,
     )
 
@@ -94,6 +95,7 @@ JOBS = [
     Job("select", COMMAND, 8000, "lfilter, k-means++", "distance to a kept row", select_command),
     Job("AANN", PYTHON, 500, "MLPRegressor", "RMSE", aann),
     Job("AANN", LIGHTNING, 500, "MLPRegressor", "RMSE", aann_under_lightning),
-    Job("check sensors", PYTHON, 10_000, "Mahalanobis", "RMSE", validate),
+    Job("check sensors", PYTHON, 10_000, "Mahalanobis", "RMSE", partial(validate, peers.correct_sensors)),
+    Job("check sensors", PYTHON, 10_000, "autoencoder", "RMSE", partial(validate, peers.correct_by_autoencoder)),
     Job("check sensors", COMMAND, 10_000, "Mahalanobis", "RMSE", check_command),
 ]

@@ -138,12 +138,21 @@ def test_refits_follow_drift_but_absorb_no_fault(plant):
     assert share(faulty[-250:, 4]) > 0.9
 
 
+def test_lightning_runs_the_networks_training(record, monkeypatch):
+    from lightning.pytorch import Trainer
+
+    trained, fit = [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda self, module, *data: trained.append(module) or fit(self, module, *data))
+    mts.SensorValidator(steps=5).fit(record[0])
+    assert [type(module).__name__ for module in trained] == ["AANNTraining"]
+
+
 def test_a_saved_model_checks_alike_in_a_process_without_lightning(fitted, record, tmp_path):
     mts.save(fitted, tmp_path / "v.mts")
     np.save(tmp_path / "x.npy", x := record[1] + np.eye(10)[0])
     code = (
         "import sys, numpy as np, mts_torch as mts; x = np.load('x.npy'); model = mts.load('v.mts');"
-        "np.save('y.npy', model.update(x).corrected); mts.SensorValidator(steps=5).fit(x);"
+        "np.save('y.npy', model.update(x).corrected); mts.SensorValidator(steps=0).fit(x);"
         "assert 'lightning' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
