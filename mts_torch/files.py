@@ -28,7 +28,7 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
     Raises:
         OSError: Naming the path, not its draft.
     """
-    paths = tuple(map(_destination, paths))
+    paths = tuple(map(destination, paths))
     drafts = [path.with_name(f"{_stem(path)}{secrets.token_hex(4)}.tmp") for path in paths]
     new_folders = {folder for path in paths for folder in path.parents if not folder.exists()}
     try:
@@ -57,7 +57,8 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
             _sync(folder, os.O_RDONLY)
 
 
-def _destination(path: Path) -> Path:
+def destination(path: Path) -> Path:
+    """The file that a write to `path` replaces, if it may be written."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a device, where a file is to be written. Name a file.")
     if path.exists() and not os.access(path, os.W_OK):  # a rename would not ask

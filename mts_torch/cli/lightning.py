@@ -1,7 +1,9 @@
 """`mts lightning`: the Lightning command line, and the configs that come with it."""
 
+import logging
 import os
 import re
+import traceback
 import warnings
 from argparse import ArgumentError
 from contextlib import suppress
@@ -50,21 +52,38 @@ def _lightning(words: list[str], first: bool) -> None:
 
     from mts_torch.runs.command_line import CommandLine
 
+    announcer = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    announcer.addFilter(_is_no_advertisement)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
         try:
             CommandLine(words, protect, print_notes if first else lambda notes: None)
         except (ArgumentError, MisconfigurationException) as error:
-            raise InputError(_in_brief(" ".join(str(error).split()).rstrip(".!"))) from error
-        except RuntimeError as error:
-            if not str(error).startswith("Early stopping conditioned on"):
+            raise InputError(_in_brief(error)) from error
+        except (ImportError, RuntimeError, ValueError) as error:
+            if not _raised_by_lightning(error):
                 raise
-            raise InputError(f"{error}. A val_ metric needs data between data.until and data.test_from.") from error
+            raise InputError(_in_brief(error)) from error
+        finally:
+            announcer.removeFilter(_is_no_advertisement)
 
 
-def _in_brief(message: str) -> str:
+def _is_no_advertisement(record: logging.LogRecord) -> bool:
+    return "Tip: " not in str(record.msg)
+
+
+def _raised_by_lightning(error: Exception) -> bool:
+    """Then it is about a setting. One from a model or from the user's own code keeps its traceback."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__", "").startswith("lightning.")
+
+
+def _in_brief(error: Exception) -> str:
     """The cause and the remedy, from a page of the type checks that jsonargparse tried."""
-    if re.search("No supported gpu|accelerator is not available", message):
+    message = " ".join(str(error).split()).rstrip(".!")
+    if message.startswith("Early stopping conditioned on"):
+        return f"{message}. A val_ metric needs data between data.until and data.test_from."
+    if re.search("No supported gpu|accelerator is not available|torch_xla", message):
         return "That accelerator is not on this machine, or not in this torch. Give --trainer.accelerator cpu."
     if found := re.search(
         r".*Problem with given class_path '[\w.]*?(\w+)': (.*?)(?: - Expected a <class 'None|$)", message

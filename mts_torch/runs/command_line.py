@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import RichProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from mts_torch.errors import InputError
+from mts_torch.files import destination
 from mts_torch.runs.plant import PlantData
-from mts_torch.runs.writing import WholeCheckpoints, WriteConfig, WriteResults
+from mts_torch.runs.writing import WholeCheckpoints, WriteConfig, WriteResults, holds_model
 
 TRAINER = {
     "devices": 1,
@@ -22,6 +24,13 @@ TRAINER = {
     "enable_model_summary": False,
     "use_distributed_sampler": False,  # it pads; the modules share out the rows themselves
 }
+
+
+class EpochCount(RichProgressBar):
+    """The stages stop by themselves, so no total is known. The stock bar would show "Epoch 3/-2"."""
+
+    def _get_train_description(self, current_epoch: int) -> str:
+        return super()._get_train_description(current_epoch).replace("/-2", "   ")
 
 
 class CommandLine(LightningCLI):
@@ -36,7 +45,7 @@ class CommandLine(LightningCLI):
     def __init__(
         self, words: list[str], protect: Callable[[list[Any], list[Any]], None], note: Callable[[list[str]], None]
     ) -> None:
-        self.protect, self.note = protect, note
+        self.words, self.protect, self.note = words, protect, note
         super().__init__(
             LightningModule,
             LightningDataModule,
@@ -54,6 +63,11 @@ class CommandLine(LightningCLI):
     @property
     def options(self) -> Any:
         return self.config[self.config.subcommand]
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the one that is named, since building each one's parser takes as long as a small fit."""
+        every = super().subcommands()
+        return {name: every[name] for name in self.words[:1] if name in every} or every
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         purpose = "Where fit writes the model (model.mts in the log folder), or predict its table (predictions.csv)."
@@ -88,14 +102,19 @@ class CommandLine(LightningCLI):
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins = [*plugins, WholeCheckpoints()]
         trainer = super().instantiate_trainer(**kwargs, plugins=plugins)
-        trainer.callbacks.append(WriteResults(self.options.out and Path(self.options.out)))  # type: ignore[attr-defined]
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        if type(bar := trainer.progress_bar_callback) is RichProgressBar and not self.options.trainer.callbacks:
+            callbacks[callbacks.index(bar)] = EpochCount()
+        callbacks.append(WriteResults(self.options.out and Path(self.options.out)))
         return trainer
 
     def after_instantiate_classes(self) -> None:
         """Refuse bad input before there is a log folder, or a second process to repeat the message."""
         data, out = self.datamodule, self.options.out and Path(self.options.out)
-        if out and out.is_dir():
-            raise InputError(f"{out} is a folder. Give --out the name of a file.")
+        if out:
+            destination(out)
+        if out and self.subcommand == "predict" and holds_model(out):
+            raise InputError(f"{out} holds a model, which the table would replace. Give --out the name of a CSV file.")
         configs = [config.absolute for config in self.options.config or ()]
         self.protect([*getattr(data, "files", ()), *configs, self.options.ckpt_path], [out])
         if not isinstance(data, PlantData):

@@ -48,9 +48,9 @@ class PlantData(LightningDataModule):
     def __init__(
         self,
         files: list[str] | str | None = None,
-        target: str | None = None,
+        target: str | int | None = None,
         lab_delay: str | int | None = None,
-        inputs: list[str] | None = None,
+        inputs: list[str | int] | None = None,
         until: float | str | None = 0.6,
         test_from: float | str | None = None,
         reading: dict[str, Any] | None = None,
@@ -63,7 +63,9 @@ class PlantData(LightningDataModule):
         for name, share in ("until", until), ("test_from", test_from):
             if isinstance(share, int | float) and not 0 < share <= 1:
                 raise InputError(f"data.{name} is {share}. Give a time, or a share above 0 and up to 1.")
-        given = {"target": target, "lab_delay": lab_delay, "inputs": inputs}
+        # YAML reads a tag such as 101 as a number.
+        target, tags = None if target is None else str(target), None if inputs is None else list(map(str, inputs))
+        given = {"target": target, "lab_delay": lab_delay, "inputs": tags}
         self.given: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         self.until, self.test_from = until, test_from
         self.module: Any = None

@@ -10,10 +10,19 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.cli import SaveConfigCallback
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from mts_torch.errors import InputError
 from mts_torch.files import replacing
 from mts_torch.report.csv_file import write_csv
 from mts_torch.runs.tables import output_table
-from mts_torch.storage.model_file import save
+from mts_torch.storage.model_file import load, save
+
+
+def holds_model(path: Path) -> bool:
+    try:
+        load(path)
+    except InputError:
+        return False
+    return True
 
 
 class WholeCheckpoints(TorchCheckpointIO):
@@ -30,13 +39,18 @@ class WholeCheckpoints(TorchCheckpointIO):
 
 
 class WriteConfig(SaveConfigCallback):
-    """Keeps the settings beside the logs. Without a logger, the stock one would write over ./config.yaml."""
+    """Keeps the settings beside the logs. Without a logger, the stock one would write over ./config.yaml.
+
+    `out` is left out, or a later command with these settings would write over this one's result.
+    """
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         folder = trainer.log_dir  # every rank must ask
         if trainer.loggers and trainer.is_global_zero and folder and not self.already_saved:
+            settings = self.config.clone()
+            settings.out = None
             with replacing(Path(folder) / self.config_filename) as (draft,):
-                draft.write_text(self.parser.dump(self.config, skip_none=False), encoding="utf-8")
+                draft.write_text(self.parser.dump(settings, skip_none=False), encoding="utf-8")
         self.already_saved = True
 
 

@@ -73,6 +73,8 @@ def test_numpy_settings_give_a_checkpoint_that_loads_safely():
         (["fit", "--config", "kernel", "--data.files", "absent.csv"], "absent.csv"),
         (["fit", *DEFAULT, "--model.model.device", "cuda:99"], "no device cuda:99"),
         (["fit", "--config", "aann", "--data.until", "1.5"], "share above 0"),
+        (["fit", *DEFAULT, "--out", "broken.yaml/model.mts"], "Not a directory"),
+        (["fit", *DEFAULT, "--out", "."], "is a folder"),
         (["predict", *DEFAULT], "no fitted model"),
         (["fit", *DEFAULT, "--ckpt_path", "absent.ckpt"], "no checkpoint absent.ckpt"),
         (["test", *DEFAULT, "--ckpt_path", "broken.yaml"], "not a Lightning checkpoint"),
@@ -89,8 +91,9 @@ def test_bad_input_gives_one_message_and_no_files(words, message, capsys):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-def test_an_absent_gpu_gives_one_message(capsys):
-    assert lightning("fit", *DEFAULT, accelerator="gpu") == 2
+@pytest.mark.parametrize("accelerator", ["gpu", "tpu"])
+def test_an_absent_accelerator_gives_one_message(accelerator, capsys):
+    assert lightning("fit", *DEFAULT, accelerator=accelerator) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert "--trainer.accelerator cpu" in line
 
@@ -130,3 +133,28 @@ def test_no_file_of_the_user_is_written_over():
     assert lightning("fit", "--config", "config.yaml", "--out", "config.yaml") == 2
     assert lightning("fit", "--config", "config.yaml", "--trainer.logger", "false", "--trainer.max_epochs", 1) == 0
     assert Path("config.yaml").read_text() == text
+
+
+def test_a_table_never_replaces_the_model_that_the_same_settings_wrote(capsys):
+    Path("own.yaml").write_text((CONFIGS / "mackey_glass.yaml").read_text() + "out: trained\n")
+    assert lightning("fit", "--config", "own.yaml", *SMALL, "--trainer.max_epochs", 1) == 0
+    model, logged = Path("trained").read_bytes(), "lightning_logs/version_0/config.yaml"
+    assert lightning("predict", "--config", logged, "--ckpt_path", checkpoint()) == 0
+    assert Path("lightning_logs/version_1/predictions.csv").is_file()
+    assert lightning("predict", "--config", "own.yaml", *SMALL, "--ckpt_path", checkpoint()) == 2
+    assert "holds a model" in capsys.readouterr().err
+    assert Path("trained").read_bytes() == model
+
+
+def test_a_setting_that_lightning_refuses_gives_a_message_but_a_fault_in_a_module_its_traceback(capsys, monkeypatch):
+    assert lightning("fit", *DEFAULT, *SMALL, "--trainer.val_check_interval", 5) == 2
+    assert "val_check_interval" in capsys.readouterr().err.splitlines()[-1]
+    monkeypatch.setattr(FuzzyTraining, "train_epoch", lambda self: int("one"))
+    with pytest.raises(ValueError, match="one"):
+        lightning("fit", *DEFAULT, *SMALL)
+
+
+def test_the_progress_shows_no_false_total_and_no_advertisement(capsys, caplog):
+    assert main(["lightning", "fit", *DEFAULT, *SMALL, "--trainer.accelerator", "cpu"]) == 0
+    assert re.search(r"Epoch \d+ ", capsys.readouterr().out)
+    assert "Tip" not in caplog.text

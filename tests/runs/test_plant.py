@@ -118,6 +118,13 @@ def test_what_the_files_leave_open_is_asked_for(words, message, capsys):
     assert not Path("lightning_logs").exists()
 
 
+def test_tags_may_be_numbers():
+    SENSORS.set_axis(range(101, 107), axis=1).to_csv(FILES[0])
+    PLANT.lab.set_axis([7], axis=1).to_csv(FILES[1])
+    assert run("fit", "kernel_table", "--data.target", 7, "--data.inputs", "[101, 103]", "--out", "model.mts") == 0
+    assert mts.load("model.mts").names == ["101", "103"]
+
+
 def test_training_on_everything_leaves_nothing_to_test(capsys):
     assert run("fit", "kernel_table", "--data.until", "null", "--data.test_from", "null", "--out", "model.mts") == 0
     assert len(mts.load("model.mts").x) == len(PLANT.lab)
