@@ -15,14 +15,19 @@ from mts_torch.sensor.feed import Floats, Times
 
 
 class Input(NamedTuple):
-    """How a tag is read: held while outside `valid`, clamped to `bounds`, and taken as its distance from `centre`."""
+    """How a tag is read: held while outside `valid`, clamped to `bounds`, and taken as its distance from `centre`.
+
+    Attributes:
+        failed_below: A reading this near to zero is held too. Negative where that does not apply.
+    """
 
     valid: tuple[float, float]
+    failed_below: float
     bounds: tuple[float, float]
     centre: float
 
     def __call__(self, readings: Floats) -> Floats:
-        valid = (readings > self.valid[0]) & (readings < self.valid[1])
+        valid = (readings > self.valid[0]) & (readings < self.valid[1]) & (np.abs(readings) > self.failed_below)
         return pd.Series(readings.clip(*self.bounds) - self.centre).where(valid).ffill().fillna(0).to_numpy()
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,6 +29,11 @@ from mts_torch.sensor.playback import Progress, quiet
 from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.sensor.stream import Stream
 from mts_torch.validation.aann import AANN
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+TESTED_TORCH = "2.11 to 2.14"
 
 # For each kind, a tensor whose last dimension is the columns, or is 0 before `fit`.
 COLUMNS: dict[type, Callable[[Any], Tensor]] = {
@@ -80,8 +85,6 @@ def export_onnx(
     """
     if find_spec("onnx") is None:
         raise InputError("Writing ONNX needs the package onnx. Install the extra: pip install 'mts_torch[onnx]'.")
-    from mts_torch.export.tracing import trace
-
     comparison = None
     if record is None and not isinstance(model, SoftSensor | Stream):
         plan = _regressor(model)
@@ -91,13 +94,27 @@ def export_onnx(
         plan = _sensor(frozen, update)
         if record is not None:
             comparison = rehearse(frozen, partial(run_frozen, frozen), update, record, progress)
-    proto = trace(plan.function, plan.example, type(model).__name__)
+    proto = _recorded(plan, type(model).__name__)
     proto.producer_name, proto.producer_version, proto.doc_string = "mts_torch", version("mts_torch"), plan.usage
     for key, value in plan.metadata.items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
     with replacing(Path(path)) as (draft,):
         draft.write_bytes(proto.SerializeToString())
     return Exported(plan.usage, comparison)
+
+
+def _recorded(plan: Plan, kind: str) -> "ModelProto":
+    """The recording leans on torch's private hooks and on how it splits up operations, which any release may change."""
+    try:
+        from mts_torch.export.tracing import trace
+
+        return trace(plan.function, plan.example, kind)
+    except (AttributeError, ImportError, RuntimeError, TypeError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"This {kind} cannot be written as ONNX under torch {torch.__version__} ({cause}). "
+            f"Export it under torch {TESTED_TORCH}; model files open under any."
+        ) from error
 
 
 def _sensor(frozen: FrozenSensor, update: BiasUpdate) -> Plan:

@@ -93,7 +93,8 @@ def _input(frozen: FrozenSensor, column: int) -> Input:
     least, most = guard.middle[column] + np.array([-1, 1]) * guard.far[column]
     # The bounds follow real drift, and may have left the range outside which the guard takes a reading for a spike.
     least, most = min(least, low - scale), max(most, high + scale)
-    if (failed_below := guard.is_down.failed_below[column]) >= 0:
-        least, most = (max(least, failed_below), most) if centre > 0 else (least, min(most, -failed_below))
     least, most, low, high = (rounded(number, 1000 * scale) for number in (least, most, low, high))
-    return Input((least, most), (low, high), rounded(centre, scale))
+    failed_below = guard.is_down.failed_below[column]
+    applies = failed_below >= 0 and least < failed_below and most > -failed_below
+    failed_below = rounded(failed_below, 1000 * scale) if applies else -1.0
+    return Input((least, most), failed_below, (low, high), rounded(centre, scale))

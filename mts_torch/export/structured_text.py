@@ -44,10 +44,11 @@ def write(formula: Formula, facts: Facts, period: int, note: str) -> str:
     for title, declarations in blocks.items():
         lines += [title, *(f"    {line}" for line in declarations), "END_VAR"] if declarations else []
     lines += ["", "(* Refuse bad readings, bound the others, and take away the mean. *)", "inputs_ok := TRUE;"]
-    for column, ((least, most), (low, high), centre) in formula.inputs.items():
+    for column, ((least, most), failed_below, (low, high), centre) in formula.inputs.items():
         tag = tags[column]
+        alive = f" AND ABS({tag}) > {_number(failed_below)}" if failed_below >= 0 else ""
         lines += [
-            f"IF {tag} > {_number(least)} AND {tag} < {_number(most)} THEN",
+            f"IF {tag} > {_number(least)} AND {tag} < {_number(most)}{alive} THEN",
             f"    {tag}_now := LIMIT({_number(low)}, {tag}, {_number(high)}) {_signed(-centre)};",
             "ELSE inputs_ok := FALSE; END_IF;",
         ]

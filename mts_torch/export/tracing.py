@@ -34,6 +34,8 @@ def trace(function: Callable[..., Mapping[str, Tensor]], example: Mapping[str, T
         outputs = dict(function(**example))
         for astray in recorder.astray:
             outputs |= {key: y.masked_fill(astray, torch.nan) for key, y in outputs.items() if y.is_floating_point()}
+    if not recorder.calls:  # the graph would give the example's answer to every row
+        raise NotImplementedError("torch did not show its operations.")
     for key, tensor in outputs.items():
         graph.node("Identity", graph.batched(tensor, tensor.dtype, tensor.shape), output=key)
     given, returned = (
@@ -49,12 +51,13 @@ class _Recorder(TorchDispatchMode):
     """Adds each operation on a live tensor to the graph.
 
     Attributes:
+        calls: How many operations torch has shown it.
         astray: For each branch on the data, whether a row would not take the example's side.
     """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.graph, self.astray = graph, list[Tensor]()
+        self.graph, self.calls, self.astray = graph, 0, list[Tensor]()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -63,6 +66,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         graph, options, name = self.graph, dict(kwargs or {}), func.overloadpacket.__name__
+        self.calls += 1
         with self:  # composite operations come whole from the rewrites, and in inference mode
             if (parts := func.decompose(*args, **options)) is not NotImplemented:
                 return parts

@@ -54,7 +54,7 @@ class FunctionBlock:
             lines.append(" " * depth + {"else": "else:", "END_IF;": ""}.get(words, words))
             depth += part.endswith(("THEN", "ELSE"))
         self.program = compile("\n".join(lines).replace(":=", "=").replace(" MOD ", " % "), "formula", "exec")
-        self.known = {"TRUE": True, "FALSE": False, "EXP": math.exp, "EXPT": pow, "MIN": min, "MAX": max}
+        self.known = {"TRUE": True, "FALSE": False, "ABS": abs, "EXP": math.exp, "EXPT": pow, "MIN": min, "MAX": max}
         self.known |= {"LIMIT": lambda low, value, high: min(max(value, low), high), "__builtins__": {}}
         assert set(self.program.co_names) <= {*self.values, *self.known}
 

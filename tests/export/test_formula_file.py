@@ -58,6 +58,20 @@ def test_it_finds_a_true_dead_time_lag_and_gain(export, plant):
     assert float(re.search(r"\+ (\S+) \* f1;", text)[1]) == pytest.approx(0.5, rel=0.05)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_tag_may_cross_zero_but_reading_zero_is_a_failure(export, plant, sign):
+    flow = plant.sensors["feed_flow"]
+    flow = sign * (flow - flow.min() + 0.5 * np.ptp(flow))  # as an outdoor temperature is in a summer's training
+    readings = plant.sensors.assign(feed_flow=flow)
+    sensor = fitted(readings, plant.lab)
+    times = plant.lab.index[-5::2]
+    readings.loc[times, "feed_flow"] = [-0.01 * sign, 0.0, 0.01 * sign]
+    text, exported = export(sensor, mts.read(readings, plant.lab))
+    outputs, comparison = deployed(text, readings, plant.lab), exported.comparison
+    assert outputs["inputs_ok"][times].tolist() == [True, False, True]
+    np.testing.assert_allclose(comparison["exported"], outputs["estimate"][comparison.index], rtol=0, atol=1e-10)
+
+
 def test_gain_signs_and_limits_hold(export, plant):
     text, _ = export(fitted(plant.sensors, plant.lab, gain_signs={"feed_flow": "-"}, limits=(5, 8)))
     steady = plant.sensors[:400] * 0 + plant.sensors.mean()

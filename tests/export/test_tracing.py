@@ -1,7 +1,12 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
 
+import mts_torch as mts
+from mts_torch.errors import InputError
+from mts_torch.export import tracing
 from mts_torch.export.tracing import trace
 from tests.export.runtimes import session
 
@@ -38,7 +43,7 @@ FUNCTIONS = [
     lambda x: torch.baddbmm(x[None, :, :3], x[None], FIXED.mT[None]) + (x @ x[0]) * x[0].dot(x[1]),
     lambda x: (0.1 - x).clamp(-1.1, -0.7).lerp(FIXED, x).addcmul(x, x, value=0.1),
     lambda x: torch.addmv(x[:, 0], FIXED, x[1]),
-    lambda x: FIXED,
+    lambda x: FIXED.clone(),
     *(getattr(torch, name) for name in ("abs", "exp", "log", "neg", "round", "sign", "sqrt", "tanh")),
     *(getattr(torch, name) for name in ("expm1", "log1p", "reciprocal", "sigmoid")),
 ]
@@ -65,3 +70,19 @@ def test_a_row_that_would_take_another_branch_gives_nan():
 def test_what_cannot_be_recorded_is_never_taken_for_a_constant(function):
     with pytest.raises(NotImplementedError, match="aten"):
         traced(function, ROWS)
+
+
+@pytest.mark.parametrize("change", ["moved", "silent", "new operation"])
+def test_a_torch_whose_hooks_have_changed_gives_one_message_and_no_file(change, monkeypatch, tmp_path):
+    network = mts.FuzzyNetwork(2, 2)
+    if change == "moved":
+        monkeypatch.delitem(sys.modules, tracing.__name__)
+        monkeypatch.setitem(sys.modules, "torch.utils._python_dispatch", None)
+    elif change == "silent":
+        monkeypatch.setattr(tracing._Recorder, "__enter__", lambda self: self)
+        monkeypatch.setattr(tracing._Recorder, "__exit__", lambda *_: None)
+    else:
+        monkeypatch.setattr(tracing, "NODES", {})
+    with pytest.raises(InputError, match="Export it under torch"):
+        mts.export_onnx(network, tmp_path / "network.onnx")
+    assert not any(tmp_path.iterdir())
