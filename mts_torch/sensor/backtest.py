@@ -85,6 +85,8 @@ def backtest(
     progress: Progress = quiet,
 ) -> Backtest:
     """Fit `sensor` until `split` and replay the rest. By default 60% of the lab results are known at the split."""
+    if not isinstance(sensor, SoftSensor):
+        raise InputError(f"A backtest needs a SoftSensor, not a {type(sensor).__name__}. A group has its own backtest.")
     check_record(record)
     target = record.find(sensor.target)
     results = lab_results(record, target, None if sensor.lab_delay is None else to_duration(sensor.lab_delay))

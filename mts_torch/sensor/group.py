@@ -31,6 +31,8 @@ class SensorGroup:
 
     def __init__(self, sensors: Iterable[SoftSensor]) -> None:
         self.sensors: dict[str, SoftSensor] = {}
+        if not isinstance(sensors, Iterable) or not (sensors := list(sensors)):
+            raise InputError("A group needs a list of sensors. Give a SoftSensor for each target.")
         for sensor in sensors:
             if not isinstance(sensor, SoftSensor):
                 raise InputError(f"A group cannot hold a {type(sensor).__name__}. Give a SoftSensor for each target.")

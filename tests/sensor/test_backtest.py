@@ -127,6 +127,16 @@ def test_a_gain_that_is_pinned_has_no_sign_to_change(plant):
     assert [(effect.gain, effect.period_gains) for effect in result.inputs] == [(0, {})]
 
 
+def test_the_wrong_kind_of_model_is_refused(record):
+    sensor = mts.SoftSensor("unconverted", "2h")
+    for model in (mts.LSSVM(), mts.SensorGroup([sensor])):
+        with pytest.raises(mts.InputError, match="needs a SoftSensor"):
+            mts.backtest(model, record)
+    for sensors in (sensor, []):
+        with pytest.raises(mts.InputError, match="list of sensors"):
+            mts.SensorGroup(sensors)
+
+
 def test_a_split_after_the_sensors_is_refused_though_other_analyses_go_on(plant):
     shorter = plant._replace(sensors=plant.sensors[: SPLIT - 9 * HOUR], lab=plant.lab.assign(other=plant.lab**2))
     with pytest.raises(mts.InputError, match="earlier --split"):
