@@ -55,5 +55,7 @@ def tag_limits(surprises: Tensor, nearest: Tensor, regimes: Regimes) -> Tensor:
     It is five standard deviations for a normal tag, and more for one with heavy tails or in a wide regime.
     """
     overall = column_quantiles(surprises, [0.95])
+    if len(regimes.centres) == 1:  # a lower quantile of the same rows would add nothing
+        return (TAG_FACTOR * overall).clamp_min(LEAST_TAG_LIMIT)
     own = [column_quantiles(surprises[nearest == place], [0.9]) for place in range(len(regimes.centres))]
     return (TAG_FACTOR * torch.fmax(overall, torch.cat(own))).clamp_min(LEAST_TAG_LIMIT)

@@ -1,5 +1,6 @@
 """Fills that a vector autoregression finds most likely, given every observed value before and after them."""
 
+from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -7,11 +8,13 @@ import torch
 from torch import Tensor
 
 from mts_torch.numerics.chunks import chunk_rows
+from mts_torch.numerics.iteration import until_settled
 
 ROWS_A_SLOPE = 8  # needed for each coefficient of a column's equation
 MOST_SLOPES = 400
 NOISE_FLOOR = 1e-4
 ROUNDS = 30
+SETTLED = 1e-6  # of the first squared slope
 CHUNK_ROWS = 8192
 MARGIN_ROWS = 64
 
@@ -84,18 +87,21 @@ def _descend(model: Autoregression, start: Tensor, missing: Tensor) -> Tensor:
         return total.mul_(free)
 
     curvature = model.filters.square().sum((0, 2))
-    move, slope = torch.zeros_like(start), -gradient(start, model.offset)
-    direction = slope / curvature
-    size = _dot(slope, direction)
-    for _ in range(ROUNDS):
-        bend = gradient(direction, torch.zeros_like(model.offset))
-        step = (size / _dot(direction, bend)).nan_to_num(0, 0, 0)
-        move.addcmul_(direction, step)
-        slope.addcmul_(bend, step, value=-1)
-        scaled = slope / curvature
-        previous, size = size, _dot(slope, scaled)
-        direction = scaled.addcmul_(direction, (size / previous).nan_to_num(0, 0, 0))
-    return move
+
+    def rounds(move: Tensor, slope: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        direction = slope / curvature
+        size = _dot(slope, direction)
+        enough = SETTLED * size
+        while True:
+            bend = gradient(direction, torch.zeros_like(model.offset))
+            step = (size / _dot(direction, bend)).nan_to_num(0, 0, 0) * (size > enough)
+            move = move.addcmul(direction, step)
+            scaled = slope.addcmul_(bend, step, value=-1) / curvature
+            previous, size = size, _dot(slope, scaled)
+            yield move, (size <= enough).all()
+            direction = scaled.addcmul_(direction, (size / previous).nan_to_num(0, 0, 0))
+
+    return until_settled(rounds(torch.zeros_like(start), -gradient(start, model.offset)), ROUNDS, start.device)[0]
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:

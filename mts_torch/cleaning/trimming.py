@@ -7,6 +7,7 @@ from mts_torch.numerics.distances import squared_distances
 from mts_torch.numerics.fuzzy_rounds import Rounds
 from mts_torch.numerics.k_means import k_means_counts
 from mts_torch.numerics.neighbours import nearest_neighbours
+from mts_torch.numerics.order import kth_smallest
 from mts_torch.numerics.quantiles import column_quantiles
 
 KEPT_SHARE, FUZZINESS, REFITS = 0.75, 1.5, 20
@@ -30,8 +31,9 @@ def trimmed_centres(z: Tensor, clusters: int | None, generator: torch.Generator)
         generator: A CPU generator.
     """
     centres = _start(_densest(z, generator), clusters, generator)
+    lengths = z.square().sum(1)
     for _ in range(REFITS):
-        kept = z[_lowest(squared_distances(centres, z).amin(0))]
+        kept = _lowest(z, lengths + (centres.square().sum(1, keepdim=True) - 2 * centres @ z.T).amin(0))
         previous, centres = centres, Rounds(kept, len(centres)).step(centres, FUZZINESS)
         if (centres - previous).abs().max() < 1e-3:
             break
@@ -69,7 +71,7 @@ def metric(z: Tensor, centres: Tensor) -> Tensor:
     residuals = residuals / spread
     precision = identity = torch.diag(torch.ones_like(spread))
     for step in range(4):
-        kept = residuals[_lowest(torch.linalg.vecdot(residuals @ precision, residuals))]
+        kept = _lowest(residuals, (residuals @ precision if step else residuals.clone()).mul_(residuals).sum(1))
         kept = kept if step else _without_breaches(kept)
         covariance = kept.T @ kept / len(kept)
         precision = torch.linalg.inv(covariance.lerp(identity, SHRINKAGE)) + _tight_relations(covariance, len(kept))
@@ -86,13 +88,15 @@ def tamed_spread(residuals: Tensor) -> Tensor:
 
 
 def _spread_within(residuals: Tensor, fence: Tensor | float) -> Tensor:
-    return residuals.masked_fill(residuals.abs() > fence, torch.nan).square().nanmean(0).sqrt()
+    sizes = residuals.abs()
+    inside = sizes <= fence
+    return (sizes.where(inside, 0).square_().sum(0) / inside.sum(0, dtype=torch.int32)).sqrt()
 
 
 def _without_breaches(kept: Tensor) -> Tensor:
     """The rows less those far out along any principal axis, a few of which would make a tight relation look loose."""
     variances, axes = torch.linalg.eigh(kept.T @ kept / len(kept))
-    sound = ((kept @ axes).square() <= BREACH**2 * (variances + TIGHTEST)).all(1)
+    sound = (kept @ (axes * (variances + TIGHTEST).rsqrt())).abs_().amax(1) <= BREACH
     return kept[sound] if sound.sum() > KEPT_SHARE * len(kept) else kept
 
 
@@ -105,14 +109,16 @@ def _tight_relations(covariance: Tensor, rows: int) -> Tensor:
     return axes * (TIGHT_WEIGHT / (1 + (spectrum / TIGHT) ** 2) / spectrum) @ axes.T
 
 
-def _lowest(values: Tensor) -> Tensor:
-    return values <= values.kthvalue(max(round(KEPT_SHARE * len(values)), 1)).values * (1 + 1e-9) + 1e-12
+def _lowest(rows: Tensor, values: Tensor) -> Tensor:
+    """The rows whose values are among the lowest."""
+    limit = kth_smallest(values, max(round(KEPT_SHARE * len(values)), 1)).clamp_min(0) * (1 + 1e-9) + 1e-12
+    return rows.index_select(0, (values <= limit).nonzero()[:, 0])
 
 
 def _densest(z: Tensor, generator: torch.Generator) -> Tensor:
     """Of a sample of rows, those nearest to their neighbours, so that no centre starts on noise."""
     z = z[torch.randperm(len(z), generator=generator, device="cpu")[:START_ROWS].to(z.device)]
-    return z[_lowest(nearest_neighbours(z, max(len(z) // 20, 10), ordered=False).distances.mean(1))]
+    return _lowest(z, nearest_neighbours(z, max(len(z) // 20, 10), ordered=False).distances.mean(1))
 
 
 def _start(z: Tensor, clusters: int | None, generator: torch.Generator) -> Tensor:
