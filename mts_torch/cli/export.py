@@ -52,13 +52,12 @@ def run(arguments: Namespace) -> None:
 
 
 def _describe_backtest(exported: "Exported", name: str) -> None:
-    if (table := exported.comparison) is None:
+    if (table := exported.comparison) is None or (judged := exported.judged) is None:
         return
     from mts_torch.report.tables import ESTIMATOR_NAMES
 
-    names, wild = {"exported": name, **ESTIMATOR_NAMES}, int(table["held_back"].sum())
-    without = exported.rmse(held_back=False) if wild else {}
-    say(f"RMSE on {len(table)} later lab results, from {table.index[0]}:")
+    names, wild, with_wild = {"exported": name, **ESTIMATOR_NAMES}, len(table) - len(judged), exported.rmse(wild=True)
+    say(f"RMSE on {len(judged)} later lab results, from {table.index[0]}:")
     for key, rmse in exported.rmse().items():
-        aside = f"  ({without[key]:.4g} without the {wild} held back)" if key in without else ""
+        aside = f"  ({with_wild[key]:.4g} with the {wild} wild)" if wild else ""
         say(f"  {names[key]:<32}{rmse:.4g}{aside}")

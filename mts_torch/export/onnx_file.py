@@ -16,7 +16,7 @@ from torch import Tensor
 from mts_torch.errors import InputError
 from mts_torch.export.bias import BiasUpdate
 from mts_torch.export.frozen import FrozenSensor
-from mts_torch.export.trial import Exported, rehearse, run_frozen
+from mts_torch.export.trial import Exported, run_frozen, try_out
 from mts_torch.files import replacing
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
 from mts_torch.fuzzy.network import FuzzyNetwork
@@ -93,7 +93,7 @@ def export_onnx(
         update = frozen.bias_update()
         plan = _sensor(frozen, update)
         if record is not None:
-            comparison = rehearse(frozen, partial(run_frozen, frozen), update, record, progress)
+            comparison = try_out(frozen, partial(run_frozen, frozen), update, record, progress)
     proto = _recorded(plan, type(model).__name__)
     proto.producer_name, proto.producer_version, proto.doc_string = "mts_torch", version("mts_torch"), plan.usage
     for key, value in plan.metadata.items():

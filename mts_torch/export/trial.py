@@ -15,7 +15,7 @@ from mts_torch.export.frozen import FrozenSensor
 from mts_torch.records.clock import to_index
 from mts_torch.records.record import Record
 from mts_torch.sensor.baselines import NAMES
-from mts_torch.sensor.comparison import compare_fitted
+from mts_torch.sensor.comparison import rehearse, without_wild
 from mts_torch.sensor.feed import Floats, Times, arrivals, lab_results, sensor_times
 from mts_torch.sensor.playback import Progress, check_record
 from mts_torch.sensor.verdict import root_mean_square
@@ -29,36 +29,40 @@ class Exported(NamedTuple):
 
     Attributes:
         usage: How to run it. The file holds the same text.
-        comparison: Given a record, `Backtest.comparison` for its later results, with the column `exported`.
+        comparison: Given a record, `Backtest.judged` for its later results, with the column `exported`, and with the
+            wild results still in it.
     """
 
     usage: str
     comparison: pd.DataFrame | None = None
 
-    def rmse(self, *, held_back: bool = True) -> dict[str, float]:
+    @property
+    def judged(self) -> pd.DataFrame | None:
+        """`comparison` without the wild results, which the verdict of a backtest leaves out too."""
+        return None if self.comparison is None else without_wild(self.comparison)
+
+    def rmse(self, *, wild: bool = False) -> dict[str, float]:
         """Of the export, the full sensor (`estimate`) and the baselines; with or without the wild results."""
-        if (table := self.comparison) is None:
+        if (table := self.comparison if wild else self.judged) is None:
             return {}
-        table = table if held_back else table[~table["held_back"]]
         names = [name for name in ("exported", "estimate", *NAMES) if table[name].notna().any()]
         return {name: root_mean_square((table[name] - table["lab"]).to_numpy()) for name in names}
 
 
-def rehearse(frozen: FrozenSensor, run: Runner, update: BiasUpdate, record: Record, progress: Progress) -> pd.DataFrame:
+def try_out(frozen: FrozenSensor, run: Runner, update: BiasUpdate, record: Record, progress: Progress) -> pd.DataFrame:
     """The comparison. The bias meets every result that is reported after the export, wild or not."""
     check_record(record)
-    facts = frozen.facts
-    start, table = frozen.start, compare_fitted(frozen.sensor, record, progress=progress)
+    facts, start, target = frozen.facts, frozen.start, record.find(frozen.facts.target)
+    results = lab_results(record, target, facts.lab_delay)
+    table = rehearse(frozen.sensor, record, results, progress).spared
     table = table[table.index.asi8 >= start]
-    if table.empty:
+    if without_wild(table).empty:
         end = to_index(np.array([start]), facts.zone)[0]
         raise InputError(
             f"The data has no result of {facts.target!r} to score after {end}, where the model ends. "
             "Give later data, fit with an earlier --until, or export without data."
         )
-    target = record.find(facts.target)
     first, last = sensor_times(record, facts.lab_tags, target)[[0, -1]].tolist()
-    results = lab_results(record, target, facts.lab_delay)
     results = [result for result in results if result.known > start and first <= result.sampled <= last]
     sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).reshape(-1, 2).T
     unbiased = run(record, first, (np.concatenate([sampled, table.index.asi8]) - first) // frozen.period)

@@ -31,7 +31,7 @@ def summary(result: Backtest) -> list[str]:
         ]
         for contest in (judgement.linear, judgement.sensor_free):
             doubt = "" if contest.low is None else f" (90% interval {interval(contest)})"
-            against = "" if contest.ratio is None else f"the sensor's is {change(contest.ratio)}{doubt}"
+            against = "" if contest.ratio is None else f"the sensor's error: {change(contest.ratio)}{doubt}"
             lines.append(f"  {ESTIMATOR_NAMES[contest.rival]:<32}{rounded(contest.rmse, 4):<11}{against}")
         lines.append(f"The estimates' 90% interval held {metrics['coverage']:.0%} of the results.")
         if result.alarms is not None:

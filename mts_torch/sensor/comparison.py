@@ -77,7 +77,7 @@ def rehearse(sensor: SoftSensor, record: Record, results: list[LabResult], progr
     )
     spared = comparison if taught == believed else comparison.assign(**baselines(facts, record, believed, *asked))
     masked = _among(times, np.concatenate([times[:0], *stopped]))
-    return Rehearsal(replay.learner, estimates, masked, held_back, believed, comparison, spared, _without_wild(spared))
+    return Rehearsal(replay.learner, estimates, masked, held_back, believed, comparison, spared, without_wild(spared))
 
 
 def _scored(facts: Facts, results: list[LabResult], times: Times) -> tuple[list[LabResult], Times]:
@@ -89,10 +89,11 @@ def _scored(facts: Facts, results: list[LabResult], times: Times) -> tuple[list[
     return [results[place] for place in kept], rows[kept]
 
 
-def _without_wild(comparison: pd.DataFrame) -> pd.DataFrame:
+def without_wild(comparison: pd.DataFrame) -> pd.DataFrame:
     """A held-back result is left out only if no baseline came near it, or the sensor could excuse its own misses."""
     misses = comparison[["estimate", *NAMES]].sub(comparison["lab"], axis=0).abs()
-    return comparison[~(comparison["held_back"] & (misses[list(NAMES)].min(axis=1) > NEAR * misses["estimate"]))]
+    borne_out = misses[list(NAMES)].min(axis=1) <= NEAR * misses["estimate"]
+    return comparison[~comparison["held_back"] | borne_out]
 
 
 def _among(times: Times, chosen: Times) -> Flags:

@@ -38,7 +38,10 @@ def test_the_backtest_is_the_printed_text_run_as_deployed(export, sensor, plant,
     outputs, comparison = deployed(text, readings, lab), exported.comparison
     np.testing.assert_allclose(comparison["exported"], outputs["estimate"][comparison.index], rtol=0, atol=1e-10)
     assert outputs.index[~outputs["inputs_ok"]].tolist() == lab.index[[-30, -20]].tolist()
-    rmse = exported.rmse(held_back=False)
+    rmse = exported.rmse()
+    assert len(exported.judged) == len(comparison) - 1
+    assert comparison["last_lab"].max() <= plant.lab.iloc[:, 0].max()  # no baseline has learnt the wild result
+    assert exported.rmse(wild=True)["exported"] > 3 * rmse["exported"]
     assert rmse["exported"] < 0.6 * min(rmse["linear"], rmse["last_lab"])
     assert f"{exported.rmse()['exported']:.4g}, where the full sensor" in text
 

@@ -17,7 +17,8 @@ FACTOR = FIXED[:, :3].tril()
 
 def through_views(x):
     total = FIXED.clone()
-    total.view(1, -1).addmm_(FIXED[:1, :2], torch.stack([x, x.exp()]).flatten(1), beta=0.1, alpha=0.3)
+    # onnxruntime may fold alpha into the product as a float32; the models' own are whole numbers.
+    total.view(1, -1).addmm_(FIXED[:1, :2], torch.stack([x, x.exp()]).flatten(1), beta=0.1, alpha=-6)
     column = total[:, 1]
     total.diagonal().mul_(x[0, :3])
     return total + column.unsqueeze(1)
