@@ -31,6 +31,7 @@ def test_the_demo_and_every_config_run_from_an_installed_wheel(pytestconfig, tmp
     pip, offline = [sys.executable, "-m", "pip", "--quiet"], ["--no-deps", "--no-index"]
     subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", "--wheel-dir", tmp_path, source], check=True)
     subprocess.run([*pip, "install", *offline, "--no-compile", "--target", site, *tmp_path.glob("*.whl")], check=True)
-    subprocess.run([sys.executable, "-c", PROGRAM, site], cwd=work, env=os.environ | {"PYTHONPATH": site}, check=True)
+    path = {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
+    subprocess.run([sys.executable, "-c", PROGRAM, site], cwd=work, env=os.environ | path, check=True)
     assert (work / "mts-demo/report.html").is_file()
     assert {path.stem for path in work.glob("*.mts")} == {path.stem for path in Path(root, "configs").iterdir()}

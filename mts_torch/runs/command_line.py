@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import RichProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
@@ -97,13 +98,16 @@ class CommandLine(LightningCLI):
             raise InputError(f"The configuration cannot be built: {' '.join(str(cause).split())}") from error
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        plugins = self._get(self.config_init, "trainer").plugins or []
+        given = self._get(self.config_init, "trainer")
+        if given.logger is None:  # Lightning's own choice depends on whether TensorBoard is installed
+            kwargs["logger"] = CSVLogger(given.default_root_dir or Path.cwd())
+        plugins = given.plugins or []
         plugins = plugins if isinstance(plugins, list) else [plugins]
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins = [*plugins, WholeCheckpoints()]
         trainer = super().instantiate_trainer(**kwargs, plugins=plugins)
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        if type(bar := trainer.progress_bar_callback) is RichProgressBar and not self.options.trainer.callbacks:
+        if type(bar := trainer.progress_bar_callback) is RichProgressBar and not given.callbacks:
             callbacks[callbacks.index(bar)] = EpochCount()
         callbacks.append(WriteResults(self.options.out and Path(self.options.out)))
         return trainer

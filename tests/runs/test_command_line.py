@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.trainer.connectors.logger_connector import logger_connector
 
 import mts_torch as mts
 from mts_torch.cli.main import main
@@ -42,6 +43,12 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(config, epochs):
     data, resumed = mackey_glass(rows=120), mts.load("model.mts")
     unbroken = mts.MultiRateFuzzy(**resumed.config()).fit(data.x, data.y)
     assert torch.equal(resumed.predict(data.x), unbroken.predict(data.x))
+
+
+def test_the_metrics_are_a_csv_file_under_the_root_even_with_tensorboard(monkeypatch):
+    monkeypatch.setattr(logger_connector, "_TENSORBOARD_AVAILABLE", True)
+    assert lightning("fit", *DEFAULT, *SMALL, "--trainer.max_epochs", 1, "--trainer.default_root_dir", "runs") == 0
+    assert Path("runs/lightning_logs/version_0/metrics.csv").is_file()
 
 
 def test_a_checkpoint_of_other_data_is_refused(capsys):
