@@ -49,7 +49,8 @@ def blend(task: Task, first: Fitted, second: Fitted, share: float, x: Tensor) ->
         layout, start = major.layout, major.vector
     y_first, y_second = (outputs(fitted.layout, fitted.vector.unsqueeze(0), x)[0] for fitted in (first, second))
     y = torch.lerp(y_second, y_first, share)
-    rows = Rows(x, y, torch.ones_like(y), torch.zeros_like(y), torch.arange(len(x), device=x.device), task.ranks)
+    noise = torch.full_like(y, 1 / first.alpha)  # the stage settles once its gains are small beside this
+    rows = Rows(x, y, torch.ones_like(y), noise, torch.arange(len(x), device=x.device), task.ranks)
     settings = {"alpha": first.alpha, "beta": first.alpha * PULL * rows.count, "learn_precisions": False}
     stage = LeastSquaresStage("blend", layout, rows, start.unsqueeze(0), steps=STEPS, anchor=start, **settings)
     yield stage

@@ -22,7 +22,9 @@ HELD_OUT_EVERY = 4
 PULLS = (1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # beta / alpha, per slow row
 LOOSENING_PROOF = 1.5  # standard errors by which held-out rows must favour a looser pull over a tighter one
 TRANSFER_STEPS = 6
-SECOND_FILL_STEPS = 12
+REHEARSAL_STEPS = 2  # the first takes nearly all that a transfer gains
+FEWEST_TO_CARRY_ON = 200  # slow rows; with fewer, the held-out ones are worth a new search
+CARRYING_STEPS = 12  # for a trained network that gets the held-out rows as well
 # Gauss-Newton steps, in standard deviations of the fill. Unbounded, they leap wherever the network is flat.
 VALIDITY_REACHES = (1.0, 0.8, 0.6, 0.4, 0.2, 0.1)
 FIRST_NOISE = 0.05  # weighs fills until a network can say better
@@ -85,12 +87,14 @@ def _transfer_from_own_fill(task: Task) -> Plan[Fitted]:
     target = yield from learn("target", task, seen)
     share = best_share(residuals, _residuals(target.layout, target.vector.unsqueeze(0), unseen)[0])
 
-    if share < 1:
+    if share < 1 and len(slow) < FEWEST_TO_CARRY_ON:
         target = yield from learn("target", task, task.measured(slow))
+    elif share < 1:
+        target = yield from refine("target", target, task.measured(slow), None, steps=CARRYING_STEPS)
     if share == 0:
         return target
     grid, variance = _fast_grid(task)
-    reference = yield from refine("reference", reference, grid, variance, steps=SECOND_FILL_STEPS)
+    reference = yield from refine("reference", reference, grid, variance, steps=CARRYING_STEPS)
     points = draw_points(task, grid.x, variance)
     del grid, variance  # a long table's copies would set the peak of memory
     stage = _transfer(reference.layout, reference.vector, task.measured(slow), pull, float(residuals.square().mean()))
@@ -160,7 +164,9 @@ def _weighted(rows: Rows, x_variance: Tensor) -> tuple[Rows, Tensor]:
 def _choose_pull(reference: Fitted, seen: Rows, unseen: Rows) -> Plan[tuple[float, Tensor]]:
     """Rehearse the transfer at each strength of pull at once; returns the best beta / alpha and its residuals."""
     pulls = seen.count * seen.y.new_tensor(PULLS)
-    stage = _transfer(reference.layout, reference.vector, seen, pulls, 1 / reference.alpha, name="rehearsal")
+    stage = _transfer(
+        reference.layout, reference.vector, seen, pulls, 1 / reference.alpha, "rehearsal", REHEARSAL_STEPS
+    )
     yield stage
     residuals = _residuals(reference.layout, stage.parameters[0], unseen)
     errors = residuals.square()
@@ -185,12 +191,18 @@ def _adapt(layout: Layout, reference: Tensor, rows: Rows) -> Plan[tuple[Fitted, 
 
 
 def _transfer(
-    layout: Layout, anchor: Tensor, rows: Rows, pull: float | Tensor, noise: float, name: str = "transfer"
+    layout: Layout,
+    anchor: Tensor,
+    rows: Rows,
+    pull: float | Tensor,
+    noise: float,
+    name: str = "transfer",
+    steps: int = TRANSFER_STEPS,
 ) -> LeastSquaresStage:
     alpha = 1 / max(noise, 1e-12)
     starts = anchor.expand(len(pull) if isinstance(pull, Tensor) else 1, -1)
     settings = {"alpha": alpha, "beta": alpha * pull, "learn_precisions": False}
-    return LeastSquaresStage(name, layout, rows, starts, steps=TRANSFER_STEPS, anchor=anchor, **settings)
+    return LeastSquaresStage(name, layout, rows, starts, steps=steps, anchor=anchor, **settings)
 
 
 def _residuals(layout: Layout, vectors: Tensor, rows: Rows) -> Tensor:

@@ -140,7 +140,9 @@ class _Regression(FittedModule):
 
         residual = torch.full_like(series, torch.nan)
         judged = sampled[: 2 * CHUNK_ROWS]
-        residual[judged] = series[judged] - self._predict(values, variance, judged)[0]
+        residual[judged] = (
+            series[judged] - _kernel(_gather(values, judged, self.sources), self.samples, reach) @ self.dual
+        )
         residual[stored] = self.dual / self.inverse.diagonal()  # left out one at a time, as a new row would be
         self.correlation = fit_correlation(residual[: int(judged[-1]) + 1], causal=self.causal)
         return True

@@ -56,7 +56,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Rows:
-    """Training rows in random order, so that any first part is a fair sample.
+    """Training rows in the order of `Task.shuffled`, so that a first part is a fair sample.
 
     Attributes:
         x: (rows, inputs), standardised.

@@ -1,5 +1,6 @@
 """The method as Liu, Han & Yang (2023) publish it, repaired only where it cannot run; docs/fuzzy.md lists where."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -96,14 +97,11 @@ class DescentStage(NetworkStage):
     """Plain gradient descent from a copy of `start`, on the squared error or on a transfer loss."""
 
     epoch_steps = 100
-    optimizer: torch.optim.SGD
 
     def __init__(self, name: str, start: FuzzyNetwork, rows: Rows, loss: TransferLoss | None = None) -> None:
         self.network = FuzzyNetwork.from_vector(start.layout, start.vector().detach())
         self.rows, self.loss = rows, loss
-        groups = [list(module.parameters()) for module in (self.network, loss) if module is not None]
-        super().__init__(name, [parameter for group in groups for parameter in group], ITERATIONS)
-        self.optimizer = torch.optim.SGD([{"params": group} for group in groups], lr=LEARNING_RATE)
+        super().__init__(name, [*self.network.parameters(), *(loss.parameters() if loss else ())], ITERATIONS)
 
     def advance(self) -> None:
         batches = -(-len(self.rows) // BATCH_ROWS)
@@ -113,24 +111,26 @@ class DescentStage(NetworkStage):
             prediction, pull = outputs_and_pull(layout, self.network.vector(), rows.x)
             residuals = prediction - rows.y
             slopes = rows.weight * residuals / rows.weight.sum()
-        self.optimizer.zero_grad()
-        alpha, beta = 1.0, 0.0
-        if self.loss is None:
-            by_prediction = slopes
-        else:
+        alpha, beta, rate, by_prediction = 1.0, 0.0, LEARNING_RATE, slopes
+        if self.loss is not None:
             alpha, beta = torch.stack([self.loss.alpha, self.loss.beta]).tolist()
             # The paper's weights sum to one. As precisions they grow, and the same rate would then diverge.
-            self.optimizer.param_groups[0]["lr"] = LEARNING_RATE / (alpha + beta / (self.loss.samples or 1))
+            rate /= alpha + beta / (self.loss.samples or 1)
             prediction = prediction.clone().requires_grad_()
-            self.loss(self.network, prediction, rows.y.masked_fill(rows.weight == 0, torch.nan)).backward()
-            assert prediction.grad is not None
-            by_prediction = prediction.grad
-        for parameter, slope in zip(self.network.parameters(), layout.split(pull(by_prediction)), strict=True):
-            parameter.grad = slope if parameter.grad is None else parameter.grad + slope
-        self.optimizer.step()
+            loss = self.loss(self.network, prediction, rows.y.masked_fill(rows.weight == 0, torch.nan))
+            by_prediction, *by_parameters = torch.autograd.grad(loss, [prediction, *self.parameters])
+            _descend(self.parameters[:3], by_parameters[:3], rate)
+            _descend(self.parameters[3:], by_parameters[3:], LEARNING_RATE)
+        _descend(self.parameters[:3], layout.split(pull(by_prediction)), rate)
         self.history.append({"rmse": (slopes * residuals).sum().item() ** 0.5, "alpha": alpha, "beta": beta})
 
     def best(self) -> Fitted:
         vector, last = self.network.vector().detach(), self.history[-1]
         anchor = vector if self.loss is None else self.loss.anchor
         return Fitted(self.name, self.network.layout, vector, anchor, last["alpha"], last["beta"], last["rmse"] ** 2)
+
+
+@torch.no_grad()
+def _descend(parameters: Sequence[Tensor], slopes: Sequence[Tensor], rate: float) -> None:
+    for parameter, slope in zip(parameters, slopes, strict=True):
+        parameter.sub_(slope, alpha=rate)

@@ -8,7 +8,7 @@ from torch import Tensor
 from mts_torch.fuzzy.least_squares import FuzzyLeastSquares, Layout, Rows, input_slopes, outputs
 from mts_torch.fuzzy.network import FuzzyNetwork
 from mts_torch.fuzzy.ridge import fit_ridge
-from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Task
+from mts_torch.fuzzy.stages import Fitted, LeastSquaresStage, Task, is_costly
 from mts_torch.fuzzy.starts import fresh_starts
 from mts_torch.training.curvature import DenseCurvature
 from mts_torch.training.stages import Plan
@@ -16,6 +16,7 @@ from mts_torch.training.stages import Plan
 RULE_COUNTS = (1, 3, 6, 12, 24, 48)
 MOST_PARAMETERS = 1500  # in a network whose size is ours to choose
 WORTHWHILE = 0.97  # more rules must bring the score down to this share
+FADING = 0.8  # after a gain to only this share, the next doubling would bring a few per cent at four times the cost
 UNEXPLAINED = (0.2, 0.6)  # above each score, one more failure may only mean that the rules are still too coarse
 PERIODS = 5
 EVIDENCE_ROWS = 600
@@ -78,8 +79,9 @@ def _search(name: str, task: Task, rows: Rows) -> Plan[Fitted]:
             score = min(_error_on_other_periods(fitted, rows), CLOSE_FIT * _redundancy(fitted, rows) * fitted.score)
             fitted = fitted._replace(score=score)
         if best is None or fitted.score < WORTHWHILE * best.score:
+            fading = best is not None and FADING * best.score < fitted.score < UNEXPLAINED[0]
             best, failures = fitted, 0
-            if best.score < EXACT:
+            if best.score < EXACT or (fading and is_costly(layout, rows)):
                 break
         elif (failures := failures + 1) > sum(best.score > level for level in UNEXPLAINED):
             break

@@ -12,8 +12,12 @@ from mts_torch.training.levenberg_marquardt import LevenbergMarquardt
 from mts_torch.training.ranks import Ranks
 from mts_torch.training.stages import Stage
 
-SETTLED_STEPS = 4
-SETTLED_GAIN = 0.01  # the share of the objective that those steps must remove together
+# A stage has settled once that many steps together remove less than that share of the objective.
+SETTLED = (4, 0.01)
+SETTLED_SOONER = (3, 0.015)  # for costly steps
+SETTLED_AT_ONCE = (1, 0.002)  # where alpha and beta are fixed, so that no update of theirs is still to come
+COSTLY = 1e8  # rows x parameters^2
+SHUFFLED_ROWS = 2**16  # more than any stage takes as a sample
 FREEDOM_PRICE = 1.4  # at 1, generalised cross-validation overfits few rows
 
 
@@ -91,9 +95,11 @@ class Task:
         return Layout(self.x.shape[1], rules, self.y.shape[1], self.linear)
 
     def shuffled(self, chosen: Tensor) -> Tensor:
-        """The indices of the chosen rows in random order."""
+        """The indices of the chosen rows: a random draw, then any others in time order, which is quicker to copy."""
         rows = chosen.nonzero().squeeze(1)
-        return rows[torch.randperm(len(rows), generator=self.generator(), device="cpu").to(rows.device)]
+        order = torch.randperm(len(rows), generator=self.generator(), device="cpu")
+        drawn = rows[order[:SHUFFLED_ROWS].to(rows.device)]
+        return torch.cat([drawn, chosen.index_fill(0, drawn, False).nonzero().squeeze(1)])
 
     def measured(self, index: Tensor) -> Rows:
         """Those rows, with no weight on the outputs that were not sampled."""
@@ -116,16 +122,20 @@ class LeastSquaresStage(NetworkStage):
             self.parameters[0],
             problem,
             reduce=problem.shards.all_reduce,
+            ranks=rows.ranks,
             anchor=anchor.expand_as(starts),
             count=rows.count,
             hidden_error=float((rows.weight * rows.doubt).sum()),
             **precisions,
         )
+        learning = SETTLED_SOONER if is_costly(layout, rows) else SETTLED
+        self.settled = learning if self.optimizer.learn_precisions else SETTLED_AT_ONCE
 
     @property
     def done(self) -> bool:
-        latest = self.history[-SETTLED_STEPS:]
-        return super().done or (len(latest) == SETTLED_STEPS and sum(step["gain"] for step in latest) < SETTLED_GAIN)
+        steps, gain = self.settled
+        latest = self.history[-steps:]
+        return super().done or (len(latest) == steps and sum(step["gain"] for step in latest) < gain)
 
     def advance(self) -> None:
         self.optimizer.step()
@@ -142,6 +152,11 @@ class LeastSquaresStage(NetworkStage):
         start = int(scores.argmin())
         numbers = torch.stack([state["alpha"], state["beta"], scores])[:, start].tolist()
         return Fitted(self.name, self.layout, self.parameters[0][start], optimizer.anchor[start], *numbers)
+
+
+def is_costly(layout: Layout, rows: Rows) -> bool:
+    """Whether a step takes long enough that the last per cent of error is not worth it."""
+    return len(rows) * layout.size**2 > COSTLY
 
 
 def cross_validated(squared_error: Tensor, freedom: Tensor, count: int) -> Tensor:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 CONJUGATE_STEPS = 40
-PANEL = 160  # columns of an inverse at a time, which spares the zeros above them
+LARGE = 400  # parameters, from which a factorisation costs more than an exchange, and a trace is estimated
+PROBES = 32  # the estimate's standard deviation is then under a quarter of the trace's square root
 
 
 class DenseCurvature:
@@ -25,15 +26,12 @@ class DenseCurvature:
     def freedom(self, ridge: Tensor) -> Tensor:
         """The effective number of parameters, trace(J'J (J'J + ridge I)^-1)."""
         factor = self._factorise(ridge)
-        identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
-        trace = torch.zeros_like(ridge)
-        width = PANEL if factor.device.type == "cpu" else len(identity)
-        for first in range(0, len(identity), width):
-            columns = identity[first:, first : first + width]
-            trace += (
-                torch.linalg.solve_triangular(factor[:, first:, first:], columns, upper=False).square_().sum((1, 2))
-            )
-        return len(identity) - ridge * trace
+        size = factor.shape[-1]
+        if size < LARGE:
+            probes = torch.eye(size, dtype=factor.dtype, device=factor.device)
+        else:
+            probes = _signs(size, PROBES).to(factor) / PROBES**0.5
+        return size - ridge * torch.linalg.solve_triangular(factor, probes, upper=False).square_().sum((1, 2))
 
     def _factorise(self, ridge: Tensor) -> Tensor:
         """A failed factor gives a useless move, which the optimiser then rejects."""
@@ -47,8 +45,7 @@ class ImplicitCurvature:
 
     def __init__(self, product: Callable[[Tensor], Tensor], like: Tensor) -> None:
         self.product = product
-        bits = torch.randint(2, like.shape[-1:], generator=torch.Generator().manual_seed(0), device="cpu")
-        self.probe = (2 * bits - 1).to(like).expand_as(like)
+        self.probe = _signs(like.shape[-1]).to(like).expand_as(like)
         self.probed = product(self.probe)
         self.mean_diagonal = (self.probe * self.probed).mean(-1)
 
@@ -66,3 +63,7 @@ class ImplicitCurvature:
 
     def freedom(self, ridge: Tensor) -> Tensor:
         return (self.probe * self.solve(ridge, self.probed)).sum(-1)
+
+
+def _signs(*shape: int) -> Tensor:
+    return 2 * torch.randint(2, shape, generator=torch.Generator().manual_seed(0), device="cpu") - 1

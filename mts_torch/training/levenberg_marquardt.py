@@ -1,15 +1,19 @@
 """Levenberg-Marquardt with a Gaussian prior, for a batch of starts at once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from mts_torch.training.curvature import DenseCurvature, ImplicitCurvature
+from mts_torch.training.curvature import LARGE, DenseCurvature, ImplicitCurvature
+from mts_torch.training.ranks import ALONE, Ranks
 
 TRIALS = 6  # dampings tried on one curvature before the step is given up
+RISE = 5.0  # of the damping, after a trial that failed
+DAMPINGS = (1e-14, 1e6)
 EVIDENCE_PERIOD = 3  # steps between updates of alpha and beta, which cost an inverse
 SMALLEST_NOISE = 1e-12  # as a variance; keeps alpha finite on an exact fit
 # The prior's precision starts as if one parameter had moved this far, squared, so that it cannot lock at infinity.
@@ -51,6 +55,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         hidden_error: Squared error that the residuals do not show, because some targets are estimates.
         redundancy: How many residuals are worth one independent one; it divides the learnt alpha.
         reduce: Adds up a tensor over all processes.
+        ranks: The processes that take these same steps. They solve for different dampings at once.
     """
 
     def __init__(
@@ -66,11 +71,12 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         hidden_error: float = 0.0,
         redundancy: float = 1.0,
         reduce: Callable[[Tensor], Tensor] = lambda total: total,
+        ranks: Ranks = ALONE,
     ) -> None:
         super().__init__([parameters], {})
         self.parameters, self.problem, self.anchor, self.reduce = parameters, problem, anchor, reduce
         self.count, self.hidden_error, self.learn_precisions = count, hidden_error, learn_precisions
-        self.redundancy = redundancy
+        self.redundancy, self.ranks = redundancy, ranks
         self.latest: dict[str, list[float]] = {}  # the last step's figures for each start, on the host
         ones = parameters.new_ones(len(parameters))
         self.state[parameters] = {
@@ -117,16 +123,15 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         before = error + ridge * offset.square().sum(-1)
         waiting = torch.ones_like(error, dtype=torch.bool)
         after = before
-        for _ in range(TRIALS):
+        for move in islice(self._moves(curvature, ridge, pull), TRIALS):
             damping = state["damping"] * curvature.mean_diagonal
-            move = curvature.solve(ridge + damping, pull)
             trial_error = self.reduce(self.problem.squared_error(parameters + move))
             trial = trial_error + ridge * (offset + move).square().sum(-1)
             taken = waiting & (trial < before)
             # Nielsen's rule: relax the damping as far as the linear model predicted the gain.
             agreement = (before - trial) / (move * (pull + damping.unsqueeze(-1) * move)).sum(-1)
-            change = torch.where(taken, (1 - (2 * agreement - 1) ** 3).clamp_min(0.2), torch.where(waiting, 5.0, 1.0))
-            state["damping"] = (state["damping"] * change).clamp(1e-14, 1e6)
+            change = torch.where(taken, (1 - (2 * agreement - 1) ** 3).clamp_min(0.2), torch.where(waiting, RISE, 1.0))
+            state["damping"] = (state["damping"] * change).clamp(*DAMPINGS)
             parameters.add_(torch.where(taken.unsqueeze(-1), move, 0))
             error, after = torch.where(taken, trial_error, error), torch.where(taken, trial, after)
             waiting = waiting & ~taken
@@ -137,6 +142,19 @@ class LevenbergMarquardt(torch.optim.Optimizer):
             # A second trial costs the whole batch a factorisation, so it waits for the next step unless all need it.
             if not all(left):
                 break
+
+    def _moves(self, curvature: Curvature, ridge: Tensor, pull: Tensor) -> Iterator[Tensor]:
+        """The move at the present damping. Other processes meanwhile solve for those that follow if it fails."""
+        ranks = self.ranks if isinstance(curvature, DenseCurvature) and pull.shape[-1] >= LARGE else ALONE
+
+        def move(damping: Tensor) -> Tensor:
+            return curvature.solve(ridge + damping[0] * curvature.mean_diagonal, pull).unsqueeze(0)
+
+        while True:
+            dampings = [self.progress["damping"]]
+            while len(dampings) < ranks.count:
+                dampings.append((dampings[-1] * RISE).clamp(*DAMPINGS))
+            yield from ranks.by_chunks(move, torch.stack(dampings), 1)
 
     def _update_precisions(self, curvature: Curvature, error: Tensor) -> None:
         state = self.progress
