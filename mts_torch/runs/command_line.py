@@ -57,7 +57,6 @@ class CommandLine(LightningCLI):
             trainer_defaults=TRAINER,
             parser_kwargs={"prog": "mts lightning", "exit_on_error": False},
             save_config_callback=WriteConfig,
-            auto_configure_optimizers=False,  # each stage brings its own
             load_from_checkpoint_support=False,
         )
 
@@ -76,6 +75,8 @@ class CommandLine(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         super().parse_arguments(parser, args)
+        if stray := [key for key in ("optimizer", "lr_scheduler") if self.options.get(key)]:
+            raise InputError(f"Each stage of a fit brings its own optimiser. Leave out {stray[0]}.")
         path = self.options.get("ckpt_path")
         if path is None and self.config.subcommand != "fit":
             raise InputError("There is no fitted model to run. Give --ckpt_path a checkpoint of a fit.")

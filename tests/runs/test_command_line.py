@@ -82,6 +82,7 @@ def test_numpy_settings_give_a_checkpoint_that_loads_safely():
         (["fit", "--config", "aann", "--data.until", "1.5"], "share above 0"),
         (["fit", *DEFAULT, "--out", "broken.yaml/model.mts"], "Not a directory"),
         (["fit", *DEFAULT, "--out", "."], "is a folder"),
+        (["fit", *DEFAULT, "--optimizer", "Adam"], "its own optimiser"),
         (["predict", *DEFAULT], "no fitted model"),
         (["fit", *DEFAULT, "--ckpt_path", "absent.ckpt"], "no checkpoint absent.ckpt"),
         (["test", *DEFAULT, "--ckpt_path", "broken.yaml"], "not a Lightning checkpoint"),
@@ -143,7 +144,7 @@ def test_no_file_of_the_user_is_written_over():
 
 
 def test_a_table_never_replaces_the_model_that_the_same_settings_wrote(capsys):
-    Path("own.yaml").write_text((CONFIGS / "mackey_glass.yaml").read_text() + "out: trained\n")
+    Path("own.yaml").write_text((CONFIGS / "mackey_glass.yaml").read_text() + "out: trained\noptimizer: null\n")
     assert lightning("fit", "--config", "own.yaml", *SMALL, "--trainer.max_epochs", 1) == 0
     model, logged = Path("trained").read_bytes(), "lightning_logs/version_0/config.yaml"
     assert lightning("predict", "--config", logged, "--ckpt_path", checkpoint()) == 0
