@@ -156,8 +156,7 @@ class HybridAutomaton(FittedModule):
         signals, outputs = torch.cat([y, u], 1), y.shape[1]
         scaler = Scaler(self.device).fit(signals)
         z, columns = scaler(signals), signals.shape[1]
-        slow = z.isnan().double().mean(0) > 0.5
-        slow[:outputs] = False
+        slow = torch.nn.functional.pad(2 * z[:, outputs:].isnan().sum(0) > len(z), (outputs, 0))
         symbols = self.symbols or RECIPES[self.recipe]
         dynamic = self.lags is not None or bool(scaler.std[outputs:].any())
         depth = max(*look_back(len(z), outputs, columns, self.lags) if dynamic else (0, 0), DEEPEST * bool(symbols))

@@ -102,7 +102,7 @@ class Laws(FittedModule):
 
     def residuals(self, rows: Rows, visits: Visits) -> Tensor:
         """NaN where the output or a tap is missing."""
-        residuals = rows.y - self.outputs(rows.windows, visits.modes, visits.ages)
+        residuals = self.outputs(rows.windows, visits.modes, visits.ages).neg_().add_(rows.y)
         if not len(self.taps):
             return residuals
         return residuals.masked_fill_(rows.gaps[:, self.taps].any(1, keepdim=True), torch.nan)

@@ -35,8 +35,12 @@ def find_levels(y: Tensor, generator: torch.Generator, most: int = MOST_LEVELS) 
     Returns:
         The visits, and the channels that the splits read.
     """
-    y = _dithered(_despiked(y), generator)
-    series = y.T.contiguous().cpu().numpy()
+    series = np.array(y.cpu().numpy().T, order="C")
+    draws = torch.rand(len(y), generator=generator, dtype=y.dtype, device="cpu").numpy() - 0.5
+    for channel in series:  # one at a time, which stays in the cache
+        _despike(channel)
+        _dither(channel, draws)
+    y = torch.from_numpy(series).to(y.device).T
     views = [series] + [averaged(series, width) for width in (9, 81) if len(y) > 30 * width]
     labels, channels = np.zeros(len(y), np.int64), np.zeros(y.shape[1], bool)
     waiting, count = [0], 1
@@ -109,23 +113,19 @@ def _moves(y: Tensor, ages: Tensor, step: int) -> Tensor:
     """A sample of the changes over `step` rows within a visit."""
     ends = (ages >= step).nonzero()[:, 0]
     ends = ends[spaced(len(ends), MOST_MOVES, y.device)]
-    return y.index_select(0, ends) - y.index_select(0, ends - step)
+    return y[ends] - y[ends - step]
 
 
-def _despiked(y: Tensor) -> Tensor:
-    """The median of each three rows."""
-    padded = torch.cat([y[1:2], y, y[-2:-1]]) if len(y) > 1 else y.expand(3, -1)
-    return y.clamp(padded[:-2].minimum(padded[2:]), padded[:-2].maximum(padded[2:]))
+def _despike(channel: np.ndarray) -> None:
+    """The median of each three rows, in place."""
+    if len(channel) > 1:
+        padded = np.concatenate([channel[1:2], channel, channel[-2:-1]])
+        channel.clip(np.minimum(padded[:-2], padded[2:]), np.maximum(padded[:-2], padded[2:]), out=channel)
 
 
-def _dithered(y: Tensor, generator: torch.Generator) -> Tensor:
+def _dither(channel: np.ndarray, draws: np.ndarray) -> None:
     """Fill the steps of a coarsely rounded channel, which are no valleys. A channel of few values is a state."""
-    steps = y.new_tensor(np.diff(np.sort(y[:: math.ceil(len(y) / SAMPLE_ROWS)].T.contiguous().cpu().numpy()))).T
-    coarse = (steps > 0).sum(0) >= 4
-    if not coarse.any():
-        return y
-    resolution = steps.masked_fill(steps <= 0, math.inf).amin(0).masked_fill(~coarse, 0)
-    draws = torch.rand(len(y), generator=generator, dtype=y.dtype, device="cpu").to(y.device)
-    columns = y.T.contiguous()
-    changes = columns.diff(prepend=columns[:, :1]).ne(0).cumsum(1)  # a held value stays held
-    return columns.addcmul(draws.sub_(0.5).take(changes), resolution.unsqueeze(1)).T
+    steps = np.diff(np.sort(channel[:: math.ceil(len(channel) / SAMPLE_ROWS)]))
+    if len(steps := steps[steps > 0]) >= 4:
+        changes = np.concatenate([[False], channel[1:] != channel[:-1]]).cumsum()  # a held value stays held
+        channel += steps.min() * draws.take(changes)

@@ -138,7 +138,7 @@ def noise_from_residuals(residuals: Tensor, segments: Tensor, fitted: int, floor
     variance = float(squares.sum() / inside.sum().clamp_min(1)) / (1 - hidden)
     # In units of each segment's own spread, so that a change of variance is not taken for heavy tails.
     totals, counts = (torch.bincount(segments[1:], weights) for weights in (squares, inside))
-    squares /= (totals / counts.clamp_min(1)).clamp_min(floor**2)[segments[1:]]
+    squares /= (totals / counts.clamp_min(1)).clamp_min(floor**2).index_select(0, segments[1:])
     tails = max(float(squares.square().mean() - 3) / 2 - math.sqrt(6 / len(squares)), 0)
     return Noise(correlation, max(math.sqrt(variance), floor), floor, tails)
 

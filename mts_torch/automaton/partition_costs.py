@@ -150,16 +150,27 @@ class RegressionCost:
     def _vectors_since(self, edges: Tensor, stretches: Tensor) -> Tensor:
         return self.vectors
 
+    def _counts_between(self, starts: Tensor, ends: Tensor) -> Tensor:
+        """Each channel's known rows. `gather` is several times quicker than indexing."""
+        before, through = (
+            self.counts.gather(1, rows.reshape(1, -1).expand(len(self.counts), -1)).view(len(self.counts), *rows.shape)
+            for rows in (starts, ends)
+        )
+        return through - before
+
     def _spread(self, vectors: Sequence[Tensor]) -> Tensor:
         """Each channel's columns at their places, as (size, channels, rows), with zeros in the gaps."""
         table = vectors[0].new_zeros(len(vectors[0]), len(vectors), self.rows)
         for channel, (places, columns) in enumerate(zip(self.places, vectors, strict=True)):
-            table[:, channel, places if len(places) < self.rows else slice(None)] = columns
+            if len(places) < self.rows:
+                table[:, channel].scatter_(1, places.expand_as(columns), columns)
+            else:
+                table[:, channel] = columns
         return table
 
     def deviance(self, squares: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> tuple[Tensor, Tensor]:
         """Cost and variance, given the squared errors. A stretch has the usual variance or pays for its own."""
-        counts = self.counts[:, ends] - self.counts[:, starts]
+        counts = self._counts_between(starts, ends)
         squares = squares.clamp_min(0)
         floors, tails = (each.view(-1, *[1] * (counts.ndim - 1)) for each in (self.floors, self.tails))
         variances = ((squares + 1) / (counts + 1)).maximum(floors)
@@ -195,7 +206,7 @@ class TrendCost(RegressionCost):
         return straight
 
     def move_(self, grams: Tensor, origins: Tensor, new_origins: Tensor) -> Tensor:
-        delays = self.times[origins] - self.times[new_origins]
+        delays = self.times.take(origins) - self.times.take(new_origins)
         _delay_(grams, delays)
         _delay_(grams.transpose(0, 1), delays)
         return grams
@@ -233,9 +244,9 @@ class TrendCost(RegressionCost):
         results = []
         all_segments = self.stretches(edges)
         for index, (channel, noise) in enumerate(zip(channels, noises, strict=True)):
-            segments = all_segments[self.places[index]]
-            level, slope, curve = (each[segments] for each in coefficients[:, index] * noise.std)
-            ages = channel.rows - self.times[starts][segments]
+            segments = all_segments.index_select(0, self.places[index])
+            level, slope, curve = (each.index_select(0, segments) for each in coefficients[:, index] * noise.std)
+            ages = channel.rows - self.times[starts].index_select(0, segments)
             fitted = int((coefficients[:, index] != 0).sum())
             results.append((channel.values - level - ages * (slope + ages * curve), segments, fitted))
         return results
@@ -254,7 +265,7 @@ class TrendCost(RegressionCost):
         alone = torch.stack([level, level * ages, *([level * ages.square()] if len(grams) > 3 else []), value])
         chained = _delay_(self.vectors.gather(-1, flat.expand(len(grams), -1, -1)).view(shape), ages)
         change = (alone.unsqueeze(1) * alone).addcmul_(chained.unsqueeze(1), chained, value=-1)
-        return torch.addcmul(grams, change, (self.counts[:, ends] > self.counts[:, starts]).to(grams.dtype))
+        return torch.addcmul(grams, change, self._counts_between(starts, ends).clamp_max(1))
 
     def _priced(self, squares: Tensor, starts: Tensor, ends: Tensor, prices: Prices) -> tuple[Tensor, Tensor]:
         """Costs and variances by degree, (3, channels, ...)."""

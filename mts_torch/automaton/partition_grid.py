@@ -26,10 +26,10 @@ class Grid:
         last = max(int(rows[-1]) for rows in known)
         used = known[0].new_zeros(last + 2, dtype=torch.bool)
         for rows in known:
-            used[rows] = True
+            used.scatter_(0, rows, True)
         used[-1] = True
         numbers = used.cumsum(0) - 1
-        self.places = [numbers[rows] for rows in known]
+        self.places = [numbers.index_select(0, rows) for rows in known]
         self.times = used.nonzero().flatten().to(torch.float64)
         self.rows = len(self.times) - 1
 
@@ -47,7 +47,7 @@ class Grid:
         table = self.times.new_zeros(len(errors), self.rows)
         for row, places, values in zip(table, self.places, errors, strict=True):
             values = values - median(values)
-            row[places] = values / (robust_std(values) or float(values.square().mean().sqrt()) or 1)
+            row.scatter_(0, places, values / (robust_std(values) or float(values.square().mean().sqrt()) or 1))
         return table
 
     def eigenvalues(self, table: Tensor) -> Tensor:
@@ -68,7 +68,8 @@ class Grid:
             return eigenvalues
         table = self.times.new_zeros(channels, self.rows)
         for row, places, values, noise in zip(table, self.places, residuals, noises, strict=True):
-            row[places[1:]] = ((values[1:] - noise.correlation * values[:-1]) / noise.std).clamp_(-CLIP, CLIP)
+            errors = values[1:].sub(values[:-1], alpha=noise.correlation).div_(noise.std)
+            row.scatter_(0, places[1:], errors.clamp_(-CLIP, CLIP))
         sums = table[:, : blocks * DRIFT_ROWS].unflatten(1, (blocks, DRIFT_ROWS)).sum(-1)
         # Independent noise reaches this many times its own eigenvalue by chance (Marchenko & Pastur 1967).
         chance = (1 + (channels / blocks) ** 0.5) ** 2

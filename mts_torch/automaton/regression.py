@@ -60,11 +60,7 @@ def useful_regressors(sums: Tensor, outputs: int, charges: Tensor) -> Tensor:
 def persistence(residuals: Tensor) -> Tensor:
     """Each column's correlation with itself a row earlier, from 0 to just under 1. NaN is ignored."""
     now, before = residuals[1:], residuals[:-1]
-    if residuals.sum().isnan():
-        gaps = (now + before).isnan()
-        now, before = now.masked_fill(gaps, 0), before.masked_fill(gaps, 0)
-    across, later, earlier = (torch.linalg.vecdot(*pair, dim=0) for pair in ((now, before), (now, now), (before,) * 2))
-    correlation = 2 * across / (later + earlier)
+    correlation = 2 * (now * before).nansum(0) / now.square().addcmul_(before, before).nansum(0)
     return correlation.nan_to_num(0).clamp(0, MOST_CORRELATION)
 
 

@@ -33,7 +33,7 @@ def moving_channels(table: Tensor, least: int) -> list[Channel]:
     channels = []
     for column in table.mT:
         rows = (~column.isnan()).nonzero().flatten()
-        if len(rows) >= least and (values := column[rows]).any():
+        if len(rows) >= least and (values := column.index_select(0, rows)).any():
             channels.append(Channel(rows, values))
     return channels
 

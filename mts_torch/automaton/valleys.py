@@ -177,7 +177,7 @@ def _levels_along(
 def _step_within(values: np.ndarray, rows: np.ndarray, cuts: np.ndarray) -> float:
     """The largest sudden move that crosses no cut, less what noise reaches."""
     span, means = SHORTEST_STAY, averaged(values, 5)
-    sides = np.sum(means > cuts[:, None], 0, np.int8)
+    sides = np.add.reduce(means > cuts[:, None], 0, np.int8)
     breaks = np.concatenate([[0.0], (sides[1:] != sides[:-1]) | (np.diff(rows) > 1)])
     settled = averaged(breaks, 6 * span + 1)[span // 2 : len(values) - span // 2] < 1e-9
     moves = np.abs(means[span:] - means[:-span])[settled]

@@ -1,5 +1,7 @@
 """Hampel's test for spikes, which a step passes."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -14,4 +16,4 @@ def far_from_median(series: Tensor, limits: Tensor, half: int) -> Tensor:
     rows = series.shape[-1]
     windows = pad(series.unsqueeze(0), (half, half), "reflect")[0].unfold(-1, rows, 1).movedim(-2, 0)
     above, below = windows > series + limits, windows < series - limits
-    return (above.sum(0, dtype=torch.int8) > half) | (below.sum(0, dtype=torch.int8) > half)
+    return torch.maximum(*(reduce(torch.add, side.view(torch.int8)) for side in (above, below))) > half

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.chunks import chunk_rows
 from mts_torch.numerics.module import Device, FittedModule
 
 # Spread below this share of a column's level is rounding, not signal.
 CONSTANT_SHARE = 1e-12
+BLOCK = 2**17  # numbers in a working table
 
 
 class Scaler(FittedModule):
@@ -22,9 +24,11 @@ class Scaler(FittedModule):
     def fit(self, x: Tensor) -> "Scaler":
         """Take each column's mean and standard deviation from x, (rows, columns)."""
         x = self.as_tensor(x).detach()
-        average = torch.nanmean if x.sum().isnan() else torch.mean  # the first is several times slower
-        self.mean = average(x, 0)
-        std = average((x - self.mean).square_(), 0).sqrt()
+        gappy = x.sum().isnan()  # skipping gaps is several times slower
+        count, total = ((~x.isnan()).sum(0), torch.nansum) if gappy else (len(x), torch.sum)
+        self.mean = total(x, 0) / count
+        parts = x.split(chunk_rows(BLOCK, x.shape[1:].numel(), x.device))
+        std = (torch.stack([total((part - self.mean).square_(), 0) for part in parts]).sum(0) / count).sqrt()
         self.std = torch.where(std > CONSTANT_SHARE * self.mean.abs(), std, 0)
         return self
 

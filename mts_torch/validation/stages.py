@@ -81,7 +81,8 @@ class AdamStage(_Rounds):
                 parameter.grad = slope.view_as(parameter).to(parameter.dtype)
             share = (1 + math.cos(math.pi * step / self.network.steps)) / 2
             self.optimizer.param_groups[0]["lr"] = LEARNING_RATE * share
-            self.optimizer.step()
+            with torch.device("cpu"):  # torch 2.11 makes its step counter on the default device
+                self.optimizer.step()
         return False
 
     def _error_and_gradient(self, span: slice) -> Tensor:

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mts_torch as mts
+from mts_torch.records.sentinels import CANDIDATES
 
 NAMES = ["feed", "TI-101.PV", "Druck oben", "% Silica", "CO(GT)", "塔顶温度", "Расход", "x1", "pH"]
 TIME_FORMS = {
@@ -37,6 +38,8 @@ def records(draw):
     start = pd.Timestamp(draw(st.integers(2001, 2040)), draw(st.integers(1, 12)), 13)
     index = start + pd.to_timedelta(random.integers(1, draw(st.sampled_from([5, 4000, 200_000])), rows).cumsum(), "s")
     numbers = (random.normal(size=(rows, len(names))) * 10.0 ** random.integers(0, 5, len(names))).round(2)
+    numbers[np.isin(numbers, CANDIDATES) | (numbers % 100 == 0)] += 1.5  # these would be codes for no value
+    numbers = numbers.round(2)
     numbers[3:][random.random((rows - 3, len(names))) < draw(st.sampled_from([0, 0.1, 0.8]))] = np.nan
     return pd.DataFrame(numbers, index.insert(0, start)[:-1], names)
 
