@@ -58,6 +58,8 @@ def _lightning(words: list[str], first: bool) -> None:
         warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
         try:
             CommandLine(words, protect, print_notes if first else lambda notes: None)
+        except InputError as error:
+            raise InputError(_with_keys(str(error))) from error
         except (ArgumentError, MisconfigurationException) as error:
             raise InputError(_in_brief(error)) from error
         except (ImportError, RuntimeError, ValueError) as error:
@@ -66,6 +68,17 @@ def _lightning(words: list[str], first: bool) -> None:
             raise InputError(_in_brief(error)) from error
         finally:
             announcer.removeFilter(_is_no_advertisement)
+
+
+def _with_keys(message: str) -> str:
+    """The message, with a config's keys in place of the options of `mts fit` that it asks for."""
+    from mts_torch.records.options import Options
+
+    keys = {name: f"data.reading.{name}" for name in Options.__annotations__}
+    keys |= {name: f"data.{name}" for name in ("target", "lab_delay", "inputs", "until")}
+    keys |= {"day_first": "data.reading.day_first true", "month_first": "data.reading.day_first false"}
+    message = message.replace("--until or --split", "--until")
+    return re.sub(r"(?<= --)[a-z-]+", lambda option: keys.get(option[0].replace("-", "_"), option[0]), message)
 
 
 def _is_no_advertisement(record: logging.LogRecord) -> bool:

@@ -118,6 +118,15 @@ def test_what_the_files_leave_open_is_asked_for(words, message, capsys):
     assert not Path("lightning_logs").exists()
 
 
+def test_a_message_asks_for_the_key_that_settles_it(capsys):
+    SENSORS[:"2024-01-01"].to_csv("day.csv", date_format="02/01/2024 %H:%M")
+    words = ["fit", "--config", "aann", "--data.files", "day.csv", "--model.model.steps", 5]
+    assert lightning(*words) == 2
+    assert "Give --data.reading.day_first true or --data.reading.day_first false." in capsys.readouterr().err
+    assert lightning(*words, "--data.reading.day_first", "false") == 0
+    assert "Training until 2024-02-01" in capsys.readouterr().err
+
+
 def test_tags_may_be_numbers():
     SENSORS.set_axis(range(101, 107), axis=1).to_csv(FILES[0])
     PLANT.lab.set_axis([7], axis=1).to_csv(FILES[1])
