@@ -17,18 +17,20 @@ from mts_torch.sensor.warp import Warp
 # and times are in lab intervals.
 PRIORS = {
     "fast": (0.05, 2.0),
-    "slow": (0.1, 2.0),
-    "smooth": (0.03, 2.0),
+    "slow": (0.3, 2.5),
+    "smooth": (0.02, 1.3),
     "gain": (0.03, 2.0),
     "linear": (0.3, 2.0),
     "radial": (0.2, 2.0),
     "noise": (0.05, 2.0),
     "fast_time": (2.0, 1.0),
     "slow_time": (50.0, 1.0),
-    "smooth_time": (2.0, 1.0),
+    "smooth_time": (4.0, 1.0),
     "gain_time": (50.0, 1.0),
     "radial_rate": (0.25, 1.0),
 }
+# Parameters are relative to their priors, which files hold from format 3 on.
+PRIORS_TO_FORMAT_2 = PRIORS | {"slow": (0.1, 2.0), "smooth": (0.03, 2.0), "smooth_time": (2.0, 1.0)}
 LEAST_NOISE = 1e-6
 BARRED_SHARE = 1e-60  # for none, whose root would have no gradient
 
@@ -54,15 +56,14 @@ class Member(FittedModule):
     """
 
     kind = "lab"
+    priors: Tensor
 
     def __init__(self, name: str, device: Device = None) -> None:
         super().__init__(device)
         self.name = name
         self.tags: list[int] = []
         self.scalars = self.new_parameter(len(PRIORS))
-        medians, spreads = self.as_tensor(list(PRIORS.values())).unbind(1)
-        self.register_buffer("log_medians", medians.log(), persistent=False)
-        self.register_buffer("spreads", spreads.clone(), persistent=False)
+        self.register_buffer("priors", self.as_tensor(list(PRIORS.values())))
 
     def new_parameter(self, *shape: int) -> nn.Parameter:
         return nn.Parameter(torch.zeros(shape, dtype=torch.float64, device=self.device))
@@ -77,7 +78,8 @@ class Member(FittedModule):
         return self.scalars.new_empty(0), None
 
     def kernel(self) -> Kernel:
-        values = torch.addcmul(self.get_buffer("log_medians"), self.get_buffer("spreads"), self.scalars).exp()
+        medians, spreads = self.priors.unbind(1)
+        values = medians * (spreads * self.scalars).exp()
         weights, shares = self.feature_weights()
         linear, variance, noise = values[4:7].unbind()
         radial = None if shares is None else self.radial_term(variance, values[11], weights, shares)
@@ -106,6 +108,10 @@ class Member(FittedModule):
     def parameters(self, recurse: bool = False) -> Any:
         """The kernel's own parameters: a network inside a member is not tuned with them."""
         return super().parameters(recurse)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        state_dict.setdefault(prefix + "priors", self.as_tensor(list(PRIORS_TO_FORMAT_2.values())))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 class WindowMember(Member):

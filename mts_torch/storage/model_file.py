@@ -16,7 +16,7 @@ from mts_torch.errors import InputError
 from mts_torch.files import replacing
 from mts_torch.numerics.module import Device
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TENSOR = "$tensor"
 
 # Files hold the kind, never an import path, so classes can move.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import mts_torch as mts
+from mts_torch.simulate.grades import grades
 from mts_torch.storage.model_file import KINDS
 
 ROWS = np.array([[0.1, -0.4], [0.7, 0.2], [-0.5, 0.9]])
@@ -20,6 +21,7 @@ QUESTIONS = {
     "gaussian_imputer": lambda model: model.transform(np.where(WIDE > 0.8, np.nan, WIDE)),
     "hybrid_automaton": lambda model: model.simulate(ROWS[:, 0]),
     "r_statistic": lambda model: model.update(ROWS),
+    "sample_selector": lambda model: model.select(np.sin(np.arange(600).reshape(200, 3) // 60)).rows,
     "sensor_validator": lambda model: model.check(WIDE).corrected,
 }
 SAVED = [
@@ -43,6 +45,15 @@ def answers(path):
 @pytest.mark.parametrize(("path", "expected"), SAVED)
 def test_a_saved_file_answers_as_it_did(path, expected):
     assert answers(path) == pytest.approx(np.ravel(expected).tolist(), rel=1e-6)
+
+
+def test_a_sensor_from_before_the_profile_member_goes_on_learning(tmp_path):
+    plant, live = grades(60, seed=5), mts.load(Path(__file__).parent / "format_2/soft_sensor.mts").stream()
+    names = [member.name for member in live.sensor.state.members]
+    estimates = live.feed(mts.read(plant.sensors.assign(twin=plant.sensors["feed_flow"]), plant.lab))["2024-02-15":]
+    assert (estimates["estimate"] - plant.truth).abs().mean() < 0.3 * plant.truth.std()
+    mts.save(live, tmp_path / "again.mts")
+    assert [member.name for member in mts.load(tmp_path / "again.mts").sensor.state.members] == names
 
 
 def test_every_kind_has_a_saved_file():
