@@ -34,7 +34,7 @@ from mts_torch.training.stages import Plan, run_directly
 RECIPES = ("default", "paper")
 FACTS = ("rows_given", "flat", "converged", "names")  # saved beside the tensors
 EXACT_ROWS = 6000  # the factor then takes 300 MB
-INDUCING_WORK = 4e10  # rows times squared inducing points
+INDUCING_WORK = 2.5e10  # rows times squared inducing points
 FARTHEST = 1e3  # standard deviations; distances between rows beyond this would drown in rounding
 
 

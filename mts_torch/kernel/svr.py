@@ -33,7 +33,8 @@ class SVR(FittedModule):
         C: The weight of errors beyond the tube.
         gamma: The kernel's inverse squared width.
         epsilon: The half-width of the tube in which errors cost nothing.
-        recipe: "paper" tunes by a particle swarm. The default is a pattern search, with a tenth of the trials.
+        recipe: "paper" tunes by a particle swarm. The default is a pattern search over C and gamma, with a tenth of
+            the trials; epsilon follows the held-out errors.
         seed: Of the swarm, and of the rows that tune and approximate.
         device: Where to compute.
 

@@ -17,8 +17,10 @@ NEGLIGIBLE = 0.01  # the shift of an estimate that a kernel's lost part may caus
 JITTER = 1e-9
 FIRST_PLACES = [(C, gamma, 0.5) for gamma in (0.1, 0.3, 0.5, 0.7, 0.9) for C in (0.3, 0.8)]  # as shares of the box
 # A wider kernel wants a larger C, so the valley runs across those two.
-MOVES = ((0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1), (1, -1, 0), (-1, 1, 0))
-FIRST_STEPS = (0.6, 0.4, 0.4)
+MOVES = ((0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (1, -1, 0), (-1, 1, 0))
+FIRST_STEPS = (0.6, 0.4, 0.0)
+# Epsilon as a share of the median held-out error. The error is so flat in it that a search would follow chance.
+TUBE = 0.7
 HALVINGS, MOST_MOVES, LEAST_GAIN = 3, 12, 0.0005
 
 Errors = Callable[[Tensor, SVRSolution | None], tuple[Tensor, SVRSolution]]
@@ -43,7 +45,10 @@ def tune_svr(x: Tensor, y: Tensor, box: Tensor, generator: torch.Generator | Non
         solution = _solve_each(x, training, 10**places, start, rounds)
         return (solution.fitted - testing).square().nanmean((1, 2)).to(places.dtype), solution
 
-    return 10 ** (_pattern_search(errors, box) if generator is None else _swarm_search(errors, box, generator))
+    def tube(fitted: Tensor) -> Tensor:
+        return (TUBE * (fitted - testing).abs().nanmedian()).nan_to_num(0).log10()  # NaN where a huge C overflows
+
+    return 10 ** (_pattern_search(errors, tube, box) if generator is None else _swarm_search(errors, box, generator))
 
 
 def _swarm_search(errors: Errors, box: Tensor, generator: torch.Generator) -> Tensor:
@@ -57,7 +62,7 @@ def _swarm_search(errors: Errors, box: Tensor, generator: torch.Generator) -> Te
     return particle_swarm(carried_on, box[:, 0], box[:, 1], generator=generator)[0]
 
 
-def _pattern_search(errors: Errors, box: Tensor) -> Tensor:
+def _pattern_search(errors: Errors, tube: Callable[[Tensor], Tensor], box: Tensor) -> Tensor:
     """From the best of a coarse grid to the best neighbour in turn, with shorter steps once that gains little."""
     lower, upper = box.unbind(1)
     places = lower + (upper - lower) * box.new_tensor(FIRST_PLACES)
@@ -65,7 +70,9 @@ def _pattern_search(errors: Errors, box: Tensor) -> Tensor:
     moves, halvings = box.new_tensor(MOVES) * box.new_tensor(FIRST_STEPS), 0
     for _ in range(MOST_MOVES):
         best = found.argmin().expand(len(moves))
-        places = (places[best] + moves / 2**halvings).clamp(lower, upper)
+        places = places[best] + moves / 2**halvings
+        places[:, 2] = tube(solution.fitted[best[0]])
+        places = places.clamp(lower, upper)
         start = SVRSolution(solution.weights[best], solution.offsets[best], solution.fitted[best], False)
         found, solution = errors(places, start)
         halvings += not found.min() < (1 - LEAST_GAIN) * found[0]
