@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mts_torch as mts
-from mts_torch.fuzzy import paper_recipe
+from mts_torch.fuzzy import paper_recipe, stages
 from mts_torch.fuzzy.blend import best_share
 from mts_torch.simulate.mackey_glass import mackey_glass
 from tests.devices import needs_cuda, strict_devices
@@ -142,6 +142,13 @@ def test_held_out_rows_are_hidden_from_the_fill_and_the_reference():
     swapped = thinned(Y, 5)
     swapped[held] = swapped[held[::-1]]
     torch.testing.assert_close(first_stage(X, swapped).y, before.y)
+
+
+def test_rows_beyond_the_random_draw_are_all_there_once(monkeypatch):
+    monkeypatch.setattr(stages, "SHUFFLED_ROWS", 50)
+    rows = next(mts.MultiRateFuzzy(2, transfer=False).stages(X_SLOW, Y)).optimizer.problem.rows
+    assert sorted(rows.time.tolist()) == list(range(0, 600, 3))
+    assert rows.time[:50].max() > 500
 
 
 def test_a_given_fill_is_used_if_good_and_dropped_if_useless():

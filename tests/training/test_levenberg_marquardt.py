@@ -5,6 +5,7 @@ from threading import Barrier
 import pytest
 import torch
 
+from mts_torch.training.curvature import LARGE, DenseCurvature
 from mts_torch.training.levenberg_marquardt import LevenbergMarquardt
 
 TIMES = torch.linspace(0, 3, 401, dtype=torch.float64)
@@ -78,3 +79,11 @@ def test_state_carries_the_damping():
     second.parameters.copy_(run(first, 4))
     second.load_state_dict(copy.deepcopy(first.state_dict()))
     assert torch.equal(run(second, 3), run(first, 3))
+
+
+@pytest.mark.parametrize(("size", "tolerance"), [(LARGE - 1, 1e-9), (LARGE, 0.03)])
+def test_freedom_is_exact_or_closely_estimated(size, tolerance):
+    slopes = torch.randn(1, 300, size, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    spectrum = torch.linalg.svdvals(slopes).square()
+    freedom = DenseCurvature(slopes.mT @ slopes).freedom(slopes.new_tensor([200]))
+    assert freedom.item() == pytest.approx((spectrum / (spectrum + 200)).sum().item(), rel=tolerance)

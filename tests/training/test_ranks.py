@@ -6,7 +6,8 @@ import torch
 
 from mts_torch.fuzzy import least_squares
 from mts_torch.fuzzy.least_squares import FuzzyLeastSquares, Layout, Rows, jacobian, outputs
-from mts_torch.training.ranks import Ranks
+from mts_torch.training import levenberg_marquardt
+from mts_torch.training.ranks import ALONE, Ranks
 
 GENERATOR = torch.Generator().manual_seed(0)
 LAYOUT = Layout(2, 3, 1, True)
@@ -49,3 +50,20 @@ def test_shards_add_up_to_the_plain_normal_equations(count, monkeypatch):
 def test_chunks_that_are_dealt_out_come_back_in_order(count, step):
     for own in on_ranks(count, lambda ranks: ranks.by_chunks(torch.sin, X, step)):
         assert torch.equal(own, X.sin())
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_ranks_that_solve_for_later_dampings_take_the_steps_of_one(count, monkeypatch):
+    def train(ranks):
+        problem = FuzzyLeastSquares(LAYOUT, Rows(X, (3 * X[:, :1]).sin(), 1 + 0 * Y, 0 * Y, torch.arange(len(X))))
+        options = {"anchor": 0 * VECTORS[:1], "count": len(X), "ranks": ranks}
+        optimizer = levenberg_marquardt.LevenbergMarquardt(VECTORS[:1].clone(), problem, **options)
+        optimizer.progress["damping"].fill_(1e-7)  # so low that trials fail
+        for _ in range(6):
+            optimizer.step()
+        assert optimizer.progress["damping"] > 1e-5
+        return optimizer.parameters
+
+    monkeypatch.setattr(levenberg_marquardt, "LARGE", 0)
+    alone = train(ALONE)
+    assert all(torch.equal(own, alone) for own in on_ranks(count, train))
