@@ -49,6 +49,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.decimal not in (None, "point", "comma"):
             raise InputError(f"{self.decimal!r} is not a decimal mark. Give 'point' or 'comma'.")
+        for name in ("day_first", "skip_empty", "number_rows"):  # the text "false" would count as true
+            if (value := getattr(self, name)) not in (None, True, False):
+                raise InputError(f"{name} is {value!r}. Give true or false, without quotes.")
         for name in ("keep", "lab", "missing"):
             if isinstance(getattr(self, name), str | int | float):
                 object.__setattr__(self, name, [getattr(self, name)])

@@ -79,6 +79,12 @@ def test_a_mark_that_could_be_either_is_refused(column, cells, separator):
     assert max(readings) == pytest.approx(1000 * min(readings))
 
 
+@pytest.mark.parametrize("option", ["day_first", "skip_empty", "number_rows"])
+def test_a_yes_or_no_option_refuses_text(column, option):
+    with pytest.raises(mts.InputError, match=f"{option} is 'false'"):
+        column(["1", "2", "3"], **{option: "false"})
+
+
 @pytest.mark.parametrize("sentinel", [-9999, -999.25, 99999, 32767, -200, -99, 3.4028235e38, np.inf])
 def test_sentinels(column, sentinel):
     cells = np.where(np.arange(200) % 20 == 0, sentinel, 50 + NOISE)
