@@ -69,13 +69,18 @@ def progress_bars() -> Iterator["Progress"]:
 
 def describe_fit(sensor: "SoftSensor") -> None:
     from mts_torch.records.clock import describe_duration
+    from mts_torch.sensor.mixture import member_weights
 
     state = sensor.fitted_state()
     facts, effects = state.facts, state.memory.effects
     used = [sensor.tags[column] for column in effects.argsort()[::-1] if effects[column] > 0.01 * effects.sum()]
     say(f"Fitted {facts.target} on {len(state.memory.labs)} lab results. Main inputs: {', '.join(used) or 'none'}.")
-    if modal := [member.name for member in state.members if member.name.endswith(("mode", "modes"))]:
-        say(f"The sensors show {modal[0]} of operation{'' if modal[0] == '1 mode' else ', each with a model'}.")
+    # Set points that merely move look like modes too, so only modes that the lab results bear out are told of.
+    lead = state.members[int(member_weights(state.memory.labs.errors, state.memory.mixed).argmax())]
+    if lead.kind == "modes":
+        say(f"The best model is one for each of {lead.name} of operation.")
+    elif lead.name == "1 mode":
+        say("The sensors show 1 mode of operation.")
     late = [f"{tag} ({describe_duration(d)})" for tag, d in zip(sensor.tags, facts.delays, strict=True) if d > 1]
     if late:
         say(f"Used only once known: {', '.join(late)}. --delay TAG=0 says that a tag is not late.")

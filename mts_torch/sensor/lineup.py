@@ -19,7 +19,7 @@ LINEAR, NONLINEAR = 1, 2
 MOST_TAGS = 24
 RESULTS_A_TAG = 5
 FIRST_STEPS, LATER_STEPS = 45, 10
-TOLERANCE, FEW_RESULTS = 0.002, 50  # of the log evidence a result, counting at least so many
+TOLERANCE, FEW_RESULTS = 0.1, 200  # of the log evidence; with more results it grows as the cost of a step does
 
 
 def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
@@ -30,7 +30,9 @@ def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
     if members:
         with torch.no_grad():
             batches = [tuning_batch(member, rows) for member in members]
-        yield KernelStage(members, batches, steps=steps, tolerance=TOLERANCE * max(len(rows.value), FEW_RESULTS))
+        yield KernelStage(
+            members, batches, steps=steps, tolerance=TOLERANCE * max(len(rows.value) / FEW_RESULTS, 1) ** 2
+        )
 
 
 def choose_tags(state: SensorState) -> list[Member]:

@@ -92,7 +92,7 @@ class ModesMember(WindowMember):
 
 
 def find_modes(rows: Tensor, lab_rows: Tensor, seed: int) -> tuple[Tensor, Tensor, Tensor] | None:
-    """The levels, loadings and thresholds of the modes that a HybridAutomaton finds in rows, (rows, tags).
+    """The levels, loadings and thresholds of the modes that the automaton finds in the levels of rows, (rows, tags).
 
     A late lab result needs the mode at its sample time, and a lag window the mode of long ago. A linear
     discriminant of the automaton's modes gives both from the windows alone.
@@ -100,9 +100,9 @@ def find_modes(rows: Tensor, lab_rows: Tensor, seed: int) -> tuple[Tensor, Tenso
     Returns:
         None unless one row can tell the modes apart, and two of them have lab results.
     """
-    from mts_torch.automaton.hybrid import HybridAutomaton
+    from mts_torch.automaton.recipes import operating_levels
 
-    modes = HybridAutomaton(seed=seed, device=rows.device).fit(rows).modes
+    modes = operating_levels(rows, seed)
     members = (modes.unsqueeze(1) == modes.unique()).to(rows.dtype)
     if members.shape[1] < 2:
         return None
