@@ -53,7 +53,7 @@ class Radial(NamedTuple):
         return None if self.square is None else self.inputs(features).square().sum(1).square() * self.square
 
     def parts(self, a: Tensor, b: Tensor, b_norms: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        """u.u' if needed, the shape at unit variance, and its fall with r^2 (for the rough form, two thirds of that)."""
+        """u.u' if needed, the shape at unit variance, and its fall with r^2 (two thirds of it, if rough)."""
         norms = (a * a).sum(1, keepdim=True) + b_norms
         if self.rough:
             distance = norms.addmm_(a, b.mT, beta=3, alpha=-6).clamp_(1e-12, LARGEST_EXPONENT**2).sqrt_()
