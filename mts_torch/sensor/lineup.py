@@ -22,7 +22,7 @@ FIRST_STEPS, LATER_STEPS = 45, 10
 TOLERANCE, FEW_RESULTS = 0.1, 200  # of the log evidence; with more results it grows as the cost of a step does
 
 
-def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
+def tuning(state: SensorState, members: list[Member], steps: int, tolerance: float = TOLERANCE) -> Plan[None]:
     """Tune the members' kernels on the stored results."""
     rows = state.rows()
     for member in members:
@@ -30,9 +30,8 @@ def tuning(state: SensorState, members: list[Member], steps: int) -> Plan[None]:
     if members:
         with torch.no_grad():
             batches = [tuning_batch(member, rows) for member in members]
-        yield KernelStage(
-            members, batches, steps=steps, tolerance=TOLERANCE * max(len(rows.value) / FEW_RESULTS, 1) ** 2
-        )
+        tolerance *= max(len(rows.value) / FEW_RESULTS, 1) ** 2
+        yield KernelStage(members, batches, steps=steps, tolerance=tolerance)
 
 
 def choose_tags(state: SensorState) -> list[Member]:

@@ -11,7 +11,7 @@ from mts_torch.sensor.averages import Average, choose_averages, projection
 from mts_torch.sensor.ensemble_member import EnsembleMember
 from mts_torch.sensor.feed import Floats
 from mts_torch.sensor.fuzzy_member import FuzzyMember
-from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, tuning
+from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, TOLERANCE, tuning
 from mts_torch.sensor.members import Member, WindowMember
 from mts_torch.sensor.modes_member import ModesMember, find_modes
 from mts_torch.sensor.posterior import Posterior
@@ -55,7 +55,8 @@ def modal(state: SensorState, teacher: Posterior, grid: Tensor, seed: int) -> Pl
     member.levels, member.loadings, member.thresholds = found
     assert isinstance(teacher.member, WindowMember)
     member.take_dynamics(teacher.member)
-    yield from tuning(state, [member], 2 * LATER_STEPS)
+    # The teacher's parameters are a plateau, which the usual tolerance would take for the top.
+    yield from tuning(state, [member], 3 * LATER_STEPS, TOLERANCE / 5)
     return member
 
 

@@ -15,7 +15,7 @@ def troubled(plant):
     sensors, lab = plant.sensors.copy(), plant.lab.copy()
     sensors[SPLIT + 20 * HOUR : SPLIT + 30 * HOUR] = 0
     sensors.loc[SPLIT + 60 * HOUR : SPLIT + 80 * HOUR, "feed_flow"] *= 1.4
-    lab[SPLIT + 150 * HOUR :] += 7
+    lab[SPLIT + 150 * HOUR :] += 14
     lab["reported"] = lab.index + HOUR * np.random.default_rng(0).integers(0, 12, len(lab))
     later = lab[SPLIT:]
     lab.loc[later.index[12], plant.target] *= 10

@@ -36,12 +36,13 @@ def test_it_is_calibrated():
     plant = reactor(90, period="15min", seed=3)
     record, lab = mts.read(plant.sensors, plant.lab), plant.lab[plant.target][SPLIT:]
     estimates = mts.SoftSensor(plant.target, "2h").fit(record, SPLIT).predict(record).reindex(lab.index, method="ffill")
-    numbers, highs = estimates.to_numpy()[:, :3].T.astype(float), lab.quantile(np.linspace(0.05, 0.95, 60))
-    chances = np.concatenate([off_spec(*numbers, [None, high], OPEN) for high in highs])
-    outside = np.concatenate([lab > high for high in highs])
+    numbers, limits = estimates.to_numpy()[:, :3].T.astype(float), lab.quantile(np.linspace(0.05, 0.95, 60))
+    # Upper and lower limits alike: this plant fouls, and the estimate's slight lag is not the formula's doing.
+    chances = np.concatenate([off_spec(*numbers, spec, OPEN) for x in limits for spec in ([None, x], [x, None])])
+    outside = np.concatenate([beyond for x in limits for beyond in (lab > x, lab < x)])
     bands = np.digitize(chances, [0.02, 0.1, 0.3, 0.7, 0.9, 0.98])
     for band in range(7):
-        assert outside[bands == band].mean() == pytest.approx(chances[bands == band].mean(), abs=0.06)
+        assert outside[bands == band].mean() == pytest.approx(chances[bands == band].mean(), abs=0.03)
 
 
 def test_predict_and_a_saved_stream_carry_it_last(plant, record, sensor, estimates, tmp_path):
