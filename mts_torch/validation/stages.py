@@ -14,7 +14,7 @@ from mts_torch.validation.posterior import Posterior
 ROUND_STEPS = 200  # L-BFGS starts each round with no memory, and takes dozens of steps to regain its pace
 LEARNING_RATE, TARGET_RMSE = 0.015, 0.05  # the paper's
 MEMORY = 60  # a network is ill-conditioned: this costs a tenth more a step than 20, and saves a third of the steps
-LEAST_GAIN = 0.15  # in log posterior, for each step of a round
+LEAST_GAIN = 0.5  # in log posterior, for each step of a round
 LEAST_SHARE = 1 / 300  # of the RMSE, in a round: on many rows, a gain that is more than chance can still be too small
 SHARED_FROM = 8192  # rows; the network is so small that fewer cost less than an exchange
 
