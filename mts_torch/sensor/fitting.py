@@ -14,12 +14,13 @@ from mts_torch.sensor import screening
 from mts_torch.sensor.cross_checks import learn_cross_checks, odd_results
 from mts_torch.sensor.feed import Flags, Floats
 from mts_torch.sensor.lab_table import LabTable
-from mts_torch.sensor.learner import Learner, condition, left_out, review_doubts
+from mts_torch.sensor.learner import Learner
 from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, NONLINEAR, choose_tags, optimism, tuning
 from mts_torch.sensor.members import Member
 from mts_torch.sensor.mixture import member_weights
 from mts_torch.sensor.playback import Progress
 from mts_torch.sensor.pupils import adopted, modal, pupil
+from mts_torch.sensor.review import condition, find_shifts, left_out, review_doubts
 from mts_torch.sensor.state import SensorState
 from mts_torch.sensor.survey import Survey
 from mts_torch.training.ranks import Ranks
@@ -28,7 +29,6 @@ from mts_torch.training.stages import Plan
 SCREENING_ROUNDS = 3
 LARGEST_DISCOUNT = 16.0  # in variances of the target
 MOST_ODD = 0.25  # with more of the results on odd rows, odd is usual
-MOST_SHIFTS, TRAINING_SHIFT = 5, 6.0  # deviations; higher than live, since every sample time is tried
 PUPIL_PENALTY = 1.1  # a pupil has seen every result through its teacher, so it starts with errors above the teacher's
 
 
@@ -125,10 +125,10 @@ def _discount(state: SensorState, odd: Flags, blind: Floats) -> None:
 def _fit_kernels(state: SensorState, odd: Flags) -> Plan[None]:
     """Choose, tune and screen in turn, since wild results mislead the first two and the screen needs a model."""
     labs, blind = state.memory.labs, state.memory.labs.blind
-    state.lineup.append(Member("lab results alone", state.device))
+    state.lineup.append(Member("lab results alone", state.device).expect_drift())
     choose_tags(state)
     # A tuned kernel can bend to explain a wrong result; one at its priors cannot.
-    _find_shifts(state)
+    find_shifts(state, state.members[NONLINEAR])
     review_doubts(state, state.members[NONLINEAR])
     labs.blind = blind + odd * (odd.mean() < MOST_ODD) * LARGEST_DISCOUNT  # or the first tuning would bend to them
     for number in range(SCREENING_ROUNDS):
@@ -137,39 +137,10 @@ def _fit_kernels(state: SensorState, odd: Flags) -> Plan[None]:
         yield from tuning(state, new, FIRST_STEPS)
         yield from tuning(state, [member for member in state.members if member not in new], 2 * LATER_STEPS)
         _discount(state, odd, blind)
-        before, shifted = labs.doubt, _find_shifts(state)
+        before, shifted = labs.doubt, find_shifts(state, state.members[NONLINEAR])
         review_doubts(state, state.members[NONLINEAR])
         if not shifted and np.array_equal(before >= screening.HELD_BACK, labs.doubt >= screening.HELD_BACK):
             return
-
-
-def _find_shifts(state: SensorState) -> bool:
-    """Let the bias step where the training results show that the target did; returns whether it does anew."""
-    labs, member = state.memory.labs, state.members[NONLINEAR]
-    order = np.argsort(labs.sampled, kind="stable")
-    first = np.unique(labs.sampled[order], return_index=True)[1]
-    starts = first[screening.SHIFT_RESULTS : 1 - screening.SHIFT_RESULTS]
-
-    def steps() -> tuple[Floats, Floats]:
-        posterior = condition(state, member)
-        size, variance = (
-            part.cpu().numpy()[starts] for part in posterior.steps(torch.as_tensor(order, device=state.device))
-        )
-        return size, np.abs(size) / np.sqrt(variance) / screening.stretch(*left_out(posterior))
-
-    for count in range(MOST_SHIFTS):
-        size, surprise = steps() if len(starts) else (np.zeros(1), np.zeros(1))
-        best, unshifted, doubt = int(surprise.argmax()), labs.shifted, labs.doubt
-        if surprise[best] < TRAINING_SHIFT or abs(size[best]) < screening.LEAST_WILD:
-            return count > 0
-        labs.add_shift(int(labs.sampled[order[starts[best]]]), size[best])
-        review_doubts(state, member)
-        shifted, labs.shifted = labs.shifted, unshifted
-        if steps()[1][best] < TRAINING_SHIFT:  # it was one wrong result, which the review has now silenced
-            labs.doubt = np.maximum(doubt, labs.doubt)
-        else:
-            labs.shifted = shifted
-    return True
 
 
 def _issued_errors(state: SensorState, member: Member) -> Issued:

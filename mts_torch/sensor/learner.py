@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from mts_torch.sensor import screening
-from mts_torch.sensor.ensemble_member import EnsembleMember, EnsemblePosterior
+from mts_torch.sensor.ensemble_member import EnsembleMember
 from mts_torch.sensor.feed import Floats, Times
 from mts_torch.sensor.lab_table import CAPACITY, SLACK, LabTable
 from mts_torch.sensor.lineup import FIRST_STEPS, LATER_STEPS, choose_tags, tuning
 from mts_torch.sensor.lookahead import Lookahead
-from mts_torch.sensor.members import Member
 from mts_torch.sensor.mending import Mender
 from mts_torch.sensor.mixture import interval_factor, member_weights, recent_mean_squares
 from mts_torch.sensor.modes_member import ModesMember
 from mts_torch.sensor.outlook import Outlook
 from mts_torch.sensor.posterior import Posterior
+from mts_torch.sensor.review import condition, find_shifts, review_doubts
 from mts_torch.sensor.state import SensorState
 from mts_torch.training.stages import run_directly
 
@@ -26,30 +26,6 @@ SETTLED_RESULTS, SETTLED_STEPS = 200, 5
 LONGEST_RUN = 64  # results that are previewed at once
 FREEDOM = 4  # of the Student t errors under which a result judges a fault
 TUNING_GROWTH, LONGEST_UNTUNED, CHOOSING_GROWTH = 1 / 3, 250, 2
-
-
-def condition(state: SensorState, member: Member) -> Posterior:
-    """A member's posterior given the stored results."""
-    with torch.no_grad():
-        return (EnsemblePosterior if isinstance(member, EnsembleMember) else Posterior)(member, state.rows())
-
-
-def left_out(posterior: Posterior) -> tuple[Floats, Floats]:
-    """Each stored result's error and variance given all the others, on the host."""
-    errors, variance = posterior.left_out_errors()
-    return errors.cpu().numpy(), variance.cpu().numpy()
-
-
-def review_doubts(state: SensorState, member: Member, posterior: Posterior | None = None) -> None:
-    """Weigh every stored result by how well the others predict it. The member's `posterior` saves work."""
-    labs = state.memory.labs
-    for _ in range(3):
-        posterior = condition(state, member) if posterior is None else posterior.kept(state.rows())
-        errors, variance = left_out(posterior)
-        before, labs.doubt = labs.doubt, screening.doubts_from_others(labs.value, errors, variance)
-        labs.expected = (labs.value - errors) * state.facts.std + state.facts.mean
-        if np.array_equal(before >= screening.HELD_BACK, labs.doubt >= screening.HELD_BACK):
-            return
 
 
 class Learner:
@@ -217,6 +193,9 @@ class Learner:
     def _retune(self) -> None:
         state, memory, before = self.state, self.memory, self.posteriors
         self._drop_oldest()
+        # A step that was not caught as it came would be tuned into a restless drift, for as long as it is stored.
+        if find_shifts(state, state.members[self.lead]):
+            before = [condition(state, member) for member in state.members]
         review_doubts(state, state.members[self.lead], before[self.lead])
         # A fuzzy or ensemble model on its own keeps the inputs that its network was built on.
         grown = all(memory.mixed) and len(memory.labs) >= CHOOSING_GROWTH * memory.chosen_count

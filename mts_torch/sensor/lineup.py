@@ -59,6 +59,8 @@ def choose_tags(state: SensorState) -> list[Member]:
         signs, windows = [facts.signs[tag] for tag in tags], len(memory.history.lags) - 1
         arguments = (name, tags, windows, place != LINEAR, signs, state.device)
         new.append(kind(*arguments) if tags else Member(name, state.device))
+        if not few:
+            new[-1].expect_drift()
         if place < len(state.lineup):
             state.lineup[place] = new[-1]
         else:

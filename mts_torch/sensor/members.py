@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,20 +17,20 @@ from mts_torch.sensor.warp import Warp
 # and times are in lab intervals.
 PRIORS = {
     "fast": (0.05, 2.0),
-    "slow": (0.3, 2.5),
-    "smooth": (0.02, 1.3),
+    "slow": (0.1, 2.0),
+    "smooth": (0.03, 2.0),
     "gain": (0.03, 2.0),
     "linear": (0.3, 2.0),
     "radial": (0.2, 2.0),
     "noise": (0.05, 2.0),
     "fast_time": (2.0, 1.0),
     "slow_time": (50.0, 1.0),
-    "smooth_time": (4.0, 1.0),
+    "smooth_time": (2.0, 1.0),
     "gain_time": (50.0, 1.0),
     "radial_rate": (0.25, 1.0),
 }
-# Parameters are relative to their priors, which files hold from format 3 on.
-PRIORS_TO_FORMAT_2 = PRIORS | {"slow": (0.1, 2.0), "smooth": (0.03, 2.0), "smooth_time": (2.0, 1.0)}
+# Where no tag explains the results, a brief drift that is preferred by chance would fall back to the mean in long gaps.
+DRIFT_PRIORS = PRIORS | {"slow": (0.3, 2.5), "smooth": (0.02, 1.3), "smooth_time": (4.0, 1.0)}
 LEAST_NOISE = 1e-6
 BARRED_SHARE = 1e-60  # for none, whose root would have no gradient
 
@@ -64,6 +64,10 @@ class Member(FittedModule):
         self.tags: list[int] = []
         self.scalars = self.new_parameter(len(PRIORS))
         self.register_buffer("priors", self.as_tensor(list(PRIORS.values())))
+
+    def expect_drift(self) -> Self:
+        self.priors = self.as_tensor(list(DRIFT_PRIORS.values()))
+        return self
 
     def new_parameter(self, *shape: int) -> nn.Parameter:
         return nn.Parameter(torch.zeros(shape, dtype=torch.float64, device=self.device))
@@ -110,7 +114,7 @@ class Member(FittedModule):
         return super().parameters(recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        state_dict.setdefault(prefix + "priors", self.as_tensor(list(PRIORS_TO_FORMAT_2.values())))
+        state_dict.setdefault(prefix + "priors", self.as_tensor(list(PRIORS.values())))  # formats 1 and 2 have none
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 

@@ -15,6 +15,7 @@ MANY_RESULTS, CHEAP_MEMBERS, COSTLY_MEMBERS = 250, 2, 2
 
 COVERAGE = 0.9
 CONFORMAL_RESULTS = 100
+HIGHEST_LEVEL = 0.95  # any higher, and the first results of a shift would widen the interval until it hid the rest
 WIDENING_STEP, NARROWING_STEP = 0.03, 0.01  # misses come in bursts, and cost more than width
 
 
@@ -48,7 +49,7 @@ def interval_factor(scores: Floats, missed: Floats) -> float:
     scores = np.sort(scores[~np.isnan(scores)][-CONFORMAL_RESULTS:])
     missed = missed[-2 * CONFORMAL_RESULTS :]
     excess = np.count_nonzero(missed == 1) - (1 - COVERAGE) * np.count_nonzero(missed >= 0)
-    level = min(max(COVERAGE + (WIDENING_STEP if excess > 0 else NARROWING_STEP) * float(excess), 0.8), 0.98)
+    level = min(max(COVERAGE + (WIDENING_STEP if excess > 0 else NARROWING_STEP) * float(excess), 0.8), HIGHEST_LEVEL)
     factor = at_rank(scores, level * (len(scores) + 1) - 1) if len(scores) else 0.0
     # A few scores can all be small by chance, so the model's own deviation counts as five.
     return (len(scores) * factor + 5 * NORMAL_90) / (len(scores) + 5)

@@ -216,3 +216,12 @@ def test_the_estimate_does_not_jump_as_the_unit_stops(plant, sensor, estimates):
     stopped = sensor.predict(mts.read(sensors, plant.lab))
     assert stopped["status"][start] == "bad"
     assert abs(stopped["estimate"][start] - plant.truth[start]) < 0.5 * plant.truth.std()
+
+
+def test_a_shift_that_was_missed_as_it_came_is_found_at_the_next_tuning(plant, sensor, monkeypatch):
+    monkeypatch.setattr("mts_torch.sensor.screening.shift_start", lambda *_: None)
+    lab, live = plant.lab.copy(), sensor.stream()
+    lab[LATER:] += 1.2
+    live.feed(mts.read(plant.sensors, lab))
+    labs = live.sensor.state.memory.labs
+    assert labs.sampled[labs.shifted > 0].min() == lab[LATER:].index[0].value
