@@ -80,6 +80,7 @@ def prepare_training_data(
     keep: list[str],
     device: torch.device,
     progress: Progress,
+    grid_rows: int = GRID_ROWS,
 ) -> TrainingData:
     """Look at what was known by `until` (by default, the last sensor time). The tags in `keep` stay watched."""
     roles = assign_roles(options, record, until)
@@ -99,13 +100,19 @@ def prepare_training_data(
     known = _Known(times[: times.searchsorted(now, "right")], inputs, seen, results)
 
     config = _watching_few(_configured(options, roles, known), known, keep, device, progress)
-    data = _observed(config, known, config.horizon, GRID_ROWS, device, progress)
+    data = _observed(config, known, config.horizon, grid_rows, device, progress)
     data.inputs.wait_until(now)
     data.labs.remember_columns(_column_histories(record, config, now))
     if until is None:
         data.labs.keep_until_known(everything[len(seen) :])
         data.inputs.due(whole, now)
     return data
+
+
+def training_bounds(pipeline: InputPipeline) -> tuple[Floats, Floats]:
+    """What each tag's lag features are kept within in training, in standard deviations."""
+    ranges = pipeline.snapshot()
+    return ranges.low - (ranges.high - ranges.low), ranges.high + (ranges.high - ranges.low)
 
 
 def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> FittedConfig:
@@ -203,8 +210,7 @@ def _observed(
             f"{len(refused)} more were {refused[0].reason}. Check --running, --exclude and --limits."
         )
     config, labs = _standardised(config, labs)
-    ranges = pipeline.snapshot()
-    bounds = ranges.low - (ranges.high - ranges.low), ranges.high + (ranges.high - ranges.low)
+    bounds = training_bounds(pipeline)
     labs = replace(labs, lag_features=labs.lag_features.clip(*bounds))
     store = LabStore.of_training(config, labs, refused, known.seen, len(known.results))
     return TrainingData(config, pipeline, store, np.concatenate(grid).clip(*bounds), np.concatenate(dead))

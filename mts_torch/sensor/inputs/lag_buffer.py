@@ -17,6 +17,11 @@ from mts_torch.sensor.inputs.lag_basis import LARGEST_VALUE, STEPS_PER_STD, LagB
 from mts_torch.sensor.inputs.screen import Screened
 
 
+def in_steps(values: Floats) -> Floats:
+    """Screened values as the whole numbers that a buffer keeps."""
+    return np.rint(values.clip(-LARGEST_VALUE, LARGEST_VALUE) * STEPS_PER_STD)
+
+
 @dataclass
 class LagBuffer:
     """The screened rows of the last `keep` nanoseconds, with the sums that give their lag features."""
@@ -52,9 +57,8 @@ class LagBuffer:
         """Add rows; returns the position of the first."""
         if len(self.times) + len(rows.times) > len(self._cells):
             self.trim(room=max(len(rows.times), min(len(self.times), 2**16), 256))
-        values = np.rint(rows.values.clip(-LARGEST_VALUE, LARGEST_VALUE) * STEPS_PER_STD)
         start = len(self.times)
-        self._write(start, [rows.times, values, rows.dead, rows.phase])
+        self._write(start, [rows.times, in_steps(rows.values), rows.dead, rows.phase])
         return start
 
     def drop_last(self, rows: int) -> None:
@@ -63,25 +67,34 @@ class LagBuffer:
 
     def lag_features(self, rows: NDArray[np.intp]) -> Floats:
         """(rows, windows, tags), in standard deviations. Window 0 is the row itself."""
+        return self.windows(self.values[rows], self.second_sums(self._cells[rows, None] - self.basis.lags))
+
+    def cells(self, times: Times) -> Times:
+        """The times' places on the basis's grid. Rounding keeps jittered rows in a cell each."""
+        return (times + (self.basis.period // 2 - self.basis.origin)) // self.basis.period
+
+    def second_sums(self, knots: Times) -> Times:
+        """The twice-summed signal at some cells, (..., tags)."""
         cells = self._cells[: len(self.times)]
-        knots = cells[rows, None] - self.basis.lags
         source = np.maximum(cells.searchsorted(knots, "right") - 1, 0)
-        source[:, 0] = rows
-        ahead = (knots - cells[source])[..., None]
-        second, own = self._sums[:, 2][source], self._sums[rows, None]
+        ahead, second = (knots - cells[source])[..., None], self._sums[:, 2][source]
         if np.count_nonzero(ahead):  # a knot falls between rows
             second += ahead * self._sums[:, 1][source] + (ahead * (ahead + 1) // 2) * self._sums[:, 0][source]
-        local = (second - second[:, :1] + self.basis.lags[:, None] * own[:, :, 1]).astype(float)
+        return second
+
+    def windows(self, values: NDArray[np.int32], second: Times) -> Floats:
+        """Lag features from rows' own values, (rows, tags), and their second sums at each lag, (rows, lags, tags)."""
+        local = second - second[:, :1]
+        local = (local - self.basis.lags[:, None] * local[:, 1:2]).astype(float)
         slopes = (local[:, 1:] - local[:, :-1]) / self._steps
-        return np.concatenate([own[:, :, 0] / STEPS_PER_STD, (slopes[:, 1:] - slopes[:, :-1]) / self._areas], axis=1)
+        return np.concatenate([values[:, None] / STEPS_PER_STD, (slopes[:, 1:] - slopes[:, :-1]) / self._areas], axis=1)
 
     def _write(self, start: int, arrays: list[NDArray[Any]]) -> None:
         end = start + len(arrays[0])
         for store, array in zip(self._store, arrays, strict=True):
             store[start:end] = array
         self.times, self.values, self.dead, self.phase = (store[:end] for store in self._store)
-        # Rounding keeps jittered rows in a cell each.
-        self._cells[start:end] = (arrays[0] + (self.basis.period // 2 - self.basis.origin)) // self.basis.period
+        self._cells[start:end] = self.cells(arrays[0])
         self._sums[start:end, 0] = arrays[1]
         cells, sums = self._cells[max(start - 1, 0) : end, None], self._sums[max(start - 1, 0) : end]
         lasted, value = cells[1:] - cells[:-1], sums[:-1, 0]
