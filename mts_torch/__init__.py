@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from mts_torch.selection.r_statistic import r_statistic as r_statistic
     from mts_torch.selection.selector import SampleSelector as SampleSelector
     from mts_torch.sensor.backtest import backtest as backtest
+    from mts_torch.sensor.dataset import LagDataset as LagDataset
     from mts_torch.sensor.group import SensorGroup as SensorGroup
     from mts_torch.sensor.soft_sensor import SoftSensor as SoftSensor
     from mts_torch.storage.model_file import load as load
@@ -51,6 +52,7 @@ _MODULES = {
     "GaussianImputer": "cleaning.imputer",
     "HybridAutomaton": "automaton.hybrid",
     "InputError": "errors",
+    "LagDataset": "sensor.dataset",
     "LSSVM": "kernel.lssvm",
     "LSSVMEnsemble": "kernel.ensemble",
     "LSSVMLayer": "kernel.layer",

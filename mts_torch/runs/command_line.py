@@ -79,12 +79,14 @@ class CommandLine(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         super().parse_arguments(parser, args)
         path = self.options.get("ckpt_path")
+        self.saved: dict[str, Any] = {}  # the checkpoint, without its weights
         if path is None or path == "last" or "://" in str(path):
             return
         if not Path(path).is_file():
             raise InputError(f"There is no checkpoint {path}. Look under checkpoints/ in the run's log folder.")
         try:
-            torch.load(path, map_location="cpu", weights_only=True)["state_dict"]
+            self.saved = torch.load(path, map_location="cpu", weights_only=True)
+            del self.saved["state_dict"]
         except Exception as error:  # torch has many kinds, for as many ways of not being a checkpoint
             raise InputError(f"{path} is damaged, or is not a Lightning checkpoint. Give a .ckpt file.") from error
 
@@ -147,6 +149,8 @@ class CommandLine(LightningCLI):
                 "PlantData gives whole tables. For mini-batches, name mts_torch.runs.batches.PlantBatches."
             )
         data.attach(self.model)
+        if state := self.saved.get(type(data).__qualname__):  # new files may have too few results to start from
+            data.load_state_dict(state)
         loader = {"fit": "train", "validate": "val"}.get(self.config.subcommand, self.subcommand)
         if not getattr(data, f"{loader}_dataloader")():
             raise InputError(f"Nothing is left to {self.subcommand} on. Give an earlier data.until or data.test_from.")

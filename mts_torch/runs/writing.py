@@ -16,6 +16,7 @@ from torch import Tensor
 from mts_torch.errors import InputError
 from mts_torch.files import replacing
 from mts_torch.report.csv_file import write_csv
+from mts_torch.runs.lagged import LagBatches
 from mts_torch.runs.tables import output_table
 from mts_torch.storage.model_file import KINDS, load, save
 from mts_torch.training.lightning_module import StagedTraining
@@ -106,7 +107,8 @@ class WritePredictions(Callback):
         if trainer.is_global_zero and self.results:
             with replacing(path) as (draft,):
                 if tabular:
-                    write_csv(pd.concat(self.results), draft)
+                    table, data = pd.concat(self.results), trainer.datamodule  # type: ignore[attr-defined]
+                    write_csv(data.estimates(table) if isinstance(data, LagBatches) else table, draft)
                 else:
                     draft.write_bytes(_pickled(self.results))
             print(f"Saved {path}{'' if tabular else ', a list of the batches for torch.load'}")

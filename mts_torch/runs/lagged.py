@@ -1,0 +1,101 @@
+"""A plant's own files as mini-batches of lag features, for `NetworkTraining`."""
+
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch.utils.data import DataLoader, WeightedRandomSampler
+
+from mts_torch.errors import InputError
+from mts_torch.numerics.checks import check_count, check_seed
+from mts_torch.numerics.packing import pack, unpack
+from mts_torch.runs.batches import SCORED_ROWS
+from mts_torch.runs.plant import LAST, PlantData
+from mts_torch.sensor.config import FittedConfig
+from mts_torch.sensor.dataset import LagDataset, every_row, held_out
+from mts_torch.sensor.soft_sensor import SoftSensor
+from mts_torch.training.lightning_module import StagedTraining
+
+
+class LagBatches(PlantData):
+    """`PlantData`'s parts as batches of a `LagDataset`: (rows, lags, tags) and (rows,), both standardised.
+
+    The tags, the scales, the screen's ranges and the fill come from the training part alone. A checkpoint keeps them,
+    so later files are read alike. With no files, the data are a simulated reactor's.
+
+    Args:
+        fill: Train on the fast grid, drawing each row as often as its fill is sure. Scores are on true results.
+        batch_size: Rows in a training batch.
+        workers: Processes that make the training batches.
+        seed: Of the batches' order.
+        sensor: Further options of `SoftSensor` that say how to read the plant, such as running and delays.
+    """
+
+    def __init__(
+        self,
+        fill: bool = False,
+        batch_size: int = 128,
+        workers: int = 0,
+        seed: int = 0,
+        sensor: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.fill, self.batch_size, self.seed = fill, check_count("batch_size", batch_size), check_seed(seed)
+        self.workers = check_count("workers", workers, 0)
+        self._reader = SimpleNamespace(model=SoftSensor(**{"target": ""} | (sensor or {})))
+
+    def attach(self, module: Any = None) -> None:
+        """Read the files. The module's network must already suit the number of tags."""
+        if isinstance(module, StagedTraining):
+            raise InputError("This module trains on the whole table. Name mts_torch.runs.plant.PlantData as its data.")
+        super().attach(self._reader)
+
+    def setup(self, stage: str) -> None:
+        self.attach(self.trainer and self.trainer.lightning_module)
+
+    @cached_property
+    def training(self) -> LagDataset:
+        """The training part. Its `tags` say how wide a network must be."""
+        self.attach()
+        until = None if self.cuts[0] == LAST else self._show(self.cuts[0])
+        return LagDataset(self.record, until=until, fill=self.fill, **self.options)
+
+    @cached_property
+    def config(self) -> FittedConfig:
+        return self.training.config
+
+    def train_dataloader(self) -> Any:
+        rows, order = self.training, torch.Generator().manual_seed(self.seed)
+        self.config = rows.config  # a checkpoint's may be of other files
+        sampler = WeightedRandomSampler(rows.weights, len(rows), generator=order) if self.fill else None  # type: ignore[arg-type]
+        options: dict[str, Any] = {"batch_size": self.batch_size, "num_workers": self.workers, "generator": order}
+        return DataLoader(rows, shuffle=not self.fill, sampler=sampler, persistent_workers=self.workers > 0, **options)
+
+    def predict_dataloader(self) -> Any:
+        self._predicted = every_row(self.config, self.record)
+        return DataLoader(self._predicted, batch_size=SCORED_ROWS)
+
+    def estimates(self, outputs: pd.DataFrame) -> pd.DataFrame:
+        """A network's outputs for `predict_dataloader`, at their times and in the target's units."""
+        rows = self._predicted
+        table = outputs.set_axis(rows.times[: len(outputs)]).astype(float) * rows.target_std + rows.target_mean
+        return table.set_axis(["estimate"], axis=1) if table.shape[1] == 1 else table
+
+    def describe(self) -> str:
+        config = self.config
+        shape = f"{config.basis.window_count} lags of {len(config.candidates)} tags"
+        return f"{super().describe()} A row has {shape}: {', '.join(config.tags[tag] for tag in config.candidates)}."
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"config": pack(self.config)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.config = unpack(FittedConfig, state_dict["config"])
+
+    def _part(self, start: int, end: int) -> Any:
+        if start < end and len(rows := held_out(self.config, self.record, start, None if end == LAST else end)):
+            return DataLoader(rows, batch_size=SCORED_ROWS)
+        return None

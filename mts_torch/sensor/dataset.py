@@ -1,0 +1,145 @@
+"""LagDataset: what a soft sensor learns from, for a training loop of the user's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from mts_torch.errors import InputError
+from mts_torch.fuzzy.default_recipe import FIRST_NOISE
+from mts_torch.records.clock import Duration, Time, to_index, to_nanoseconds
+from mts_torch.records.record import Record
+from mts_torch.sensor.config import FittedConfig
+from mts_torch.sensor.examples import CPU, Examples, ScreenedRecord
+from mts_torch.sensor.inputs.statistics import FOREVER
+from mts_torch.sensor.progress import quiet
+from mts_torch.sensor.serving.delivery import check_record
+from mts_torch.sensor.soft_sensor import SoftSensor
+from mts_torch.sensor.training_data import prepare_training_data
+
+
+class LagDataset(Dataset[tuple[Tensor, Tensor]]):
+    """Pairs of lag features, (lags, tags), and a lab result, in time order. Both are standardised, and float32.
+
+    The features are those that a network in a `SoftSensor` is given: screened, causal, and the oldest first. They are
+    made when they are asked for, so a long record takes little memory. A slice or a list of indices gives a batch.
+
+    Args:
+        target: The lab quantity.
+        lab_delay: From sample to result, such as "2h" or 0. Needed unless the results have reported times.
+        until: Only what was known by then is used, for the scaling and the fill too. By default all.
+        fill: Give every row on which the unit ran, with the target filled in between the results.
+        options: Those of `SoftSensor` that say how to read the plant, such as `inputs`, `delays` and `running`.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        target: str,
+        lab_delay: Duration | None = None,
+        until: Time | None = None,
+        *,
+        fill: bool = False,
+        **options: Any,
+    ) -> None:
+        check_record(record)
+        sensor, end = SoftSensor(target, lab_delay, **options | {"model": "lssvm"}), _moment(until, record)
+        teacher = sensor.fit(record, until).snapshot().mixture if fill else None
+        config = (teacher or prepare_training_data(sensor.config(), record, end, [], CPU, quiet, grid_rows=0)).config
+        if not config.candidates:
+            raise InputError(
+                f"No tag beside {config.target!r} varies in the training rows. Check the files and inputs."
+            )
+        screened = ScreenedRecord(config, record, end)
+        screened.drop_gross_errors()
+        self.config, self._examples = config, screened.at_results() if teacher is None else screened.filled(teacher)
+        self._end = FOREVER if end is None else end
+
+    def __len__(self) -> int:
+        return len(self._examples.times)
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, Tensor]:
+        items = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
+        items = np.flatnonzero(items) if items.dtype == bool else items.astype(np.intp)
+        x = self._examples.lag_features(items.ravel())[:, ::-1, self.config.candidates]
+        return _float32(x.reshape(*items.shape, *x.shape[1:])), _float32(self._examples.values[items])
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
+        """A DataLoader's batch, whose windows are made together."""
+        return list(zip(*self[indices], strict=True))
+
+    @property
+    def tags(self) -> list[str]:
+        """The features' last axis."""
+        return [self.config.tags[column] for column in self.config.candidates]
+
+    @property
+    def lags(self) -> pd.TimedeltaIndex:
+        """The features' first axis: how long ago each window peaks."""
+        basis = self.config.basis
+        return pd.to_timedelta(basis.lags[-2::-1] * basis.period)
+
+    @property
+    def times(self) -> pd.DatetimeIndex:
+        """When each result was sampled; in a fill, the rows' times."""
+        return to_index(self._examples.times, self.config.zone)
+
+    @property
+    def target_mean(self) -> float:
+        return self.config.mean
+
+    @property
+    def target_std(self) -> float:
+        return self.config.std
+
+    @property
+    def variance(self) -> Tensor:
+        """Of each filled value, in the target's standard deviations squared. It is zero at the results."""
+        return _float32(self._examples.variance)
+
+    @property
+    def weights(self) -> Tensor:
+        """What each item is worth, for a `WeightedRandomSampler`: 1 for a result, and less for a filled value."""
+        return FIRST_NOISE / (FIRST_NOISE + self.variance)
+
+    def in_plant_units(self, values: Tensor) -> Tensor:
+        """Standardised results or estimates in the target's own units, in float64."""
+        return values.double() * self.target_std + self.target_mean
+
+    def later(self, record: Record, until: Time | None = None) -> "LagDataset":
+        """The results that were sampled after this dataset's `until` and known by the given one, on the same scales.
+
+        They are never filled, and none is left out for its value, so they can score a model.
+        """
+        check_record(record)
+        start = int(self._examples.times[-1]) if self._end == FOREVER and len(self) else self._end
+        return held_out(self.config, record, start, _moment(until, record))
+
+
+class _Part(LagDataset):
+    """Examples on the scales of an earlier dataset."""
+
+    def __init__(self, config: FittedConfig, examples: Examples, until: int | None) -> None:
+        self.config, self._examples, self._end = config, examples, FOREVER if until is None else until
+
+
+def held_out(config: FittedConfig, record: Record, start: int, until: int | None) -> LagDataset:
+    """The results that were sampled after `start` and known by `until`."""
+    return _Part(config, ScreenedRecord(config, record, until, start).at_results(), until)
+
+
+def every_row(config: FittedConfig, record: Record) -> LagDataset:
+    """All rows of a record, with NaN for a result."""
+    return _Part(config, ScreenedRecord(config, record, None).at_every_row(), None)
+
+
+def _moment(time: Time | None, record: Record) -> int | None:
+    return None if time is None else to_nanoseconds(time, record.zone)
+
+
+def _float32(values: Any) -> Tensor:
+    return torch.from_numpy(np.array(values, np.float32, order="C"))

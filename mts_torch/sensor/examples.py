@@ -1,0 +1,120 @@
+"""A record as examples to learn from: lag features beside its lab results, or beside a fill on the fast grid."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from mts_torch.fuzzy.interpolation import fit_correlation, interpolate
+from mts_torch.numerics.chunks import spans
+from mts_torch.records.record import Record
+from mts_torch.sensor.arrivals import Floats, LabResult, Rows, Times, row_pieces, union
+from mts_torch.sensor.config import FittedConfig
+from mts_torch.sensor.inputs.lag_archive import LagArchive, ScreenedRows
+from mts_torch.sensor.inputs.pipeline import InputPipeline
+from mts_torch.sensor.inputs.screen import RUNNING, Screened
+from mts_torch.sensor.labs.outliers import gross_errors
+from mts_torch.sensor.labs.standing import standing_results
+from mts_torch.sensor.model.distillation import FAR_FUTURE
+from mts_torch.sensor.model.snapshot import MixtureSnapshot
+from mts_torch.sensor.samples import with_inputs
+from mts_torch.sensor.serving.delivery import as_export, deliver, refuse_slower
+from mts_torch.sensor.training_data import training_bounds
+
+FILLED_ROWS = 2048  # at a time
+CPU = torch.device("cpu")
+
+
+class Examples(NamedTuple):
+    """In time order. Values and variances are in standard deviations of the target; a result's variance is zero."""
+
+    times: Times
+    values: Floats
+    variance: Floats
+    archive: LagArchive
+    bounds: tuple[Floats, Floats]
+
+    def lag_features(self, items: Rows) -> Floats:
+        return self.archive.lag_features(items).clip(*self.bounds)
+
+
+class ScreenedRecord:
+    """All that was known of a record at `until`, as a sensor with this config takes it in.
+
+    Args:
+        after: Only the results that were sampled later count.
+    """
+
+    def __init__(self, config: FittedConfig, record: Record, until: int | None, after: int | None = None) -> None:
+        export = as_export(config, record)
+        refuse_slower(config, export)
+        delivery = deliver(config, {}, export)
+        results = standing_results([r for r in delivery.results if until is None or r.known <= until])
+        results = [r for r in results if r.sampled <= export.present and (after is None or r.sampled > after)]
+        inputs = {tag: channel.between(None, until) for tag, channel in delivery.inputs.items()}
+        # With no row yet, the first stands in: it comes after every known result, so none is matched with it.
+        self._grid = delivery.rows(None, until if until is None else max(until, int(delivery.times[0]))).times
+        times = union([self._grid, *(channel.times for channel in inputs.values())])
+        pipeline = InputPipeline(config.statistics, config.basis, config.settling, 0, CPU)
+        self._config, self._bounds = config, training_bounds(pipeline)
+        self._sampled, self._values = np.empty(0, np.int64), np.empty(0)
+        pieces = (pipeline.push(piece, raw)[0] for piece, raw, _ in row_pieces(inputs, times))
+        pieces = self._taking(sorted(results, key=lambda result: result.sampled), pipeline, pieces, int(times[-1]))
+        self._rows = ScreenedRows(times, len(config.tags), pieces)
+
+    def drop_gross_errors(self) -> None:
+        """Forget the results that lie far from their neighbours, as a fit does before it has a model to ask."""
+        believed = ~gross_errors(self._sampled, self._values)
+        self._sampled, self._values = self._sampled[believed], self._values[believed]
+
+    def at_results(self) -> Examples:
+        return self._examples(self._places(self._sampled), self._sampled, self._values, np.zeros(len(self._values)))
+
+    def at_every_row(self) -> Examples:
+        """The rows that get an estimate, with NaN for a result."""
+        unknown = np.full(len(self._grid), np.nan)
+        return self._examples(self._places(self._grid), self._grid, unknown, unknown)
+
+    @torch.no_grad()
+    def filled(self, teacher: MixtureSnapshot) -> Examples:
+        """The running rows from the first result on.
+
+        The teacher's leading member says what the tags explain. What it leaves of the results, such as drift, is
+        interpolated in time, so the fill passes through each result and is least sure halfway between two.
+        """
+        rows, measured, grid = self._rows, self._places(self._sampled), self._places(self._grid)
+        chosen = np.union1d(grid[(grid >= measured[0]) & (rows.phase[grid] == RUNNING) & ~rows.blind[grid]], measured)
+        values, variance = np.empty((2, len(chosen)))
+        examples = self._examples(chosen, rows.times[chosen], values, variance)
+        for span in spans(len(chosen), FILLED_ROWS):
+            x = torch.as_tensor(examples.lag_features(np.arange(span.start, span.stop)), device=teacher.device)
+            values[span] = teacher.posteriors[teacher.lead].predict_mean(x, x.new_full((len(x),), FAR_FUTURE)).cpu()
+        left = self._values - values[chosen.searchsorted(measured)]
+        totals, counts = (np.bincount(measured, own, len(rows.times)) for own in (left - left.mean(), None))
+        series = torch.from_numpy(np.where(counts > 0, totals / np.maximum(counts, 1), np.nan))[None]
+        between, doubt = interpolate(series, fit_correlation(series, causal=False), causal=False)
+        values += left.mean() + between[0].numpy()[chosen]
+        variance[:] = doubt[0].numpy()[chosen]
+        return examples
+
+    def _taking(
+        self, results: list[LabResult], pipeline: InputPipeline, pieces: Iterator[Screened], end: int
+    ) -> Iterator[Screened]:
+        """The pieces. While each is the pipeline's latest, the usable results that were sampled on it are kept."""
+        sampled, taken = np.array([result.sampled for result in results], np.int64), 0
+        values = np.full(len(results), np.nan)
+        for piece in pieces:
+            due = int(sampled.searchsorted(piece.times[-1], "right")) if piece.times[-1] < end else len(results)
+            if due > taken:
+                table, refusals = with_inputs(self._config, pipeline, results[taken:due])
+                values[taken:due] = np.where((np.array(refusals) == "") & ~table.dead.all(1), table.value, np.nan)
+            taken = due
+            yield piece
+        self._sampled, self._values = sampled[~np.isnan(values)], values[~np.isnan(values)]
+
+    def _places(self, times: Times) -> Rows:
+        return self._rows.times.searchsorted(times, "right") - 1
+
+    def _examples(self, places: Rows, times: Times, values: Floats, variance: Floats) -> Examples:
+        return Examples(times, values, variance, LagArchive(self._config.basis, self._rows, places), self._bounds)
