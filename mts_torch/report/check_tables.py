@@ -9,7 +9,7 @@ from mts_torch.records.table import Table
 from mts_torch.report.columns import with_columns
 from mts_torch.report.page import cell
 from mts_torch.validation.audit import Audit
-from mts_torch.validation.faults import Fault
+from mts_torch.validation.faults import LEAST_ROWS, STEPPED, Fault
 from mts_torch.validation.validator import SensorValidator
 
 
@@ -35,6 +35,7 @@ def fault_table(table: Table, faults: list[Fault]) -> pd.DataFrame:
         "unit": pd.array([table.units[tag] for tag in tags], "str"),
         "kind": pd.array([fault.kind for fault in faults], "str"),
         "rows": np.array([fault.last - fault.first + 1 for fault in faults], int),
+        "goes_on": np.array([_goes_on(table, fault) for fault in faults], bool),
     }
     return pd.DataFrame(columns)
 
@@ -89,8 +90,15 @@ def sentence(table: Table, fault: Fault) -> str:
         "stuck": "was stuck",
         "erratic": "was erratic",
     }[fault.kind]
+    what = "held a steady value" if fault.doubt == STEPPED else what
     row = "" if isinstance(index, pd.DatetimeIndex) else "row "
-    return f"{tag} {what} from {row}{index[fault.first]} to {index[fault.last]}."
+    end = "on, and has not recovered" if _goes_on(table, fault) else f"to {index[fault.last]}"
+    return f"{tag} {what} from {row}{index[fault.first]} {end}."
+
+
+def _goes_on(table: Table, fault: Fault) -> bool:
+    """Whether too few readings follow the fault to show that it has ended."""
+    return bool(table.frame[table.sensors[fault.column]].iloc[fault.last + 1 :].count() < LEAST_ROWS)
 
 
 def _names(table: Table, marked: Tensor) -> pd.Categorical:

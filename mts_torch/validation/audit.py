@@ -1,5 +1,6 @@
 """Checking a whole record for lasting faults, when nobody has said which part of it is healthy."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from mts_torch.errors import InputError
 from mts_torch.numerics.checks import as_table, check_count, optional
 from mts_torch.numerics.spacing import spaced
 from mts_torch.validation.baseline import HealthyBaseline, quick_copy
-from mts_torch.validation.faults import Fault, Place, describe, lasting, shortest_fault
+from mts_torch.validation.faults import STEPPED, Fault, Place, describe, lasting, shortest_fault, until_recovery
 from mts_torch.validation.validator import LEAST_ROWS, SensorValidator, Verdict
 
 PILOT_ROWS = 8000
@@ -78,30 +79,42 @@ def audit(
     if refit is not None and end < len(x):
         verdict = Verdict(*map(torch.cat, zip(verdict, validator.follow(x[end:], refit), strict=True)))
     baseline = HealthyBaseline(validator, sample)
-    found, corrected = _sized(x, verdict, lasting(validator, x, verdict, shortest), baseline, healthy is None)
+    found = _sized(x, verdict, lasting(validator, x, verdict, shortest), baseline, healthy is None)
+    found = until_recovery(found, verdict, validator.spread, shortest)
+    corrected = _corrected(x, verdict, found, validator)
     faults, doubtful = ([fault for fault in found if bool(fault.doubt) == doubted] for doubted in (False, True))
     return Audit(faults, doubtful, corrected, verdict, reference, baseline.clear, shortest)
 
 
-def _sized(
-    x: Tensor, verdict: Verdict, places: list[Place], baseline: HealthyBaseline, guessed: bool
-) -> tuple[list[Fault], Tensor]:
-    """The faults, sized with every sensor at fault blanked, and x with the clear ones corrected."""
-    table, found = x.clone(), []
+def _sized(x: Tensor, verdict: Verdict, places: list[Place], baseline: HealthyBaseline, guessed: bool) -> list[Fault]:
+    found = []
+    for place, errors in zip(places, _errors(x, places, baseline.validator), strict=True):
+        fault = describe(place, x, verdict, errors, baseline)
+        if guessed and fault.first <= START * len(x) and not fault.doubt:
+            fault = fault._replace(doubt="it was so from the start, so the later rows may be the wrong ones")
+        found.append(fault)
+    return found
+
+
+def _corrected(x: Tensor, verdict: Verdict, faults: list[Fault], validator: SensorValidator) -> Tensor:
+    """x with the clear faults taken out."""
+    table = x.clone()
+    for fault, errors in zip(faults, _errors(x, [fault[:3] for fault in faults], validator), strict=True):
+        rows = slice(fault.first, fault.last + 1)
+        if fault.kind == "bias":
+            errors.masked_fill_(verdict.strange[rows], fault.size)
+        if not fault.doubt:
+            table[rows, fault.column] -= errors
+    return table
+
+
+def _errors(x: Tensor, places: list[Place], validator: SensorValidator) -> Iterator[Tensor]:
+    """Each stretch's readings less what the others imply, with every sensor at fault blanked."""
+    table = x.clone()
     for column, first, last in places:
         table[first : last + 1, column] = torch.nan
     for column, first, last in places:
-        readings = x[first : last + 1, column]
-        errors = readings - baseline.validator.fill(table[first : last + 1])[:, column]
-        fault = describe((column, first, last), x, verdict, errors, baseline)
-        if guessed and first <= START * len(x) and not fault.doubt:
-            fault = fault._replace(doubt="it was so from the start, so the later rows may be the wrong ones")
-        if fault.kind == "bias":
-            errors.masked_fill_(verdict.strange[first : last + 1], fault.size)
-        found.append((fault, readings if fault.doubt else readings - errors))
-    for fault, values in found:
-        table[fault.first : fault.last + 1, fault.column] = values
-    return [fault for fault, _ in found], table
+        yield x[first : last + 1, column] - validator.fill(table[first : last + 1])[:, column]
 
 
 def _suspect_rows(validator: SensorValidator, x: Tensor) -> Tensor:
@@ -121,7 +134,7 @@ def _suspect_rows(validator: SensorValidator, x: Tensor) -> Tensor:
             baseline = HealthyBaseline(pilot, reference)
             for column, first, last in found:
                 errors = verdict.deviation[first : last + 1, column]
-                if not describe((column, first, last), sample, verdict, errors, baseline).doubt:
+                if describe((column, first, last), sample, verdict, errors, baseline).doubt in ("", STEPPED):
                     # A fault is noticed some rows after it starts.
                     margin = max((last - first) // 20, 2)
                     suspect |= (places >= first - margin) & (places <= last + margin) & ~known

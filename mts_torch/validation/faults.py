@@ -1,10 +1,12 @@
 """From the flags of single rows to a list of lasting faults."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
 
 from mts_torch.validation.baseline import FAMILIAR_SHARE, HealthyBaseline
+from mts_torch.validation.levels import put_at_level
 from mts_torch.validation.validator import SensorValidator, Verdict
 
 LEAST_ROWS, LEAST_SHARE = 10, 0.01  # of the record, for the shortest fault
@@ -17,6 +19,9 @@ RIVAL_SHARE = 0.2  # of the blame
 OVERRUN = 1.5  # times the least clear error, for a reading that has left the learnt range
 LONG_SHARE = 0.2  # of the record
 MOST_SCATTER = 0.25  # of a long fault's size, and of the sensor's own movement
+LASTING_SHARE, LASTING_SPREADS = 1 / 3, 2.0  # a fault goes on while its error is beyond both
+
+STEPPED = "it holds a steady value, as a set point or a standby machine does"
 
 Place = tuple[int, int, int]  # column, first row, last row
 
@@ -105,13 +110,51 @@ def describe(place: Place, x: Tensor, verdict: Verdict, errors: Tensor, baseline
     if typical < OVERRUN * baseline.clear[column] and kind in ("bias", "drift"):
         unfamiliar |= baseline.overruns(column, float(values.median()), float((values - errors).median()))
     jumped = _jumped_alone(place, x, early, baseline)
-    if unfamiliar and not jumped and not _kept_its_size(values, errors, len(x)):
+    std, spread = float(baseline.validator.scaler.std[column]), float(baseline.validator.spread[column])
+    if put_at_level(x[:, column], verdict.deviation[:, column], first, last, std, spread):
+        doubt = STEPPED
+    elif unfamiliar and not jumped and not _kept_its_size(values, errors, len(x)):
         doubt = "the plant was in an unfamiliar state"
     elif typical < baseline.clear[column] and (kind != "stuck" or baseline.rests(column)):
         doubt = "a healthy plant can drift this far"
     elif rival is not None and not jumped:
         doubt = "another sensor would explain it as well"
     return Fault(column, first, last, size, late, kind, doubt, rival)
+
+
+def until_recovery(faults: list[Fault], verdict: Verdict, spread: Tensor, shortest: int) -> list[Fault]:
+    """The faults, each carried on until its sensor agrees with the others again.
+
+    It takes more to blame a row than to see that an error is still there: flags also stop when the plant leaves the
+    states that were learnt, or when further sensors go wrong.
+    """
+    found: list[Fault] = []
+    latest: dict[int, int] = {}
+    for fault in faults:
+        fault = fault._replace(last=_recovery(fault, verdict, float(spread[fault.column]), shortest))
+        if fault.column in latest and (earlier := found[place := latest[fault.column]]).last >= fault.first:
+            alike = {earlier.kind, fault.kind} <= {"bias", "drift"} and earlier.final_size * fault.size > 0
+            if alike and fault.doubt != STEPPED and (fault.doubt or not earlier.doubt):
+                final = earlier.final_size if fault.doubt else fault.final_size
+                found[place] = earlier._replace(last=max(earlier.last, fault.last), final_size=final)
+                continue
+            found[place] = earlier._replace(last=fault.first - 1)
+        latest[fault.column] = len(found)
+        found.append(fault)
+    return found
+
+
+def _recovery(fault: Fault, verdict: Verdict, spread: float, shortest: int) -> int:
+    """The last row on which an offset is still there."""
+    if fault.kind not in ("bias", "drift") or fault.doubt == STEPPED:
+        return fault.last
+    later = verdict.deviation[fault.last + 1 :, fault.column]
+    read, least = ~later.isnan(), max(LASTING_SHARE * abs(fault.final_size), LASTING_SPREADS * spread)
+    off = later * math.copysign(1, fault.final_size) > least
+    totals = (off.double() - (read & ~off).double()).cumsum(0)
+    recovered = totals <= totals.cummax(0).values.clamp_min(0) - shortest
+    totals = totals[recovered.cumsum(0) == 0]
+    return fault.last + (int(totals.argmax()) + 1 if len(totals) and totals.max() > 0 else 0)
 
 
 def _jumped_alone(place: Place, x: Tensor, early: float, baseline: HealthyBaseline) -> bool:

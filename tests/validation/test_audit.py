@@ -7,7 +7,7 @@ import mts_torch as mts
 from mts_torch.simulate.turbine import turbine
 from mts_torch.validation.audit import audit
 from mts_torch.validation.baseline import HealthyBaseline
-from mts_torch.validation.faults import dense_stretches, describe
+from mts_torch.validation.faults import STEPPED, Fault, dense_stretches, describe, until_recovery
 from tests.devices import strict_devices
 
 
@@ -74,6 +74,55 @@ def test_of_two_sensors_that_only_have_each_other_neither_is_condemned(plant):
     assert not found.faults
     assert found.doubtful
     assert all({fault.column, fault.rival} == {6, 7} for fault in found.doubtful)
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("ramp", [1, 12])
+def test_a_machine_that_switches_off_is_doubted_and_left_as_read(plant, noise, ramp):
+    x = plant(2000) + 10
+    running = np.interp(np.arange(2000), [1400, 1400 + ramp, 1700, 1700 + ramp], [1, 0, 0, 1])
+    x[:, 4] = running * x[:, 4] + noise * np.random.default_rng(1).normal(size=2000)
+    found = quick(x)
+    assert not found.faults
+    assert [(fault.column, fault.doubt) for fault in found.doubtful] == [(4, STEPPED)]
+    assert np.array_equal(found.corrected, x)
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize("moves", [{1500: 5}, {1400: 4, 1550: 6, 1700: 3.5}, {1400: None}])
+def test_a_set_point_that_moves_or_stays_alone_is_doubted(plant, noise, moves):
+    generator = np.random.default_rng(2)
+    load = generator.uniform(-1.7, 1.7, 50).repeat(40)
+    tags = load[:, None] * [1, 2, -1, 0.5] + [noise, 0.05, 0.05, 0.05] * generator.normal(size=(2000, 4))
+    for row, level in moves.items():
+        tags[row:, 0] = (load[row] if level is None else level) + noise * generator.normal(size=2000 - row)
+    found = quick(np.c_[tags, plant(2000, 6)])
+    assert not found.faults
+    assert {(fault.column, fault.doubt) for fault in found.doubtful} == {(0, STEPPED)}
+
+
+@pytest.mark.parametrize("error", [np.full(600, 0.2), np.linspace(0, 0.4, 600)])
+def test_an_offset_on_a_plant_that_holds_its_loads_is_no_set_point(error):
+    x = turbine(1, 4000).x
+    x[3000:3600, 3] += error
+    assert [fault.column for fault in quick(x).faults] == [3]
+
+
+def test_a_fault_goes_on_while_its_error_does_though_no_row_is_blamed(plant):
+    x = plant(2000)
+    x[1200:1900, 4] += 1.5
+    validator = mts.SensorValidator(steps=0).fit(x[:1000])
+    fault = Fault(4, 1200, 1400, 1.5, 1.5, "bias", "", None)
+    later = fault._replace(first=1600, last=1650, doubt="the plant was in an unfamiliar state")
+    (whole,) = until_recovery([fault, later], validator.check(x), validator.spread, 20)
+    assert whole == fault._replace(last=1899)
+
+
+def test_a_real_fault_that_outlasts_the_learnt_season_goes_on(shared):
+    table = pd.read_csv(shared / "data/AirQualityUCI.csv", sep=";", decimal=",", na_values=[-200]).iloc[:9357, 2:15]
+    table = table.drop(columns="NMHC(GT)")
+    (fault,) = audit(mts.SensorValidator(), table).faults
+    assert (table.columns[fault.column], fault.last) == ("PT08.S4(NO2)", pytest.approx(len(table), abs=10))
 
 
 @pytest.mark.parametrize("seed", [8, 9])
