@@ -23,10 +23,11 @@ KEYS = (
     "gain_signs",
     "limits",
     "spec",
+    "compare",
     "seed",
     "device",
 )
-OWN_KEYS = ("lab_delay", "limits", "spec")  # each target may have its own
+OWN_KEYS = ("lab_delay", "limits", "spec", "compare")  # each target may have its own
 BOUNDS: dict[str, Any] = {
     "action": "append",
     "nargs": 2,
@@ -65,6 +66,7 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
     add("--gain-sign", dest="gain_signs", action="append", metavar="TAG=+|-", help="the sign of a tag's settled gain")
     add("--limits", **BOUNDS, help="the target's physical limits; 'none' leaves a side open")
     add("--spec", **BOUNDS, help="its specification limits, likewise; estimates then carry off_spec")
+    add("--compare", action="append", metavar="TAG", help="the present inferential: a rival in a backtest, no input")
 
 
 def sensor_options(arguments: Namespace) -> dict[str, dict[str, Any]]:

@@ -88,18 +88,6 @@ def coverage(comparison: pd.DataFrame) -> Figure:
     return plot
 
 
-def status(shares: pd.DataFrame) -> Figure:
-    """The share of each status, period by period."""
-    traces = [
-        {"type": "bar", "x": places(shares.index), "y": numbers(own), "name": name, "marker": {"color": colour}}
-        for (name, own), colour in zip(shares.items(), STATUS_COLOURS, strict=True)
-    ]
-    plot = figure(traces, "", "Share of estimates", 220, barmode="stack", bargap=0)
-    plot["layout"]["yaxis"] |= {"tickformat": ".0%", "range": [0, 1]}
-    plot["layout"]["legend"]["traceorder"] = "normal"
-    return plot
-
-
 def lag_profile(effect: InputEffect) -> Figure:
     """The part of an input's gain that comes through each lag window."""
     return _signed_bars([describe_duration(lag) if lag else "now" for lag in effect.lags], effect.response, "By lag")

@@ -6,6 +6,7 @@ from mts_torch.report.figures import COLOURS, MOST_BANDS
 from mts_torch.report.page import render_page
 from mts_torch.report.tables import ESTIMATOR_NAMES, error_rows
 from mts_torch.sensor.backtest import Backtest, scores
+from mts_torch.sensor.backtest.cautions import is_steady
 
 LEAST_LISTED, LEAST_PLOTTED, MOST_PLOTTED = 0.005, 0.02, 8  # importances, and a count
 
@@ -27,8 +28,8 @@ def render(result: Backtest, notes: list[str], credit: str = "") -> str:
         training_results=len(snapshot.labs),
         errors=error_rows(result.metrics),
         names={**ESTIMATOR_NAMES, "warning": f"Soft sensor, warning from off_spec {scores.WARNING_PROBABILITY:g}"},
-        status_shares=scores.status_over_time(result.estimates),
-        troubles=scores.troubles(result.estimates),
+        is_steady=is_steady,
+        troubles=scores.troubles(result.periods),
         plotted=[effect for effect in result.inputs[:MOST_PLOTTED] if effect.importance >= LEAST_PLOTTED],
         least_listed=LEAST_LISTED,
         held_back=result.held_back.reset_index().set_axis(["Sampled", "Result", "Estimate", "Reason"], axis=1),

@@ -6,17 +6,12 @@ from itertools import groupby
 
 from mts_torch.report.tables import ESTIMATOR_NAMES, rounded
 from mts_torch.sensor.backtest import Backtest
-from mts_torch.sensor.backtest.explanation import InputEffect
 from mts_torch.sensor.backtest.repeatability import FEWEST_REPEATS
 from mts_torch.sensor.backtest.unchecked import Unchecked
 from mts_torch.sensor.backtest.verdict import BETTER, FEWEST_RESULTS, WORSE, Contest
 
 NOTHING_TO_SCORE = "No lab result after the split can be compared with an estimate, so there is nothing to score."
-MAIN_IMPORTANCE = 0.1
 SLIGHT_GAIN = 0.1
-NOTABLE_SHARE = 0.05
-COVERAGE, COVERAGE_SLACK = 0.9, 0.03
-STEADY_SHARE = 0.8  # of the periods
 
 
 def summary(result: Backtest) -> list[str]:
@@ -39,7 +34,7 @@ def summary(result: Backtest) -> list[str]:
             lines.append(f"Off specification: {caught} caught, {missed} missed; false alarms: {false}.")
         if result.repeatability.std is not None:
             lines.append(floor(result))
-    return [*lines, f"Verdict: {result.verdict}. {advice(result)}", *(f"  ! {line}" for line in cautions(result))]
+    return [*lines, f"Verdict: {result.verdict}. {advice(result)}", *(f"  ! {line}" for line in result.cautions)]
 
 
 def advice(result: Backtest) -> str:
@@ -70,29 +65,6 @@ def change(ratio: float | None) -> str:
 
 def interval(contest: Contest) -> str:
     return "" if contest.low is None else f"{change(contest.low)} to {change(contest.high)}"
-
-
-def cautions(result: Backtest) -> list[str]:
-    """What speaks against the sensor, whatever the verdict."""
-    metrics, found = result.metrics, []
-    if not result.inputs:
-        found.append("It uses no tag, so it cannot see a change before the lab does.")
-    if result.alarms is not None and (missed := result.alarms.loc["estimate", "missed"]):
-        broken = missed + result.alarms.loc["estimate", "caught"]
-        found += [f"It missed {missed} of the {broken} results off specification."] * bool(3 * missed >= broken)
-    if count := metrics["results"]:
-        chance = 2 * math.sqrt(COVERAGE * (1 - COVERAGE) / count)
-        if metrics["coverage"] < COVERAGE - max(chance, COVERAGE_SLACK):
-            found.append(f"Its 90% interval is too narrow: it held {metrics['coverage']:.0%} of the results.")
-    if unsteady := [e.tag for e in result.inputs if e.importance >= MAIN_IMPORTANCE and not is_steady(e)]:
-        found.append(f"The gain changed sign over time for {', '.join(unsteady)}.")
-    if result.unchecked_share >= NOTABLE_SHARE:
-        found.append(f"For {result.unchecked_share:.0%} of the time the inputs were where no lab result has checked.")
-    return found
-
-
-def is_steady(effect: InputEffect) -> bool:
-    return effect.agreeing_periods >= STEADY_SHARE * len(effect.period_gains)
 
 
 def floor(result: Backtest) -> str:

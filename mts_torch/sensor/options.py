@@ -28,6 +28,13 @@ def names(option: str, value: Sequence[str] | None) -> list[str] | None:
     return [str(name) for name in value]
 
 
+def one_name(option: str, value: Any) -> str | None:
+    """A tag's name; None also if the user has said "none"."""
+    if value is not None and (isinstance(value, bool) or not isinstance(value, str | int)):
+        raise InputError(f"{option} is {value!r}. Give the name of one tag.")
+    return None if str(value).lower() == "none" else str(value)
+
+
 def lab_columns(value: Any) -> list[str] | None:
     """The names; none if the user has said "none"."""
     given = names("lab_columns", value)

@@ -1,7 +1,7 @@
 """The one causal path. `predict`, `backtest` and a live stream all move a sensor through time with `advance`."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
@@ -47,6 +47,7 @@ class Replay:
             the estimate that is issued knows that result, and cannot be scored against it.
         stopped: Collects the times at which the unit was down or excluded.
         fates: Collects the sample time, value and fate of each result that is taken or withdrawn, repeats aside.
+        watch: Is shown what each block of rows is estimated from: the mixture, then the arguments of its `estimate`.
     """
 
     def __init__(
@@ -56,11 +57,12 @@ class Replay:
         unaided: dict[int, Floats] | None = None,
         stopped: list[Times] | None = None,
         fates: list[tuple[int, float, str]] | None = None,
+        watch: Callable[[MixtureSnapshot, Floats, Times, Floats | None], None] | None = None,
     ) -> None:
         self.state, self.config = state, state.config
         self._inputs, self._labs, self._mixture = state.inputs, state.labs, state.mixture
         self._block_rows = chunk_rows(BLOCK_ROWS * ROW_VALUES, ROW_VALUES, state.device)
-        self._unaided, self._stopped, self._fates = unaided, stopped, fates
+        self._unaided, self._stopped, self._fates, self._watch = unaided, stopped, fates, watch
         self._latest: Estimator | None = None
 
     def offer(self, results: list[LabResult]) -> list[str]:
@@ -69,9 +71,10 @@ class Replay:
         self._labs.keep_until_known(results[due:])
         return [*self._taking(results[:due]), *["waiting"] * (len(results) - due)]
 
-    def learn_waiting(self) -> None:
-        """Move on, without rows, until the results that were sampled by now are known."""
-        for result in [result for result in self._labs.waiting if result.sampled <= self._inputs.now]:
+    def learn_waiting(self, sampled_by: int | None = None) -> None:
+        """Move on, without rows, until the results that were sampled by now, or by a later time, are known."""
+        last = self._inputs.now if sampled_by is None else sampled_by
+        for result in [result for result in self._labs.waiting if result.sampled <= last]:
             self._inputs.wait_until(result.known)
             self.offer([result])
 
@@ -200,6 +203,8 @@ class Replay:
             reconciled = reconciler(inputs.lag_features(places[block]), part.dead)
             lost, added_variance, verdicts, codes = assess(mixture, reconciler, part, reconciled)
             mean, variance = mixture.estimate(reconciled.lag_features, part.times, lost, in_sample=in_sample)
+            if self._watch is not None:
+                self._watch(mixture, reconciled.lag_features, part.times, lost)
             reach = np.sqrt(np.maximum(variance, 0) + added_variance) * mixture.factor
             numbers = np.array([mean, mean - reach, mean + reach]) * config.std + config.mean
             yield Issued(part.times, numbers, verdicts, codes)

@@ -48,6 +48,7 @@ class SoftSensor(FittedModule):
         gain_signs: The sign, "+" or "-", that a tag's steady-state gain must have.
         limits: The target's physical (low, high); either may be None.
         spec: Its specification limits, likewise. Estimates then carry `off_spec`.
+        compare: The tag of the plant's present inferential. It is never an input, and a backtest has it as a rival.
         seed: Of every random start.
         device: "cpu" (the default), "cuda", "cuda:N", or "auto" for the faster at the size of the job.
     """
@@ -67,6 +68,7 @@ class SoftSensor(FittedModule):
         gain_signs: Mapping[str, str | int] | None = None,
         limits: Sequence[float | None] | None = None,
         spec: Sequence[float | None] | None = None,
+        compare: str | None = None,
         seed: int = 0,
         device: Device = None,
     ) -> None:
@@ -86,6 +88,7 @@ class SoftSensor(FittedModule):
         self.gain_signs = {tag: options.gain_sign(tag, sign) for tag, sign in given_signs.items()}
         if self.gain_signs and model not in ("auto", "lssvm"):
             raise InputError(f"The {model} model cannot keep to gain signs. Use --model auto or lssvm.")
+        self.compare = options.one_name("compare", compare)
         self.running = None if running is None else str(running)
         if self.running is not None:
             parse_condition(self.running)

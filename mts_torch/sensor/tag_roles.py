@@ -63,6 +63,11 @@ def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) 
     if both := [tag for tag in named_tags(record, options["exclude_tags"]) if tag in wanted]:
         raise InputError(f"{both[0]!r} is both an input and excluded. Leave it out of one of the two.")
     barred = set(select(options["exclude_tags"])).difference(wanted)
+    if options["compare"] is not None:
+        if (rival := record.find(options["compare"])) in (target, *wanted):
+            role = "the target" if rival == target else "an input"
+            raise InputError(f"{rival!r} is {role}, so it cannot be the rival too. Give --compare another tag.")
+        barred.add(rival)
     candidates = [tag for tag in chosen if tag not in barred]
     watched = list(dict.fromkeys(candidates + [comparison.tag for comparison in condition]))
     if target in watched or target in given_delays:

@@ -11,6 +11,7 @@ from mts_torch.sensor.config import FittedConfig
 
 NAMES = ("last_lab", "mean_lab", "smoothed_lab", "linear")
 SENSOR_FREE = NAMES[:3]
+INFERENTIAL = "inferential"  # the plant's own, if the user names it
 FEWEST_RESULTS = 3
 GAINS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.6, 1.0)
 PENALTIES = np.logspace(-3, 4, 15)

@@ -8,11 +8,14 @@ import pandas as pd
 from mts_torch.records.clock import to_index
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Times
-from mts_torch.sensor.backtest.baselines import NAMES, baselines
+from mts_torch.sensor.backtest.baselines import INFERENTIAL, NAMES, baselines
+from mts_torch.sensor.backtest.inferential import Inferential
+from mts_torch.sensor.backtest.members import MemberEstimates
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.estimates import as_table, published
-from mts_torch.sensor.labs.held_back import OUTLIER_REASON
+from mts_torch.sensor.labs.held_back import OUTLIER_REASON, HeldBack, held_back_table
 from mts_torch.sensor.labs.standing import standing_results
+from mts_torch.sensor.periods import longest_hold
 from mts_torch.sensor.progress import Progress, quiet
 from mts_torch.sensor.replay import Replay
 from mts_torch.sensor.serving.delivery import Delivery, as_export, deliver
@@ -28,10 +31,10 @@ class Rehearsal(NamedTuple):
 
     Attributes:
         delivery: The record as the sensor took it.
-        end: The sensor as it stood at the end.
+        end: The sensor at the end, once the results that were still unreported then have come.
         masked: Which estimates fall in a shutdown or an excluded period.
         believed: Every result, from before the split too, that was learnt or could have been.
-        comparison, judged: See `Backtest`.
+        comparison, judged, left_out: See `Backtest`.
         spared: `judged` with the outliers still in it.
     """
 
@@ -43,6 +46,8 @@ class Rehearsal(NamedTuple):
     comparison: pd.DataFrame
     spared: pd.DataFrame
     judged: pd.DataFrame
+    left_out: pd.DataFrame
+    inferential: Inferential | None
 
 
 def compare_fitted(sensor: SoftSensor, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
@@ -50,19 +55,29 @@ def compare_fitted(sensor: SoftSensor, record: Record, *, progress: Progress = q
     return rehearse(sensor, record, progress).comparison
 
 
-def rehearse(sensor: SoftSensor, record: Record, progress: Progress) -> Rehearsal:
-    """Replay a copy of the sensor from the end of its training."""
+def rehearse(
+    sensor: SoftSensor,
+    record: Record,
+    progress: Progress,
+    inferential: Inferential | None = None,
+    *,
+    members: bool = False,
+) -> Rehearsal:
+    """Replay a copy of the sensor from the end of its training. With `members`, each of those is compared too."""
     state = sensor.fitted_state().copy()
     config, split, export = state.config, state.now, as_export(state.config, record)
     delivery = deliver(config, state.labs.columns, export)
     record, results, unaided, stopped = delivery.record, delivery.results, dict[int, Floats](), list[Times]()
-    issued = play(Replay(state, unaided=unaided, stopped=stopped), delivery, earlier_rows=False, progress=progress)
+    alone = MemberEstimates(delivery.times, np.array([result.sampled for result in results if members], np.int64))
+    replay = Replay(state, unaided=unaided, stopped=stopped, watch=alone)
+    issued = play(replay, delivery, earlier_rows=False, progress=progress)
+    # A result is screened only when it is reported, and the last ones must be screened like the others.
+    replay.learn_waiting(state.now + longest_hold(config))
     estimates, end = as_table(issued, config.limits, sensor.spec, export.zone), state.snapshot()
     times, held_back = estimates.index.asi8, end.held_back
     reasons = {(held.sampled, held.value): held.reason for held in held_back}
-    usable = [
-        r for r in standing_results(results) if reasons.get((r.sampled, r.value), OUTLIER_REASON) == OUTLIER_REASON
-    ]
+    standing = standing_results(results)
+    usable = [r for r in standing if reasons.get((r.sampled, r.value), OUTLIER_REASON) == OUTLIER_REASON]
     believed = [result for result in usable if (result.sampled, result.value) not in reasons]
     trained = {result.sampled for result in results if result.known <= split}
     scored, rows = _scored(config, [result for result in usable if result.sampled not in trained], times)
@@ -81,26 +96,44 @@ def rehearse(sensor: SoftSensor, record: Record, progress: Progress) -> Rehearsa
         **baselines(config, record, taught, *asked),
         held_back=np.array([(result.sampled, result.value) in reasons for result in scored], bool),
         status=stood["status"].to_numpy(object),
+        **alone.columns(times[rows]),
+        **({} if inferential is None else {INFERENTIAL: inferential.at(sampled)}),
     )
     spared = comparison if taught == believed else comparison.assign(**baselines(config, record, believed, *asked))
     masked = _among(times, np.concatenate([times[:0], *stopped]))
     judged = without_outliers(spared)
-    return Rehearsal(delivery, end, estimates, masked, believed, comparison, spared, judged)
+    unscored = set(standing).difference(scored)
+    later = [r for r in standing if r in unscored and r.sampled >= split and r.sampled not in trained]
+    left_out = _left_out(later, reasons, int(delivery.times[-1]), record.zone)
+    return Rehearsal(delivery, end, estimates, masked, believed, comparison, spared, judged, left_out, inferential)
 
 
 def _scored(config: FittedConfig, results: list[LabResult], times: Times) -> tuple[list[LabResult], Times]:
     """The results that had an estimate, by sample time, and its row. One sampled in a gap of the rows had none."""
-    oldest = min(config.statistics.stale.tolist(), default=config.interval)
-    results = sorted(results, key=lambda result: result.sampled)
+    oldest, results = longest_hold(config), sorted(results, key=lambda result: result.sampled)
     rows = times.searchsorted([result.sampled for result in results], "right") - 1
     kept = [place for place, row in enumerate(rows) if row >= 0 and results[place].sampled - times[row] <= oldest]
     return [results[place] for place in kept], rows[kept]
 
 
+def _left_out(
+    results: list[LabResult], reasons: dict[tuple[int, float], str], last: int, zone: str | None
+) -> pd.DataFrame:
+    """value and reason, by sample time. A result that the sensor did not refuse had no estimate to be scored."""
+
+    def why(result: LabResult) -> str:
+        if (reason := reasons.get((result.sampled, result.value), OUTLIER_REASON)) != OUTLIER_REASON:
+            return reason
+        return "sampled after the last sensor row" if result.sampled > last else "sampled in a gap of the sensor rows"
+
+    refused = [HeldBack(result.sampled, result.value, None, why(result)) for result in results]
+    return held_back_table(refused, zone).drop(columns="expected")
+
+
 def without_outliers(comparison: pd.DataFrame) -> pd.DataFrame:
-    """A held-back result is left out only if no baseline came near it, or the sensor could excuse its own misses."""
-    misses = comparison[["estimate", *NAMES]].sub(comparison["lab"], axis=0).abs()
-    borne_out = misses[list(NAMES)].min(axis=1) <= NEAR * misses["estimate"]
+    """A held-back result is left out only if no rival came near it, or the sensor could excuse its own misses."""
+    misses = comparison.filter(["estimate", *NAMES, INFERENTIAL]).sub(comparison["lab"], axis=0).abs()
+    borne_out = misses.drop(columns="estimate").min(axis=1) <= NEAR * misses["estimate"]
     return comparison[~comparison["held_back"] | borne_out]
 
 

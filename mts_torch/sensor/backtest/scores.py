@@ -5,28 +5,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mts_torch.sensor.arrivals import Flags
-from mts_torch.sensor.backtest.baselines import NAMES
-from mts_torch.sensor.backtest.verdict import root_mean_square
+from mts_torch.sensor.backtest.baselines import INFERENTIAL, NAMES
+from mts_torch.sensor.backtest.verdict import member_errors, root_mean_square
+from mts_torch.sensor.periods import time_shares
 
 STATUSES = ("good", "uncertain", "bad")
 WARNING_PROBABILITY = 0.2
-STATUS_PERIODS, ROWS_A_PERIOD = 120, 10
 MOST_REASONS = 8
+NO_ALARM, OUTSIDE = "off specification without an alarm", "outside the interval"
 
 
 def error_scores(comparison: pd.DataFrame) -> dict[str, Any]:
-    """The sensor's and the baselines' RMSE on all scored results, and on those that were not held back."""
+    """The RMSE of the sensor, the baselines and the members on all scored results, and on those not held back."""
     believed = comparison[~comparison["held_back"]]
     return {
         "results": len(comparison),
         "rmse": _rmse(comparison),
-        "coverage": _coverage(comparison),
+        "coverage": coverage(comparison),
         "baselines": {name: _rmse(comparison, name) for name in NAMES},
+        "member_errors": member_errors(comparison),
         "held_back": len(comparison) - len(believed),
         "rmse_without_held_back": _rmse(believed),
         "baselines_without_held_back": {name: _rmse(believed, name) for name in NAMES},
+        "member_errors_without_held_back": member_errors(believed),
     }
 
 
@@ -41,15 +45,11 @@ def alarms(comparison: pd.DataFrame, spec: Sequence[float | None]) -> pd.DataFra
 
     The row "warning" is the sensor's too, with the alarm raised from an `off_spec` of WARNING_PROBABILITY.
     """
-    low, high = -np.inf if spec[0] is None else spec[0], np.inf if spec[1] is None else spec[1]
-
-    def side(values: pd.Series) -> pd.Series:
-        return (values > high).astype(int) - (values < low)
-
-    estimate, broken = comparison["estimate"], side(comparison["lab"])
+    low, high = _ends(spec)
+    estimate, broken = comparison["estimate"], side(comparison["lab"], spec)
     nearer = np.where(high - estimate < estimate - low, 1, -1)
-    raised = {"estimate": side(estimate), "warning": (comparison["off_spec"] >= WARNING_PROBABILITY) * nearer}
-    raised |= {name: side(comparison[name]) for name in NAMES}
+    raised = {"estimate": side(estimate, spec), "warning": (comparison["off_spec"] >= WARNING_PROBABILITY) * nearer}
+    raised |= {name: side(comparison[name], spec) for name in (*NAMES, INFERENTIAL) if name in comparison}
     counts = {
         name: [
             ((broken != 0) & (own == broken)).sum(),
@@ -60,29 +60,40 @@ def alarms(comparison: pd.DataFrame, spec: Sequence[float | None]) -> pd.DataFra
     return pd.DataFrame.from_dict(counts, orient="index", columns=["caught", "missed", "false_alarms"])
 
 
-def status_scores(estimates: pd.DataFrame, judged: pd.DataFrame) -> pd.DataFrame:
-    """By status: its share of the estimates, the results sampled under it, and their rmse and coverage."""
-    rows = {}
+def side(values: pd.Series, spec: Sequence[float | None] | None) -> pd.Series:
+    """1 above the specification, -1 below it, else 0."""
+    low, high = _ends(spec)
+    return (values > high).astype(int) - (values < low)
+
+
+def miss_kinds(comparison: pd.DataFrame, spec: Sequence[float | None] | None) -> NDArray[np.str_]:
+    """For each result NO_ALARM, or else OUTSIDE, or else ""."""
+    lab, broken = comparison["lab"], side(comparison["lab"], spec)
+    unalarmed = (broken != 0) & (side(comparison["estimate"], spec) != broken)
+    return np.select([unalarmed, ~lab.between(comparison["lower"], comparison["upper"])], [NO_ALARM, OUTSIDE], "")
+
+
+def misses(comparison: pd.DataFrame, spec: Sequence[float | None] | None) -> pd.DataFrame:
+    """The results that have a `miss`: first those without an alarm, and within each kind the largest errors first."""
+    rows = comparison[["lab", "estimate", "lower", "upper", "status"]].assign(miss=miss_kinds(comparison, spec))
+    rows = rows[rows["miss"] != ""]
+    return rows.iloc[np.lexsort((-(rows["lab"] - rows["estimate"]).abs(), rows["miss"] != NO_ALARM))]
+
+
+def status_scores(periods: pd.DataFrame, judged: pd.DataFrame) -> pd.DataFrame:
+    """By status: its share of the time, the results sampled under it, and their rmse and coverage."""
+    rows, shares = {}, time_shares(periods)
     for status in STATUSES:
         own = judged[judged["status"] == status]
-        rows[status] = ((estimates["status"] == status).mean(), len(own), _rmse(own), _coverage(own))
+        rows[status] = (shares.get(status, 0.0), len(own), _rmse(own), coverage(own))
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["share", "results", "rmse", "coverage"])
     return table.astype({"rmse": float, "coverage": float})
 
 
-def status_over_time(estimates: pd.DataFrame) -> pd.DataFrame:
-    """Each status's share of the estimates in equal periods, by the middle of each; NaN where there are none."""
-    index = estimates.index
-    edges = pd.date_range(index[0], index[-1], periods=min(-(-len(index) // ROWS_A_PERIOD), STATUS_PERIODS) + 1)
-    bounds = [0, *index.searchsorted(edges[1:-1]), len(index)]
-    counts = {s: np.diff(np.flatnonzero(estimates["status"] == s).searchsorted(bounds)) for s in STATUSES}
-    return pd.DataFrame(counts, edges[:-1] + (edges[1:] - edges[:-1]) / 2).div(np.diff(bounds), axis=0)
-
-
-def troubles(estimates: pd.DataFrame) -> pd.DataFrame:
-    """The commonest status and reason of the estimates that were not good, with their share of all."""
-    counts = estimates.loc[estimates["status"] != "good", ["status", "reason"]].value_counts()
-    return (counts[counts > 0].head(MOST_REASONS) / len(estimates)).rename("share").reset_index()
+def troubles(periods: pd.DataFrame) -> pd.DataFrame:
+    """The statuses other than good and their reasons that lasted longest, with their share of the time."""
+    shares = time_shares(periods, ["status", "reason"]).reset_index()
+    return shares[shares["status"] != "good"].head(MOST_REASONS)
 
 
 def masked_periods(estimates: pd.DataFrame, masked: Flags) -> pd.DataFrame:
@@ -92,9 +103,15 @@ def masked_periods(estimates: pd.DataFrame, masked: Flags) -> pd.DataFrame:
     return pd.DataFrame({"start": index[starts], "end": index[ends - 1], "reason": reasons})
 
 
+def _ends(spec: Sequence[float | None] | None) -> tuple[float, float]:
+    low, high = spec or (None, None)
+    return -np.inf if low is None else low, np.inf if high is None else high
+
+
 def _rmse(rows: pd.DataFrame, column: str = "estimate") -> float | None:
     return root_mean_square((rows[column] - rows["lab"]).to_numpy()) if len(rows) else None
 
 
-def _coverage(rows: pd.DataFrame) -> float | None:
+def coverage(rows: pd.DataFrame) -> float | None:
+    """The share of the results that were inside the interval."""
     return float(rows["lab"].between(rows["lower"], rows["upper"]).mean()) if len(rows) else None

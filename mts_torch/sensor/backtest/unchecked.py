@@ -40,6 +40,13 @@ class Unchecked:
     when: tuple[int, ...] = ()
 
 
+def evenly_in_time(times: Times, durations: Times) -> Times:
+    """ROWS of the rows' times, each as often as its duration deserves."""
+    # Steps of the golden ratio, since even ones could keep to one phase of a cycle.
+    moments = np.arange(ROWS) * 0.6180339887 % 1 * durations.sum()
+    return times[durations.cumsum().searchsorted(moments, "right")] if len(times) else times
+
+
 def unchecked_conditions(
     config: FittedConfig, record: Record, inputs: list[InputEffect], sampled: Times, running: Times
 ) -> tuple[list[Unchecked], float]:
@@ -47,15 +54,16 @@ def unchecked_conditions(
 
     Args:
         sampled: When every believed lab sample was taken.
+        running: Times at which the unit ran, each standing for as long.
     """
     if not len(running):
         return [], 0.0
-    # Steps of the golden ratio, since even ones could keep to one phase of a cycle.
-    rows = running if len(running) <= ROWS else running[(np.arange(ROWS) * 0.6180339887 % 1 * len(running)).astype(int)]
     main = [effect for effect in inputs[:MOST_TAGS] if effect.importance >= LEAST_IMPORTANCE]
     columns = [config.tags.index(effect.tag) for effect in main]
-    checked, seen = np.split(current_inputs(config, record, columns, np.concatenate([sampled, rows])), [len(sampled)])
-    found, anywhere = [], np.zeros(len(rows), bool)
+    checked, seen = np.split(
+        current_inputs(config, record, columns, np.concatenate([sampled, running])), [len(sampled)]
+    )
+    found, anywhere = [], np.zeros(len(running), bool)
     for place, column in enumerate(columns):
         for condition, flags in _values(config, column, checked[:, place], seen[:, place]):
             found.append(condition)
@@ -67,7 +75,7 @@ def unchecked_conditions(
             found.append(Unchecked("combination", float(flags.mean()), tuple(e.tag for e in main[:JOINT_TAGS])))
             anywhere |= flags
     found.sort(key=lambda condition: -condition.share)
-    return [*found, *_times(to_index(sampled, record.zone), to_index(rows, record.zone))], float(anywhere.mean())
+    return [*found, *_times(to_index(sampled, record.zone), to_index(running, record.zone))], float(anywhere.mean())
 
 
 def _values(config: FittedConfig, column: int, checked: Floats, seen: Floats) -> Iterator[tuple[Unchecked, Flags]]:

@@ -1,14 +1,15 @@
 """Whether the sensor's errors are smaller than its rivals', on the same lab results."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from mts_torch.sensor.arrivals import Floats
-from mts_torch.sensor.backtest.baselines import SENSOR_FREE
+from mts_torch.sensor.backtest.baselines import INFERENTIAL, NAMES, SENSOR_FREE
+from mts_torch.sensor.backtest.members import PREFIX
 
 BETTER, NOT_PROVEN, WORSE = "better", "not proven", "worse"
 FEWEST_RESULTS = 10
@@ -21,13 +22,14 @@ class Contest:
     """The sensor's RMSE as a ratio to that of the best of some rivals.
 
     Attributes:
-        rival, rmse: The best rival and its error.
+        rival, results, rmse: The best rival, on how many results it was compared, and its error; NaN with none.
         ratio: None if the rival has no error.
         low, high: The ratio's 90% interval; None with too few results.
         outcome: "better" if the interval lies below 1, "worse" if above, else "not proven".
     """
 
     rival: str
+    results: int
     rmse: float
     ratio: float | None
     low: float | None
@@ -40,8 +42,10 @@ class Judgement:
     """The verdict of a backtest.
 
     Attributes:
-        outcome: "better" than both rivals, "worse" than either, or else "not proven".
+        outcome: "better" than every rival, "worse" than any, or else "not proven".
         results, rmse: How many results it rests on, and the sensor's error on them.
+        inferential: Against the plant's own, on the results for which that had a value; None if none is named.
+        baselines, members: The RMSE of each baseline and of each member, on all those results.
     """
 
     outcome: str
@@ -49,20 +53,49 @@ class Judgement:
     rmse: float
     linear: Contest
     sensor_free: Contest
+    inferential: Contest | None
+    baselines: dict[str, float]
+    members: dict[str, float]
+
+    @property
+    def contests(self) -> list[Contest]:
+        return [own for own in (self.inferential, self.linear, self.sensor_free) if own is not None]
 
 
-def judge(comparison: pd.DataFrame) -> Judgement | None:
-    """The verdict on a table of `lab`, `estimate` and the baselines, in time order; None if it is empty."""
+def judge(comparison: pd.DataFrame, column: str = "estimate") -> Judgement | None:
+    """The verdict on one column of a table that has `lab` and the rivals too, in time order; None if it is empty."""
     if comparison.empty:
         return None
-    errors = {name: (comparison[name] - comparison["lab"]).to_numpy() for name in ("estimate", "linear", *SENSOR_FREE)}
-    linear, sensor_free = (
-        contest(errors["estimate"], {name: errors[name] for name in rivals}, chances=2)
-        for rivals in (["linear"], SENSOR_FREE)
+    groups = [["linear"], list(SENSOR_FREE), *([[INFERENTIAL]] if INFERENTIAL in comparison else [])]
+
+    def against(rivals: list[str]) -> Contest:
+        errors = comparison[[column, *rivals]].sub(comparison["lab"], axis=0).dropna()
+        return contest(errors[column].to_numpy(), {own: errors[own].to_numpy() for own in rivals}, chances=len(groups))
+
+    contests = [against(rivals) for rivals in groups]
+    outcomes = {own.outcome for own in contests}
+    return Judgement(
+        outcome=WORSE if WORSE in outcomes else BETTER if outcomes == {BETTER} else NOT_PROVEN,
+        results=len(comparison),
+        rmse=root_mean_square((comparison[column] - comparison["lab"]).to_numpy()),
+        linear=contests[0],
+        sensor_free=contests[1],
+        inferential=contests[2] if INFERENTIAL in comparison else None,
+        baselines=estimator_errors(comparison, NAMES),
+        members=member_errors(comparison),
     )
-    outcomes = {linear.outcome, sensor_free.outcome}
-    outcome = WORSE if WORSE in outcomes else BETTER if outcomes == {BETTER} else NOT_PROVEN
-    return Judgement(outcome, len(comparison), root_mean_square(errors["estimate"]), linear, sensor_free)
+
+
+def estimator_errors(comparison: pd.DataFrame, columns: Iterable[str]) -> dict[str, float]:
+    """The RMSE of those of the columns that have an estimate for every result, so that all are on the same ones."""
+    errors = {name: (comparison[name] - comparison["lab"]).to_numpy() for name in columns if name in comparison}
+    return {name: root_mean_square(own) for name, own in errors.items() if len(own) and not np.isnan(own).any()}
+
+
+def member_errors(comparison: pd.DataFrame) -> dict[str, float]:
+    """The same for the members, by their names."""
+    errors = estimator_errors(comparison, [name for name in comparison if name.startswith(PREFIX)])
+    return {name.removeprefix(PREFIX): rmse for name, rmse in errors.items()}
 
 
 def root_mean_square(errors: Floats) -> float:
@@ -78,16 +111,18 @@ def contest(errors: Floats, rivals: Mapping[str, Floats], *, chances: int = 1) -
     Args:
         chances: How many contests could give the verdict "worse".
     """
+    if not len(errors):
+        return Contest(next(iter(rivals)), 0, math.nan, None, None, None, NOT_PROVEN)
     best = min(rivals, key=lambda name: root_mean_square(rivals[name]))
     rmse = root_mean_square(rivals[best])
     ratio = root_mean_square(errors) / rmse if rmse else None
     if len(errors) < FEWEST_RESULTS:
-        return Contest(best, rmse, ratio, None, None, NOT_PROVEN)
+        return Contest(best, len(errors), rmse, ratio, None, None, NOT_PROVEN)
     if ratio is None:
-        return Contest(best, rmse, None, None, None, WORSE if errors.any() else NOT_PROVEN)
+        return Contest(best, len(errors), rmse, None, None, None, WORSE if errors.any() else NOT_PROVEN)
     intervals = [ratio_interval(errors, own, TAIL / (chances * len(rivals))) for own in rivals.values()]
     low, high = np.max(intervals, axis=0).tolist()
-    return Contest(best, rmse, ratio, low, high, BETTER if high < 1 else WORSE if low > 1 else NOT_PROVEN)
+    return Contest(best, len(errors), rmse, ratio, low, high, BETTER if high < 1 else WORSE if low > 1 else NOT_PROVEN)
 
 
 def ratio_interval(errors: Floats, others: Floats, lower_tail: float = TAIL) -> tuple[float, float]:

@@ -102,7 +102,7 @@ class MixtureSnapshot:
         lab_only = posteriors[list(self.members).index(Role.LAB)]
         with torch.inference_mode():
             x = torch.as_tensor(lag_features, device=device)
-            time = torch.as_tensor((times - self.config.basis.origin) / self.config.interval, device=device)
+            time = self._in_intervals(times)
             if in_sample:
                 shift = torch.as_tensor(self.labs.shift_variance_at(times), device=device)
                 result = torch.stack(posteriors[self.lead].predict_in_sample(x, time, shift))
@@ -113,6 +113,18 @@ class MixtureSnapshot:
             if lost is not None:
                 result = result.lerp(torch.stack(fallback()), torch.as_tensor(lost, device=device))
             return result.cpu().numpy()
+
+    def member_estimates(
+        self, lag_features: Floats, times: Times, lost: Floats | None, rows: Rows
+    ) -> dict[str, Floats]:
+        """By name, each member's own mean on some `rows` of those that `estimate` takes, with or without weight."""
+        counts = self.count[rows] if isinstance(self.count, np.ndarray) else self.count
+        with torch.inference_mode():
+            x, time = torch.as_tensor(lag_features[rows], device=self.device), self._in_intervals(times[rows])
+            means = torch.stack([own.predict_mean(x, time, counts) for own in self.posteriors]).cpu().numpy()
+        if lost is not None:
+            means = means + lost[rows] * (means[list(self.members).index(Role.LAB)] - means)
+        return dict(zip((member.name for member in self.members.values()), means, strict=True))
 
     def predict(self, lag_features: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """The mixture's mean and variance ahead of the latest result; `time` is in lab intervals from the origin."""
@@ -159,6 +171,9 @@ class MixtureSnapshot:
         member = members[max(range(len(ranks)), key=lambda place: (ranks[place], self.weights[place]))]
         rows = lab_tensors(self.labs[results], self.config, self.device)
         return Posterior(copy.deepcopy(member), rows).slopes(rows.lag_features).cpu().numpy()  # it may pin gains
+
+    def _in_intervals(self, times: Times) -> Tensor:
+        return torch.as_tensor((times - self.config.basis.origin) / self.config.interval, device=self.device)
 
     @cached_property
     def _tensors(self) -> tuple[Tensor, dict[int, Tensor]]:

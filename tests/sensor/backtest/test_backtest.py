@@ -10,7 +10,7 @@ from mts_torch.sensor.arrivals import LabResult
 from mts_torch.sensor.backtest.baselines import NAMES
 from mts_torch.sensor.backtest.comparison import compare_fitted
 from mts_torch.sensor.backtest.repeatability import repeatability
-from mts_torch.sensor.backtest.scores import alarms, status_over_time
+from mts_torch.sensor.backtest.scores import alarms
 from mts_torch.sensor.backtest.unchecked import unchecked_conditions
 from tests.plants import HOUR, SPLIT, run, small_plant
 
@@ -107,13 +107,6 @@ def test_an_alarm_on_the_wrong_side_catches_nothing():
     rows = {"lab": [11, 11, -1, 5, 10], "estimate": [12, -2, 1, 11, 9], "off_spec": [0.9, 0.9, 0.3, 0.7, 0.1]}
     counts = alarms(pd.DataFrame(rows).assign(**dict.fromkeys(NAMES, 5)), (0, 10))
     assert counts.loc[["estimate", "warning", "linear"]].to_numpy().tolist() == [[1, 2, 2], [2, 1, 2], [0, 3, 0]]
-
-
-def test_status_shares_leave_a_gap_in_the_rows_empty():
-    clock = pd.date_range("2024-03-30", periods=300, freq="h", tz="Europe/Oslo").delete(range(100, 200))
-    shares = status_over_time(pd.DataFrame({"status": ["good"] * 100 + ["bad"] * 100}, clock))
-    assert shares.iloc[[0, -1]].to_numpy().tolist() == [[1, 0, 0], [0, 0, 1]]
-    assert shares.iloc[len(shares) // 2].isna().all()
 
 
 def test_a_fitted_sensor_is_compared_on_later_files_alone(result, plant):

@@ -1,0 +1,72 @@
+"""The plant's present inferential as a rival: the value that its tag showed when each lab sample was taken."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mts_torch.errors import InputError
+from mts_torch.records.cells.units import factor, surely_differ
+from mts_torch.records.clock import to_duration
+from mts_torch.records.record import Record
+from mts_torch.sensor.arrivals import Arrivals, Floats, Times, arrivals
+from mts_torch.sensor.soft_sensor import SoftSensor
+
+STALE_GAPS = 3  # of its own long gaps: a value that is older is no estimate
+JUMP_RATIO = 4.0  # of mean squared steps; an inferential that knows nothing of the sampling has 1
+FEWEST_JUMPS = 10
+
+
+@dataclass(frozen=True)
+class Inferential:
+    """The tag that `SoftSensor.compare` names.
+
+    Attributes:
+        shown: Its values in the target's unit, by the time when they were known.
+        hold: For how long a value stands.
+        dated_back: It jumps on the rows of the lab's samples, as a bias update does that is stored under the sample
+            time. Nobody saw that value then, so the one before it counts.
+    """
+
+    tag: str
+    shown: Arrivals
+    hold: int
+    dated_back: bool
+
+    @classmethod
+    def of(cls, sensor: SoftSensor, record: Record) -> "Inferential | None":
+        """None if the sensor names no such tag."""
+        if sensor.compare is None:
+            return None
+        channel, lab = record.channels[record.find(sensor.compare)], record.channel(sensor.target)
+        if surely_differ(channel.unit, lab.unit):
+            raise InputError(
+                f"{channel.name!r} is in {channel.unit} and {lab.name!r} in {lab.unit}, so they cannot be compared. "
+                f"Export it in {lab.unit}."
+            )
+        scale = (factor(channel.unit, lab.unit) if channel.unit and lab.unit else None) or 1.0
+        # A table that has both columns has one reported time, which is the lab's.
+        if channel.known is not None and lab.known is not None and np.array_equal(channel.known, lab.known):
+            channel = replace(channel, known=None)
+        delays = [delay for name, delay in sensor.delays.items() if record.get(name) is record.get(channel.name)]
+        shown = arrivals(channel, to_duration(delays[0]) if delays else 0).present()
+        if len(shown.times) < 2:
+            raise InputError(f"{channel.name!r} has next to no values, so it cannot be compared. Check --compare.")
+        shown, sampled = Arrivals(shown.times, shown.values * scale), np.unique(record.results(lab.name).times)
+        if np.isin(shown.times, sampled).all():  # noted beside each sample: an empty cell is not the one above it
+            return cls(channel.name, shown, 0, False)
+        hold = STALE_GAPS * int(np.quantile(np.diff(shown.times), 0.9))
+        return cls(channel.name, shown, hold, _jumps_at(shown, sampled))
+
+    def at(self, sampled: Times) -> Floats:
+        """Its value at each time; NaN where it had none."""
+        rows = self.shown.times.searchsorted(sampled, "left" if self.dated_back else "right") - 1
+        return np.where((rows >= 0) & (sampled - self.shown.times[rows] <= self.hold), self.shown.values[rows], np.nan)
+
+
+def _jumps_at(shown: Arrivals, sampled: Times) -> bool:
+    """Rows that only repeat a value are passed over, since it may be computed less often than it is logged."""
+    squares, on_sample = np.square(np.diff(shown.values)), np.isin(shown.times[1:], sampled)
+    own, others = squares[on_sample & (squares > 0)], squares[~on_sample & (squares > 0)]
+    if len(own) < FEWEST_JUMPS:
+        return False
+    return not len(others) or bool(np.median(own) > JUMP_RATIO * np.median(others))

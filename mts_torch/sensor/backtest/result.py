@@ -1,0 +1,125 @@
+"""What a backtest found."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mts_torch.records.clock import to_index
+from mts_torch.sensor.backtest import scores
+from mts_torch.sensor.backtest.explanation import InputEffect
+from mts_torch.sensor.backtest.json_values import as_json
+from mts_torch.sensor.backtest.repeatability import Repeatability
+from mts_torch.sensor.backtest.unchecked import Unchecked
+from mts_torch.sensor.backtest.verdict import NOT_PROVEN, Judgement
+from mts_torch.sensor.soft_sensor import SoftSensor
+
+SECOND = 1e9
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """A backtest's results.
+
+    Attributes:
+        sensor: The sensor as fitted at the split.
+        zone: The record's time zone.
+        estimates: What `sensor.predict` gives, from the split on.
+        comparison: By sample time: each scored lab result, the estimate, interval and status that stood when it was
+            sampled, the estimate of each baseline, each member (`member: NAME`) and any `inferential`, and whether the
+            result was held back as an outlier.
+        judged: The same on equal terms: the baselines learn no result that the sensor held back, and held-back
+            results that no baseline came near are left out.
+        judgement: The figures behind the verdict, from `judged`; None with no results.
+        cautions: What speaks against the sensor whatever the verdict, as sentences.
+        left_out: The results after the split that are not scored: value and reason, by sample time.
+        inferential: The tag that `sensor.compare` names, or None.
+        alarms: caught, missed and false_alarms by estimator; None without specification limits.
+        held_back: Lab results that were not learnt: value, expected and reason, by sample time.
+        periods: Each stretch of one status and reason: start, end, status and reason.
+        masked: Shutdowns and excluded periods after the split: start, end and reason.
+        inputs, members: What the sensor knew of each input at the end, and each member's weight then.
+        unchecked: Conditions without a lab sample; `unchecked_share` of the running time had the inputs in one.
+        by_status: Each status's share of the time, and the results, rmse and coverage under it.
+        error_growth: By k, the factor by which the RMSE would grow with only every k-th lab sample.
+    """
+
+    sensor: SoftSensor
+    zone: str | None
+    estimates: pd.DataFrame
+    comparison: pd.DataFrame
+    judged: pd.DataFrame
+    judgement: Judgement | None
+    cautions: list[str]
+    left_out: pd.DataFrame
+    inferential: str | None
+    alarms: pd.DataFrame | None
+    held_back: pd.DataFrame
+    periods: pd.DataFrame
+    masked: pd.DataFrame
+    inputs: list[InputEffect]
+    members: dict[str, float]
+    repeatability: Repeatability
+    unchecked: list[Unchecked]
+    unchecked_share: float
+    by_status: pd.DataFrame
+    error_growth: dict[int, float]
+
+    @property
+    def verdict(self) -> str:
+        """Against the linear model, lab values alone and any inferential: "better", "not proven" or "worse"."""
+        return NOT_PROVEN if self.judgement is None else self.judgement.outcome
+
+    @property
+    def member_errors(self) -> dict[str, float]:
+        """Each member's own RMSE by its name, on the results and the terms of the verdict."""
+        return {} if self.judgement is None else self.judgement.members
+
+    @cached_property
+    def misses(self) -> pd.DataFrame:
+        """The scored results that were off specification without an alarm, then those outside the interval."""
+        return scores.misses(self.comparison, self.sensor.spec)
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """What metrics.json holds; docs/report.md has the keys."""
+        config, split, judged = self.sensor.state.config, self.sensor.state.now, self.judged
+        shares = self.by_status["share"].sort_values(ascending=False)
+        return as_json(
+            {
+                "target": config.target,
+                "split": to_index(np.array([split]), self.zone)[0].isoformat(),
+                **scores.error_scores(self.comparison),
+                "left_out": self.left_out["reason"].value_counts().to_dict(),
+                "status": shares[shares > 0].to_dict(),
+                "members": self.members,
+                "inputs": {effect.tag: effect.importance for effect in self.inputs},
+                "verdict": self.verdict,
+                "judged": self.judgement,
+                "cautions": self.cautions,
+                "compare": self.inferential,
+                "spec": self.sensor.spec,
+                "alarms": self.alarms,
+                "misses": [
+                    {"sampled": time.isoformat(), **row}
+                    for time, row in zip(self.misses.index, self.misses.to_dict("records"), strict=True)
+                ],
+                "repeatability": self.repeatability,
+                "unchecked": {"share": self.unchecked_share, "conditions": self.unchecked},
+                "gains": {
+                    effect.tag: {
+                        "gain": effect.gain,
+                        "period_gains": list(effect.period_gains.values()),
+                        "dead_time_s": effect.dead_time / SECOND,
+                        "main_lag_s": effect.main_lag / SECOND,
+                    }
+                    for effect in self.inputs
+                },
+                "bias": (judged["estimate"] - judged["lab"]).mean(),
+                "interval": scores.interval_scores(self.comparison),
+                "by_status": self.by_status,
+                "error_growth": self.error_growth,
+            }
+        )
