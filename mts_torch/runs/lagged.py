@@ -5,8 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
-import torch
-from torch.utils.data import DataLoader, WeightedRandomSampler
+from torch.utils.data import DataLoader
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import check_count, check_seed
@@ -28,7 +27,6 @@ class LagBatches(PlantData):
     Args:
         fill: Train on the fast grid, drawing each row as often as its fill is sure. Scores are on true results.
         batch_size: Rows in a training batch.
-        workers: Processes that make the training batches.
         seed: Of the batches' order.
         sensor: Further options of `SoftSensor` that say how to read the plant, such as running and delays.
     """
@@ -37,14 +35,12 @@ class LagBatches(PlantData):
         self,
         fill: bool = False,
         batch_size: int = 128,
-        workers: int = 0,
         seed: int = 0,
         sensor: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self.fill, self.batch_size, self.seed = fill, check_count("batch_size", batch_size), check_seed(seed)
-        self.workers = check_count("workers", workers, 0)
         self._reader = SimpleNamespace(model=SoftSensor(**{"target": ""} | (sensor or {})))
 
     def attach(self, module: Any = None) -> None:
@@ -68,11 +64,10 @@ class LagBatches(PlantData):
         return self.training.config
 
     def train_dataloader(self) -> Any:
-        rows, order = self.training, torch.Generator().manual_seed(self.seed)
-        self.config = rows.config  # a checkpoint's may be of other files
-        sampler = WeightedRandomSampler(rows.weights, len(rows), generator=order) if self.fill else None  # type: ignore[arg-type]
-        options: dict[str, Any] = {"batch_size": self.batch_size, "num_workers": self.workers, "generator": order}
-        return DataLoader(rows, shuffle=not self.fill, sampler=sampler, persistent_workers=self.workers > 0, **options)
+        self.config = self.training.config  # a checkpoint's may be of other files
+        device = self.trainer.strategy.root_device if self.trainer else None
+        device = device if device and device.type == "cuda" else None  # other accelerators lack float64
+        return self.training.batches(self.batch_size, device=device, seed=self.seed)
 
     def predict_dataloader(self) -> Any:
         self._predicted = every_row(self.config, self.record)

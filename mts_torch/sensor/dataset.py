@@ -1,16 +1,22 @@
 """LagDataset: what a soft sensor learns from, for a training loop of the user's own."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from mts_torch.errors import InputError
 from mts_torch.fuzzy.default_recipe import FIRST_NOISE
+from mts_torch.numerics.checks import check_count, check_seed
+from mts_torch.numerics.module import Device, resolve_device
+from mts_torch.numerics.nested import map_nested
 from mts_torch.records.clock import Duration, Time, to_index, to_nanoseconds
 from mts_torch.records.record import Record
 from mts_torch.sensor.config import FittedConfig
@@ -56,21 +62,35 @@ class LagDataset(Dataset[tuple[Tensor, Tensor]]):
             )
         screened = ScreenedRecord(config, record, end)
         screened.drop_gross_errors()
-        self.config, self._examples = config, screened.at_results() if teacher is None else screened.filled(teacher)
-        self._end = FOREVER if end is None else end
+        self._take(config, screened.at_results() if teacher is None else screened.filled(teacher), end)
+
+    def _take(self, config: FittedConfig, examples: Examples, until: int | None) -> None:
+        self.config, self._examples, self._end = config, examples, FOREVER if until is None else until
+        self._columns = torch.tensor(config.candidates, device=CPU)
 
     def __len__(self) -> int:
         return len(self._examples.times)
 
     def __getitem__(self, index: Any) -> tuple[Tensor, Tensor]:
-        items = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
-        items = np.flatnonzero(items) if items.dtype == bool else items.astype(np.intp)
-        x = self._examples.lag_features(items.ravel())[:, ::-1, self.config.candidates]
-        return _float32(x.reshape(*items.shape, *x.shape[1:])), _float32(self._examples.values[items])
+        examples, device = self._examples, self._examples.values.device
+        places = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
+        items = torch.as_tensor(places, device=device)
+        items = items.nonzero()[:, 0] if items.dtype == torch.bool else items.long()
+        y, x = examples.values[items.flatten()], examples.archive.lag_features(items.flatten()).float()
+        x = x.flip(1).index_select(2, self._columns)
+        return x.reshape(*items.shape, *x.shape[1:]), y.reshape(items.shape)
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
         """A DataLoader's batch, whose windows are made together."""
         return list(zip(*self[indices], strict=True))
+
+    def batches(self, batch_size: int = 128, *, device: Device = None, seed: int = 0) -> DataLoader[Any]:
+        """Shuffled batches for training, which are made on `device`. A fill's rows are drawn by their `weights`."""
+        placed, device = copy(self), resolve_device(device)
+        placed.__dict__ = map_nested(Tensor, lambda tensor: tensor.to(device), vars(self))
+        weights, draws = self.weights if self.variance.any() else None, torch.Generator().manual_seed(check_seed(seed))
+        order = _Shuffled(len(self), check_count("batch_size", batch_size), weights, draws, device)
+        return DataLoader(placed, batch_size=None, sampler=order, generator=torch.Generator())
 
     @property
     def tags(self) -> list[str]:
@@ -99,11 +119,11 @@ class LagDataset(Dataset[tuple[Tensor, Tensor]]):
     @property
     def variance(self) -> Tensor:
         """Of each filled value, in the target's standard deviations squared. It is zero at the results."""
-        return _float32(self._examples.variance)
+        return self._examples.variance.cpu()
 
     @property
     def weights(self) -> Tensor:
-        """What each item is worth, for a `WeightedRandomSampler`: 1 for a result, and less for a filled value."""
+        """What each item is worth: 1 for a result, and less for a filled value."""
         return FIRST_NOISE / (FIRST_NOISE + self.variance)
 
     def in_plant_units(self, values: Tensor) -> Tensor:
@@ -124,7 +144,29 @@ class _Part(LagDataset):
     """Examples on the scales of an earlier dataset."""
 
     def __init__(self, config: FittedConfig, examples: Examples, until: int | None) -> None:
-        self.config, self._examples, self._end = config, examples, FOREVER if until is None else until
+        self._take(config, examples, until)
+
+
+@dataclass
+class _Shuffled:
+    """An epoch's batches of indices. They are drawn on the CPU, and sent to the device in one copy."""
+
+    rows: int
+    batch_size: int
+    weights: Tensor | None
+    draws: torch.Generator
+    device: torch.device
+
+    def __len__(self) -> int:
+        return math.ceil(self.rows / self.batch_size)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        order = torch.randperm(self.rows, generator=self.draws, device=CPU)
+        if self.weights is not None:  # evenly along the summed weights, so that each row comes as often as is its due
+            totals, start = self.weights.double().cumsum(0), torch.rand((), generator=self.draws, device=CPU)
+            steps = (torch.arange(self.rows, dtype=torch.float64, device=CPU) + start) * (totals[-1] / self.rows)
+            order = torch.searchsorted(totals[:-1], steps)[order]
+        return iter(order.to(self.device).split(self.batch_size)[: len(self)])
 
 
 def held_out(config: FittedConfig, record: Record, start: int, until: int | None) -> LagDataset:
@@ -139,7 +181,3 @@ def every_row(config: FittedConfig, record: Record) -> LagDataset:
 
 def _moment(time: Time | None, record: Record) -> int | None:
     return None if time is None else to_nanoseconds(time, record.zone)
-
-
-def _float32(values: Any) -> Tensor:
-    return torch.from_numpy(np.array(values, np.float32, order="C"))

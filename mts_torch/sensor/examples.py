@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mts_torch.fuzzy.interpolation import fit_correlation, interpolate
 from mts_torch.numerics.chunks import spans
@@ -30,13 +31,9 @@ class Examples(NamedTuple):
     """In time order. Values and variances are in standard deviations of the target; a result's variance is zero."""
 
     times: Times
-    values: Floats
-    variance: Floats
+    values: Tensor
+    variance: Tensor
     archive: LagArchive
-    bounds: tuple[Floats, Floats]
-
-    def lag_features(self, items: Rows) -> Floats:
-        return self.archive.lag_features(items).clip(*self.bounds)
 
 
 class ScreenedRecord:
@@ -69,12 +66,12 @@ class ScreenedRecord:
         self._sampled, self._values = self._sampled[believed], self._values[believed]
 
     def at_results(self) -> Examples:
-        return self._examples(self._places(self._sampled), self._sampled, self._values, np.zeros(len(self._values)))
+        return _examples(self._sampled, self._values, 0 * self._values, self._archive(self._places(self._sampled)))
 
     def at_every_row(self) -> Examples:
         """The rows that get an estimate, with NaN for a result."""
         unknown = np.full(len(self._grid), np.nan)
-        return self._examples(self._places(self._grid), self._grid, unknown, unknown)
+        return _examples(self._grid, unknown, unknown, self._archive(self._places(self._grid)))
 
     @torch.no_grad()
     def filled(self, teacher: MixtureSnapshot) -> Examples:
@@ -85,18 +82,16 @@ class ScreenedRecord:
         """
         rows, measured, grid = self._rows, self._places(self._sampled), self._places(self._grid)
         chosen = np.union1d(grid[(grid >= measured[0]) & (rows.phase[grid] == RUNNING) & ~rows.blind[grid]], measured)
-        values, variance = np.empty((2, len(chosen)))
-        examples = self._examples(chosen, rows.times[chosen], values, variance)
+        archive, values = self._archive(chosen), np.empty(len(chosen))
         for span in spans(len(chosen), FILLED_ROWS):
-            x = torch.as_tensor(examples.lag_features(np.arange(span.start, span.stop)), device=teacher.device)
+            x = archive.lag_features(torch.arange(span.start, span.stop, device=CPU)).to(teacher.device)
             values[span] = teacher.posteriors[teacher.lead].predict_mean(x, x.new_full((len(x),), FAR_FUTURE)).cpu()
         left = self._values - values[chosen.searchsorted(measured)]
         totals, counts = (np.bincount(measured, own, len(rows.times)) for own in (left - left.mean(), None))
         series = torch.from_numpy(np.where(counts > 0, totals / np.maximum(counts, 1), np.nan))[None]
         between, doubt = interpolate(series, fit_correlation(series, causal=False), causal=False)
         values += left.mean() + between[0].numpy()[chosen]
-        variance[:] = doubt[0].numpy()[chosen]
-        return examples
+        return _examples(rows.times[chosen], values, doubt[0].numpy()[chosen], archive)
 
     def _taking(
         self, results: list[LabResult], pipeline: InputPipeline, pieces: Iterator[Screened], end: int
@@ -116,5 +111,9 @@ class ScreenedRecord:
     def _places(self, times: Times) -> Rows:
         return self._rows.times.searchsorted(times, "right") - 1
 
-    def _examples(self, places: Rows, times: Times, values: Floats, variance: Floats) -> Examples:
-        return Examples(times, values, variance, LagArchive(self._config.basis, self._rows, places), self._bounds)
+    def _archive(self, places: Rows) -> LagArchive:
+        return LagArchive.of(self._config.basis, self._rows, places, self._bounds)
+
+
+def _examples(times: Times, values: Floats, variance: Floats, archive: LagArchive) -> Examples:
+    return Examples(times, torch.from_numpy(values).float(), torch.from_numpy(variance).float(), archive)

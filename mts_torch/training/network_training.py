@@ -38,6 +38,7 @@ class NetworkTraining(LightningModule):
         scheduler: Makes a scheduler from the optimiser. It steps each epoch; `OneCycleLR` and `CyclicLR` step each
             batch, and `ReduceLROnPlateau` watches `val_loss`, or without validation `train_loss`.
         lr: The learning rate, in place of the optimiser's own.
+        complete: The batches have no NaN. None is then looked for, which would make a GPU wait at each step.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class NetworkTraining(LightningModule):
         optimizer: Callable[[Any], Optimizer] | None = None,
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
         lr: float | None = None,
+        complete: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(network, nn.Module):
@@ -56,6 +58,7 @@ class NetworkTraining(LightningModule):
             raise InputError(f"The loss must be a module or a function, such as torch.nn.MSELoss(), not {loss!r}.")
         self.network, self.loss = network, nn.MSELoss() if loss is None else loss
         self.make_optimizer, self.make_scheduler, self.lr = optimizer, scheduler, optional(check_positive, "lr", lr)
+        self.complete = complete
         self.val_rmse, self.test_rmse = MeanSquaredError(squared=False), MeanSquaredError(squared=False)
         self._loss_takes_network = _first_argument(self.loss) == "network"
         self._measured_share: float | None = None  # of the training set's y, while the loss goes by our count
@@ -66,7 +69,7 @@ class NetworkTraining(LightningModule):
     def compare(self, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         """The network's output for a batch, and the targets in its shape."""
         prediction = self(x)
-        if isinstance(x, Tensor) and x.ndim and x.shape[:1] == y.shape[:1]:
+        if not self.complete and isinstance(x, Tensor) and x.ndim and x.shape[:1] == y.shape[:1]:
             gappy = _rows_with_nan(x)
             if gappy.any() and (unanswered := gappy & _rows_with_nan(prediction)).any():
                 # Masking the output would not do: the weights' gradient is x times zero.
@@ -82,6 +85,8 @@ class NetworkTraining(LightningModule):
         """The loss on the measured values."""
         if self._loss_takes_network:
             return self.loss(self.network, prediction, y)
+        if self.complete:
+            return self.loss(prediction, y)
         measured = ~y.isnan()
         if not measured.any():  # zero, with the gradients that DDP waits for
             return 0 * sum((weight.sum() for weight in self.parameters()), prediction[measured].sum())
@@ -154,7 +159,7 @@ class NetworkTraining(LightningModule):
 
     def log_mean(self, name: str, loss: Tensor, y: Tensor) -> None:
         """An epoch's mean, in which a batch counts for as many values as it has measured."""
-        measured = int((~y.isnan()).sum())
+        measured = y.numel() if self.complete else int((~y.isnan()).sum())
         self.log(name, loss, on_step=False, on_epoch=True, batch_size=measured, sync_dist=True, prog_bar=True)
 
     def on_fit_start(self) -> None:

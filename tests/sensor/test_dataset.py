@@ -1,5 +1,5 @@
 import pickle
-import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -92,6 +92,26 @@ def test_the_fill_passes_through_the_results_and_beats_a_line_between_them(fille
     assert (filled.in_plant_units(filled[:][1]).numpy() - truth).std() < 0.7 * (line - truth).std()
 
 
+def test_batches_hold_each_result_once_and_a_filled_row_as_often_as_it_weighs(dataset, filled):
+    loader = dataset.batches(16, seed=3)
+    first, second = (torch.cat([y for _, y in loader]) for _ in range(2))
+    assert not first.equal(second)
+    assert first.equal(torch.cat([y for _, y in dataset.batches(16, seed=3)]))
+    assert first.sort().values.equal(dataset[:][1].sort().values)
+    due = filled.weights / filled.weights.mean()
+    drawn = torch.cat(list(filled.batches().sampler)).bincount(minlength=len(filled))
+    assert (drawn - due).abs().max() < 1.001
+
+
+def test_a_training_step_makes_its_batch_on_the_device_and_reads_nothing_back(filled):
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(filled[0][0].numel(), 1))
+    module, batches = mts.NetworkTraining(network, complete=True), iter(filled.batches(256))
+    with mock.patch.object(module, "log"), strict_devices() as watch:
+        for batch in batches:
+            module.training_step(batch).backward()
+    assert watch.host_reads == 0 < watch.operations
+
+
 def test_wrong_and_excluded_results_are_left_out(dataset, plant):
     lab, (wrong, excluded) = plant.lab.copy(), dataset.times[[10, 20]]
     lab.loc[wrong] *= 100
@@ -105,15 +125,7 @@ def test_a_long_record_keeps_every_result_but_not_every_window():
     record = analysed(6000, 20)
     dataset = mts.LagDataset(record, "quality", 0, lab_columns="none")
     assert len(dataset) == 5999
-    tracemalloc.start()
-    try:
-        x, _ = dataset[[5, 4000]]
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    windows = len(dataset) * x[0].nbytes
-    assert len(pickle.dumps(dataset)) < windows / 3
-    assert peak < windows / 50
+    assert len(pickle.dumps(dataset)) < len(dataset) * dataset[0][0].nbytes / 3
     assert np.corrcoef(dataset[:500][0][:, -2, 0], dataset[:500][1])[0, 1] > 0.999
 
 

@@ -1,13 +1,19 @@
 """The lag features of chosen rows of a long record, in a form that is far smaller than they are."""
 
 from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from mts_torch.numerics.chunks import spans
+from mts_torch.numerics.nested import map_nested
 from mts_torch.sensor.arrivals import Floats, Rows, Times, union
-from mts_torch.sensor.inputs.lag_basis import LagBasis
-from mts_torch.sensor.inputs.lag_buffer import LagBuffer, in_steps
+from mts_torch.sensor.inputs.lag_basis import STEPS_PER_STD, LagBasis
+from mts_torch.sensor.inputs.lag_buffer import LagBuffer, Windows, in_steps
 from mts_torch.sensor.inputs.screen import Screened
 from mts_torch.sensor.inputs.statistics import FOREVER
 
@@ -34,32 +40,38 @@ class ScreenedRows:
             self.blind[rows] = piece.dead.all(1)
 
 
-class LagArchive:
-    """Gives any of the chosen rows the windows that a `LagBuffer` would, to the last bit.
+class LagArchive(NamedTuple):
+    """Gives any of the chosen rows the windows that a `LagBuffer` would, to the last bit, where its tensors are.
 
     It keeps their own values, and the second sums where their windows begin and end. Neighbouring rows share those, so
     a value takes 12 bytes if every row is chosen, however many windows there are.
-
-    Args:
-        chosen: Places in `rows`, in order.
     """
 
-    def __init__(self, basis: LagBasis, rows: ScreenedRows, chosen: Rows) -> None:
-        tags = rows.values.shape[1]
-        self._empty = LagBuffer.empty(basis, 0, tags)
-        self._cells, self._values = self._empty.cells(rows.times[chosen]), rows.values[chosen]
-        self._knots = self._cells[:0]
-        for lag in basis.lags:
-            self._knots = union([self._knots, self._cells - lag])
-        self._sums = np.empty((len(self._knots), tags), np.int64)
-        step = max(SUMMED_VALUES // len(rows.times), 1)
-        for columns in (slice(first, first + step) for first in range(0, tags, step)):
-            self._sums[:, columns] = _buffer(basis, rows, rows.values[:, columns]).second_sums(self._knots)
+    cells: Tensor
+    values: Tensor
+    lags: Tensor
+    knots: Tensor
+    sums: Tensor
+    windows: Windows
+    bounds: Tensor
 
-    def lag_features(self, items: Rows) -> Floats:
+    @classmethod
+    def of(cls, basis: LagBasis, rows: ScreenedRows, chosen: Rows, bounds: tuple[Floats, Floats]) -> "LagArchive":
+        """For the places `chosen` in `rows`, in order. Each tag's features are kept within its `bounds`."""
+        tags, step = rows.values.shape[1], max(SUMMED_VALUES // len(rows.times), 1)
+        cells = LagBuffer.empty(basis, 0, tags).cells(rows.times[chosen])
+        knots = reduce(lambda found, lag: union([found, cells - lag]), basis.lags, cells[:0])
+        sums = np.empty((len(knots), tags), np.int64)
+        for columns in spans(tags, step):
+            sums[:, columns] = _buffer(basis, rows, rows.values[:, columns]).second_sums(knots)
+        arrays = cls(cells, rows.values[chosen], basis.lags, knots, sums, Windows.of(basis), np.array(bounds))  # type: ignore[arg-type]
+        return map_nested(np.ndarray, torch.from_numpy, arrays)
+
+    def lag_features(self, items: Tensor) -> Tensor:
         """(items, windows, tags), in standard deviations. `items` are places among the chosen rows."""
-        knots = self._cells[items, None] - self._empty.basis.lags
-        return self._empty.windows(self._values[items], self._sums[self._knots.searchsorted(knots)])
+        second = self.sums[torch.searchsorted(self.knots, self.cells[items, None] - self.lags)]
+        own = self.values[items, None].double() / STEPS_PER_STD
+        return torch.cat([own, self.windows(second)], 1).clamp_(*self.bounds)
 
 
 def _buffer(basis: LagBasis, rows: ScreenedRows, values: NDArray[np.int32]) -> LagBuffer:

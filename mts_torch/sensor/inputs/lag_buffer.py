@@ -6,7 +6,7 @@ it came alone or in a chunk, and however long the sensor has run.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,25 @@ from mts_torch.sensor.inputs.screen import Screened
 def in_steps(values: Floats) -> Floats:
     """Screened values as the whole numbers that a buffer keeps."""
     return np.rint(values.clip(-LARGEST_VALUE, LARGEST_VALUE) * STEPS_PER_STD)
+
+
+class Windows(NamedTuple):
+    """All windows but the row's own. Its fields and what it takes are either all arrays or all tensors."""
+
+    whole_steps: Any
+    steps: Any
+    areas: Any
+
+    @classmethod
+    def of(cls, basis: LagBasis) -> "Windows":
+        steps = np.diff(basis.lags)[:, None]
+        return cls(steps, steps.astype(float), (steps[1:] + steps[:-1]) * (STEPS_PER_STD / 2))
+
+    def __call__(self, second: Any) -> Any:
+        """From the second sums at each lag, (rows, lags, tags)."""
+        rises = second[:, 1:] - second[:, :-1]
+        slopes = (rises - self.whole_steps * rises[:, :1]) / self.steps
+        return (slopes[:, 1:] - slopes[:, :-1]) / self.areas
 
 
 @dataclass
@@ -39,8 +58,7 @@ class LagBuffer:
         return cls(basis, keep, *rows)
 
     def __post_init__(self) -> None:
-        self._steps = np.diff(self.basis.lags)[:, None].astype(float)
-        self._areas = (self.basis.lags[2:] - self.basis.lags[:-2])[:, None] * (STEPS_PER_STD / 2)
+        self._windows = Windows.of(self.basis)
         self.trim()
 
     def trim(self, room: int = 0) -> None:
@@ -67,7 +85,8 @@ class LagBuffer:
 
     def lag_features(self, rows: NDArray[np.intp]) -> Floats:
         """(rows, windows, tags), in standard deviations. Window 0 is the row itself."""
-        return self.windows(self.values[rows], self.second_sums(self._cells[rows, None] - self.basis.lags))
+        earlier = self._windows(self.second_sums(self._cells[rows, None] - self.basis.lags))
+        return np.concatenate([self.values[rows, None] / STEPS_PER_STD, earlier], axis=1)
 
     def cells(self, times: Times) -> Times:
         """The times' places on the basis's grid. Rounding keeps jittered rows in a cell each."""
@@ -81,13 +100,6 @@ class LagBuffer:
         if np.count_nonzero(ahead):  # a knot falls between rows
             second += ahead * self._sums[:, 1][source] + (ahead * (ahead + 1) // 2) * self._sums[:, 0][source]
         return second
-
-    def windows(self, values: NDArray[np.int32], second: Times) -> Floats:
-        """Lag features from rows' own values, (rows, tags), and their second sums at each lag, (rows, lags, tags)."""
-        local = second - second[:, :1]
-        local = (local - self.basis.lags[:, None] * local[:, 1:2]).astype(float)
-        slopes = (local[:, 1:] - local[:, :-1]) / self._steps
-        return np.concatenate([values[:, None] / STEPS_PER_STD, (slopes[:, 1:] - slopes[:, :-1]) / self._areas], axis=1)
 
     def _write(self, start: int, arrays: list[NDArray[Any]]) -> None:
         end = start + len(arrays[0])
