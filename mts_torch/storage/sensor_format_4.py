@@ -5,6 +5,8 @@ Each table of names gives the key of format 4, then that of format 3 where it di
 
 from typing import Any
 
+import torch
+
 CONFIG = (
     "lab_tags zone lab_delay tag_delays:delays lab_interval:interval longest_lab_delay:horizon "
     "longest_lab_gap:patience restart_time:settling target_mean:mean target_std:std target_limits:limits candidates "
@@ -40,7 +42,7 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     old = state[f"{prefix}_extra_state"]
     facts, memory = old["facts"], old["memory"]
     basis = _renamed(memory["history"], "origin period lags")
-    config = {"tag_statistics": _renamed(facts["habits"], STATISTICS), "lag_basis": basis}
+    config = {"tag_statistics": _statistics(facts["habits"]), "lag_basis": basis}
     state[f"{prefix}_extra_state"] = {
         "config": _renamed(facts, CONFIG) | config | {"conventions": _conventions(facts)},
         "labs": _labs(memory),
@@ -62,10 +64,22 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     }
 
 
+def _statistics(habits: dict[str, Any]) -> dict[str, Any]:
+    """An earlier sensor does not know how straight its tags run, and so takes no line for a drawn one."""
+    lines = {"usual_line": torch.full_like(habits["stale"], -NEVER), "resolution": torch.zeros_like(habits["low"])}
+    return _renamed(habits, STATISTICS) | lines
+
+
+def _screen(guard: dict[str, Any]) -> dict[str, Any]:
+    unknown, time = torch.full_like(guard["held"], torch.nan), guard["valid_at"].clamp_min(NEVER)
+    lines = dict.fromkeys(("reading", "step", "corner"), unknown) | dict.fromkeys(("read_at", "bent_at"), time)
+    return _renamed(guard, SCREEN) | {"lines": lines | {"gap": torch.ones_like(time)}}
+
+
 def _inputs(memory: dict[str, Any], basis: dict[str, Any]) -> dict[str, Any]:
     imputer, detector = memory.get("stand_ins"), memory.get("watch")  # format 1 has neither
     return _renamed(memory, "now known_low:low known_high:high") | {
-        "screen": _renamed(memory["guard"], SCREEN),
+        "screen": _screen(memory["guard"]),
         "screened_rows": _renamed(memory["history"], "kept_time:keep times values dead phase") | {"lag_basis": basis},
         "raw_rows": {"stretches": []},
         "delayed_values": {tag: _renamed(own, "known:times values") for tag, own in memory["waiting_inputs"].items()},

@@ -14,7 +14,9 @@ from mts_torch.sensor.inputs.statistics import TagStatistics
 
 
 class FrozenInputs(nn.Module):
-    """It refuses spikes, holds and bounds as the live pipeline does. It knows no shutdown, fault or imputation.
+    """It refuses spikes, holds and bounds as the live pipeline does.
+
+    It knows no shutdown, frozen tag, drawn line, fault or imputation.
 
     Args:
         bounds: What each tag's lag features are kept within, in standard deviations.

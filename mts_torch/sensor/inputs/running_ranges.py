@@ -10,6 +10,7 @@ from mts_torch.numerics.robust import NORMAL_MEDIAN, beyond_fences
 from mts_torch.numerics.scaling import CONSTANT_SHARE
 from mts_torch.sensor.arrivals import Arrivals, Flags, Floats, Times
 from mts_torch.sensor.inputs.condition import Comparison
+from mts_torch.sensor.inputs.lines import HABIT_FACTOR, line_habits
 from mts_torch.sensor.inputs.shutdowns import STOPPED_SHARE, ShutdownRule, shutdown_indicators
 from mts_torch.sensor.inputs.statistics import FOREVER, SPIKE_WIDTHS, TagStatistics, within
 
@@ -26,18 +27,18 @@ def tag_statistics(
     if len(times) > SAMPLE_ROWS:  # by the golden ratio, since a fixed stride could lock onto one phase of a cycle
         times = times[np.unique((np.arange(SAMPLE_ROWS) * (math.sqrt(5) - 1) / 2 % 1 * len(times)).astype(int))]
     readings, despiked = np.empty((2, len(times), len(inputs)))
-    rhythms = np.empty((3, len(inputs)), np.int64)
+    rhythms, resolution = np.empty((4, len(inputs)), np.int64), np.empty(len(inputs))
     for column, channel in enumerate(inputs.values()):
         channel = channel.present()
         readings[:, column], despiked[:, column] = _sample(channel, times)
-        rhythms[:, column] = _rhythm(channel)
+        rhythms[:, column], resolution[column] = _habits(channel)
 
     def describe(used: Flags, shutdown_indicator: Flags, *, running: bool) -> TagStatistics:
         columns = [_levels(readings[rows, i], despiked[rows, i], running) for i, rows in enumerate(used.T)]
         centre, scale, low, high, zero_band, rarely_zero = np.array(columns).reshape(-1, 6).T.copy()
-        period, stale, frozen = rhythms
+        period, stale, frozen, straight = rhythms
         levels = (centre, scale, low, high, zero_band, rarely_zero > 0, shutdown_indicator)
-        return TagStatistics(list(inputs), *levels, period, stale, frozen, condition, excluded)
+        return TagStatistics(list(inputs), *levels, period, stale, frozen, straight, resolution, condition, excluded)
 
     allowed = np.broadcast_to(~within(times, excluded)[:, None], readings.shape)
     rough = describe(allowed, np.zeros(len(inputs), bool), running=False)
@@ -76,18 +77,19 @@ def _sample(channel: Arrivals, times: Times) -> tuple[Floats, Floats]:
     return recent[0], np.sort(recent, axis=0)[1]
 
 
-def _rhythm(channel: Arrivals) -> tuple[int, int, int]:
-    """The usual period, and the longest believable silence and standstill."""
+def _habits(channel: Arrivals) -> tuple[tuple[int, int, int, int], float]:
+    """The usual period, the longest believable silence and standstill, and a long line; then the resolution."""
     times, values = channel.times[-10 * SAMPLE_ROWS :], channel.values[-10 * SAMPLE_ROWS :]
     gaps = np.diff(times)
     gaps = gaps[gaps > 0]
     if not len(gaps):
-        return FOREVER, FOREVER, FOREVER
+        return (FOREVER, FOREVER, FOREVER, FOREVER), 0.0
     period, long_gap = np.quantile(gaps, [0.5, 0.99], method="lower").tolist()
     standstills = np.diff(times[1:][values[1:] != values[:-1]], prepend=times[0], append=times[-1])
     stale = min(max(5 * period, 3 * long_gap), FOREVER)
-    frozen = max(12 * period, 4 * int(np.quantile(standstills, 0.99, method="higher")), stale)
-    return period, stale, min(frozen, FOREVER)
+    frozen = max(12 * period, HABIT_FACTOR * int(np.quantile(standstills, 0.99, method="higher")), stale)
+    resolution, straight = line_habits(times[-SAMPLE_ROWS:], values[-SAMPLE_ROWS:], period)
+    return (period, stale, min(frozen, FOREVER), straight), resolution
 
 
 def _levels(readings: Floats, despiked: Floats, running: bool) -> tuple[float, float, float, float, float, bool]:

@@ -1,13 +1,15 @@
-"""Raw readings to held, standardised values: spikes, shutdowns and dead sensors never reach the model."""
+"""Raw readings to held, standardised values: spikes, shutdowns, drawn lines and dead sensors never reach the model."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats, Times
+from mts_torch.sensor.inputs.carrying import carry, previous
+from mts_torch.sensor.inputs.lines import Lines
 from mts_torch.sensor.inputs.shutdowns import ShutdownRule
 from mts_torch.sensor.inputs.statistics import FOREVER, SPIKE_WIDTHS, TagStatistics, within
 
@@ -25,12 +27,14 @@ class ScreenMemory:
     valid_at: Times = saved("valid_at")
     changed_at: Times = saved("changed_at")
     down_at: Times = saved("down_at")
+    lines: Lines = saved("lines")
 
     @classmethod
     def empty(cls, statistics: TagStatistics) -> "ScreenMemory":
         long_ago = np.full((1, len(statistics.tags)), -2 * FOREVER)
         reading = np.full(long_ago.shape, np.nan)
-        return cls(reading, statistics.centre[None].copy(), long_ago, long_ago.copy(), np.array([-2 * FOREVER]))
+        down_at, lines = np.array([-2 * FOREVER]), Lines.none(len(statistics.tags))
+        return cls(reading, statistics.centre[None].copy(), long_ago, long_ago.copy(), down_at, lines)
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Screened:
 
     Attributes:
         values: The latest valid reading, standardised.
-        missing: The tag has had no valid reading for too long.
+        missing: The tag has had no valid reading for too long, or is on a drawn line.
         dead: It is missing, or frozen.
         near_zero: It reads near zero, far from its running range.
         phase: RUNNING, RESTARTING, DOWN or EXCLUDED.
@@ -87,30 +91,35 @@ class InputScreen:
         distance = np.abs(raw - limits.middle)
         believable = distance < limits.absurd
         # A tightly controlled tag that falls towards zero is absurdly far out, yet says that the unit is down.
-        reading = _carry(raw, believable | (np.abs(raw) <= np.abs(limits.middle)), memory.reading)
+        reading = carry(raw, believable | (np.abs(raw) <= np.abs(limits.middle)), memory.reading)
         # A lasting step passes from its second row.
-        spike = (distance > limits.far) & ~(np.abs(raw - _previous(reading, memory.reading)) <= limits.sudden)
+        spike = (distance > limits.far) & ~(np.abs(raw - previous(reading, memory.reading)) <= limits.sudden)
         near_zero = np.abs(reading) <= statistics.zero_band
         down = self.is_down(reading, near_zero)
         excluded = within(times, statistics.excluded) if len(statistics.excluded) else None
         stopped = down if excluded is None else down | excluded
         failed = np.abs(reading) <= limits.failed_below
         valid = believable & ~(spike | failed | stopped[:, None])
+        lines = memory.lines.followed(times, raw, valid, statistics.resolution)
+        if (drawn := lines.drawn(statistics)) is not None:
+            valid &= ~drawn
 
-        held = _carry(raw, valid, memory.held)
-        valid_at = _carry(now, valid, memory.valid_at)
-        changed = (held != _previous(held, memory.held)) | stopped[:, None]
-        changed_at = _carry(now, changed, memory.changed_at)
+        held = carry(raw, valid, memory.held)
+        valid_at = carry(now, valid, memory.valid_at)
+        changed = (held != previous(held, memory.held)) | stopped[:, None]
+        changed_at = carry(now, changed, memory.changed_at)
         # After a gap in all tags the windows are as unknown as after a shutdown.
-        before = _previous(valid_at, memory.valid_at)
+        before = previous(valid_at, memory.valid_at)
         resumed = (now > before + statistics.stale).all(1)
         if resumed.any():
             resumed &= valid.any(1) & (before > -2 * FOREVER).any(1)
-        down_at = _carry(times, down | resumed, memory.down_at)
+        down_at = carry(times, down | resumed, memory.down_at)
         memory.reading, memory.held, memory.down_at = reading[-1:], held[-1:], down_at[-1:]
-        memory.valid_at, memory.changed_at = valid_at[-1:], changed_at[-1:]
+        memory.valid_at, memory.changed_at, memory.lines = valid_at[-1:], changed_at[-1:], lines.last()
 
         missing = now > valid_at + statistics.stale
+        if drawn is not None:
+            missing |= drawn
         phase = (times <= down_at + self.settling).astype(np.int8) + down
         if excluded is not None:
             phase[excluded] = EXCLUDED
@@ -118,16 +127,3 @@ class InputScreen:
         if stopped.any():  # or the last rows of the way down would fill the windows
             held = np.where(stopped[:, None], held.clip(statistics.low, statistics.high), held)
         return Screened(times, (held - statistics.centre) / statistics.scale, missing, dead, near_zero, phase)
-
-
-def _carry(values: NDArray[Any], keep: Flags, last: NDArray[Any]) -> NDArray[Any]:
-    """The latest kept value on each row, starting from `last`."""
-    if len(keep) == 1 or keep.all() or not keep.any():
-        return np.where(keep, values, last)
-    rows = np.arange(1, len(keep) + 1).reshape(-1, *[1] * (keep.ndim - 1))
-    stacked = np.concatenate([last, np.broadcast_to(values, keep.shape)])
-    return np.take_along_axis(stacked, np.maximum.accumulate(rows * keep), axis=0)
-
-
-def _previous(values: NDArray[Any], last: NDArray[Any]) -> NDArray[Any]:
-    return last if len(values) == 1 else np.concatenate([last, values[:-1]])

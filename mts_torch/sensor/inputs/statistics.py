@@ -22,6 +22,8 @@ class TagStatistics:
         shutdown_indicator: Whether the tag is one of those that fell to near zero together in the training shutdowns.
         period: The usual time between readings.
         stale, frozen: How long the tag may go without a valid reading, and without a change.
+        straight: How long its long straight lines last.
+        resolution: The step that its readings are rounded to.
         condition: The user's running condition; if empty, shutdowns are found from the readings.
         excluded: The user's excluded periods, (periods, 2).
     """
@@ -37,6 +39,8 @@ class TagStatistics:
     period: Times = saved("period")
     stale: Times = saved("stale_after")
     frozen: Times = saved("frozen_after")
+    straight: Times = saved("usual_line")
+    resolution: Floats = saved("resolution")
     condition: list[Comparison] = saved("running_condition")
     excluded: Times = saved("excluded_periods")
 
