@@ -36,7 +36,7 @@ def module_jacobian(module: nn.Module, x: Tensor) -> Tensor:
     signs = 2 * torch.randint(2, (size,), generator=torch.Generator().manual_seed(0), device="cpu").to(x.device) - 1
     rows: list[Tensor] = []
     passes = -(-len(x) // PASS_ROWS)
-    with _evaluating(module), torch.autocast(x.device.type, enabled=False):
+    with evaluating(module), torch.autocast(x.device.type, enabled=False):
         for first in range(passes):
             for value in _outputs(module, leaves, x[first::passes].clone()).flatten()[: MOST_VALUES - len(rows)]:
                 parts = torch.autograd.grad(value, list(leaves.values()), retain_graph=True, materialize_grads=True)
@@ -62,7 +62,7 @@ def _folded(gradient: Tensor) -> Tensor:
 
 
 @contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
     """Dropout is off, and batch norm keeps its statistics. cuDNN's recurrent layers have no gradient in that mode."""
     modes = [(part, part.training) for part in module.modules()]
     try:

@@ -16,10 +16,12 @@ class Stage:
     Attributes:
         history: The figures of each step so far.
         epoch_steps: The most steps in an epoch, which costs Lightning about as much as one small step.
+        autocast: The Trainer's mixed precision, if any. Only stages that train float32 networks heed it.
         preview: Given the stage after a step, leaves the plan's model usable as far as it is trained.
     """
 
     epoch_steps = 10
+    autocast: torch.dtype | None = None
     optimizer: torch.optim.Optimizer | None = None
 
     def __init__(self, name: str, parameters: list[Tensor], steps: int) -> None:

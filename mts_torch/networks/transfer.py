@@ -1,0 +1,79 @@
+"""The paper's two stages for any network: a reference on the filled fast rows, then its transfer to the results."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from mts_torch.fuzzy.loss import TransferLoss
+from mts_torch.networks.descent import MiniBatchStage
+from mts_torch.networks.network import Network, NetworkError
+from mts_torch.numerics.spacing import spaced
+from mts_torch.training.ranks import Ranks
+from mts_torch.training.stages import Plan
+
+REFERENCE_STEPS, TRANSFER_STEPS = 800, 50
+RATE, SMALL_NETWORK = 0.01, 10_000  # with more parameters, a step moves the output further, so the rate falls
+TRANSFER_SLOWDOWN = 30
+SPECTRUM_ROWS = 96
+FIRST_CHANGE = 0.1  # the variance that the transfer is first expected to add, as a share of the errors'
+
+
+def learn_reference(
+    network: Network, x: Tensor, fill: Tensor, variance: Tensor, *, steps: int, seed: int, ranks: Ranks
+) -> Plan[None]:
+    """Train on the fill, each row weighted by the inverse of its variance."""
+    weight = variance.reciprocal()
+    table = x.float(), fill.float(), (weight / weight.mean()).float()
+    yield from _run(
+        MiniBatchStage(
+            "reference", network, table, _weighted_error, steps=steps, rate=_rate(network), seed=seed, ranks=ranks
+        )
+    )
+    _check_outputs(network, x)
+
+
+def transfer(network: Network, x: Tensor, y: Tensor, *, seed: int, ranks: Ranks) -> Plan[None]:
+    """Train on measured rows under `TransferLoss`, with the network as it stands for the reference."""
+    x, y = x.float(), y.float()
+    with torch.no_grad():
+        noise = (network(x) - y).square().mean().clamp_min(1e-8)
+        with network.blamed("cannot be transferred"):
+            loss = TransferLoss(network.module, x[spaced(len(x), SPECTRUM_ROWS, x.device)], samples=len(x))
+        loss.log_alpha.copy_(-noise.log())
+        loss.log_beta.copy_((loss.spectrum.sum().clamp_min(1e-8) / (FIRST_CHANGE * noise)).log())
+    yield from _run(
+        MiniBatchStage(
+            "transfer",
+            network,
+            (x, y),
+            partial(loss, network.module),
+            steps=TRANSFER_STEPS,
+            rate=_rate(network) / TRANSFER_SLOWDOWN,
+            seed=seed,
+            ranks=ranks,
+            precisions=loss,
+        )
+    )
+    _check_outputs(network, x)
+
+
+def _run(stage: MiniBatchStage) -> Plan[None]:
+    yield stage
+    if stage.failure is not None:
+        raise stage.failure
+
+
+def _weighted_error(prediction: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    return (weight * (prediction - y).square()).mean()
+
+
+def _rate(network: Network) -> float:
+    return RATE / math.sqrt(max(sum(weight.numel() for weight in network.parameters()) / SMALL_NETWORK, 1))
+
+
+@torch.no_grad()
+def _check_outputs(network: Network, x: Tensor) -> None:
+    if not network(x[spaced(len(x), 1000, x.device)]).isfinite().all():
+        raise NetworkError(network.name, "gives NaN or infinity on its training rows, in evaluation mode.")
