@@ -28,6 +28,7 @@ KEYS = (
     "device",
 )
 OWN_KEYS = ("lab_delay", "limits", "spec", "compare")  # each target may have its own
+MODELS = ["auto", "fuzzy", "lssvm", "ensemble", "modes", "gru", "tcn"]
 BOUNDS: dict[str, Any] = {
     "action": "append",
     "nargs": 2,
@@ -52,10 +53,10 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
         help="from sample to result: 2h, or 0 (required without reported times); once, or once for each target",
     )
     add("--inputs", nargs="+", metavar="TAG", help="the tags to use; by default as many as the results support")
-    add("--model", choices=["auto", "fuzzy", "lssvm", "ensemble", "modes"], help="auto (the default) mixes the methods")
+    add("--model", choices=MODELS, help="auto (the default) mixes the methods; gru and tcn are small networks")
     add("--reference", type=Path, metavar="MODEL", help="a sister unit's model, to start from with few results")
     add("--config", type=Path, metavar="YAML", help="a file of these options; the command line overrides it")
-    add("--seed", type=int, help="of the fuzzy member's first rules (default 0)")
+    add("--seed", type=int, help="of every random start (default 0)")
     add_device_argument(parser)
     add = parser.add_argument_group("what you know of the plant (in tag names, * and ? are wildcards)").add_argument
     add("--delay", dest="delays", action="append", metavar="TAG=DURATION", help="how late another tag is known")

@@ -53,7 +53,10 @@ class MiniBatchStage(Stage):
         weights = [weight for weight in network.parameters() if weight.requires_grad]
         extra = [] if precisions is None else list(precisions.parameters())
         super().__init__(name, [*weights, *extra, *network.buffers()], math.ceil(steps / STEPS_A_ROUND))
-        groups = [{"params": weights, "peak": rate, "weight_decay": 0 if extra else WEIGHT_DECAY}, {"params": extra, "peak": PRECISIONS_RATE, "weight_decay": 0}]
+        groups = [
+            {"params": weights, "peak": rate, "weight_decay": 0 if extra else WEIGHT_DECAY},
+            {"params": extra, "peak": PRECISIONS_RATE, "weight_decay": 0},
+        ]
         self._learnt, self._device = [*weights, *extra], table[0].device
         self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(
             groups, betas=(0.9, 0.99), fused=all(weight.is_floating_point() for weight in weights)

@@ -41,14 +41,14 @@ class Network(nn.Module):
     def __init__(self, name: str, factory: Factory, lags: int, tags: int, seed: int, device: torch.device) -> None:
         super().__init__()
         self.name, self.row_shape = name, (lags, tags)
-        with torch.inference_mode(False), torch.no_grad(), seeded(seed, device):
-            with self.blamed(f"could not be made for {tags} tags"):
-                made = factory(tags)
-                if not isinstance(made, nn.Module):
-                    raise NetworkError(name, f"is a {type(made).__name__}. Its factory must give a torch.nn.Module.")
-                # A factory may hand out one module again and again.
-                self.module = copy.deepcopy(made).to(device).float().eval()
+        blamed = self.blamed(f"could not be made for {tags} tags")
+        with torch.inference_mode(False), torch.no_grad(), seeded(seed, device), blamed:
+            made = factory(tags)
+            if not isinstance(made, nn.Module):
+                raise NetworkError(name, f"is a {type(made).__name__}. Its factory must give a torch.nn.Module.")
+            self.module = made.to(device).float().eval()
             self.answer(self._probe(device))  # lazy layers take their shapes
+            self.module = copy.deepcopy(made)  # a factory may hand out one module again and again
 
     def forward(self, x: Tensor) -> Tensor:
         """The output, (rows,), in the dtype of x.
@@ -71,7 +71,8 @@ class Network(nn.Module):
         if not isinstance(y, Tensor) or y.shape not in ((len(x),), (len(x), 1)):
             given = f"the shape {tuple(y.shape)}" if isinstance(y, Tensor) else f"a {type(y).__name__}"
             raise NetworkError(
-                self.name, f"gives {given} for (rows, lags, tags) of {tuple(x.shape)}. It must give a tensor of (rows,)."
+                self.name,
+                f"gives {given} for (rows, lags, tags) of {tuple(x.shape)}. It must give a tensor of (rows,).",
             )
         return y.reshape(-1)
 

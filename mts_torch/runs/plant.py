@@ -94,11 +94,11 @@ class PlantData(LightningDataModule):
         self.record, defaults = (
             (read(*expand_wildcards(self.files), **self.reading), {}) if self.files else _simulated(model)
         )
-        own = model.config() if isinstance(model, SoftSensor) else {}
+        own = model.arguments() if isinstance(model, SoftSensor) else {}
         self.options = own | {key: value for key, value in defaults.items() if not own.get(key)} | self.given
         changed = {"sensors": len(self.tags)} if isinstance(model, AANN) else self.options if own else {}
-        if model.config() | changed != model.config():
-            module.model = type(model)(**model.config() | changed, device=model.device)
+        if (arguments := own or model.config()) | changed != arguments:
+            module.model = type(model)(**arguments | changed, device=model.device)
 
     def train_dataloader(self) -> WholeTable:
         until = self.cuts[0]

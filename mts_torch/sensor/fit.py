@@ -38,12 +38,13 @@ def fit_state(
     """A sensor's state from what was known by `until`.
 
     Args:
-        options: `SoftSensor.config()`.
+        options: The arguments of `SoftSensor`.
         show: In a preview, it is given a usable state of the kernel members as far as they are tuned.
     """
     borrowed = [] if sister is None else [sister.config.tags[column] for column in sister.fuzzy_member().tags]
     data = prepare_training_data(options, record, until, borrowed, device, progress)
-    fit, model, seed = MixtureFit(data.config, data.labs, device), options["model"], options["seed"]
+    fit = MixtureFit(data.config, data.labs, device, options["networks"])
+    model, seed = options["model"], options["seed"]
 
     def stages() -> Plan[SensorState]:
         progress("Tuning the members", 0.0)
@@ -56,8 +57,8 @@ def fit_state(
         return state
 
     def preview(_: Any) -> None:
-        grid = {id(data.grid): data.grid}  # which is only read
-        show(_concluded(*deepcopy((data, fit), grid), {}, True, seed))
+        only_read = {id(part): part for part in (data.grid, fit.networks)}
+        show(_concluded(*deepcopy((data, fit), only_read), {}, True, seed))
 
     return (yield from previewed(stages(), preview))
 

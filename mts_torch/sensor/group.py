@@ -140,7 +140,7 @@ def _unless_failed(results: dict[str, Result], failures: dict[str, Exception]) -
 
 def _beside(sensor: SoftSensor, others: list[SoftSensor], record: Record, until: int | None) -> SoftSensor:
     """A new sensor with the same options, changed only where it would read another's target too early."""
-    options = sensor.config()
+    options = sensor.arguments()
     if others and (options["lab_columns"] is not None or options["delays"]):  # whatever the answer, they are the lab's
         undecided = lab_companions(record, record.find(sensor.target), until)[1]
         if beside := [name for other in others if (name := record.find(other.target)) in undecided]:

@@ -8,18 +8,23 @@ from torch import Tensor
 from torchmetrics import MeanAbsoluteError, Metric
 
 from mts_torch.kernel.tuning import KernelStage
+from mts_torch.networks.descent import MiniBatchStage
+from mts_torch.networks.models import BUILT_IN
 from mts_torch.sensor.backtest.comparison import compare_fitted
 from mts_torch.sensor.serving.delivery import check_record
 from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.training.lightning_module import StagedTraining
 from mts_torch.training.stages import Stage
 
+EPOCH_ENDS = (KernelStage, MiniBatchStage)
+
 
 class SensorTraining(StagedTraining):
     """Trains a `SoftSensor` on `WholeTable(record, until)`.
 
     An epoch tunes a set of members, and logs their `train_loss`; the fuzzy one logs `train_rmse`, `alpha` and
-    `beta` too. Until the last, the sensor is the mixture of its kernel members.
+    `beta` too. A network's reference and its transfer are an epoch each, of mini-batches that the ranks share, in the
+    Trainer's mixed precision if it has one. Until the last epoch, the sensor is the mixture of its kernel members.
 
     A validation or test batch is (record, sample times). The sensor is replayed as if live, and each lab result that
     was sampled at one of those times is compared with the estimate that stood then. `coverage` is the share of them
@@ -34,6 +39,10 @@ class SensorTraining(StagedTraining):
     def __init__(self, model: SoftSensor) -> None:
         super().__init__(model)
 
+    @property
+    def has_network(self) -> bool:
+        return bool(self.model.networks) or self.model.model in BUILT_IN
+
     def fingerprint(self, batch: Any) -> list[Any]:
         record, until, *_ = batch
         check_record(record)
@@ -46,7 +55,7 @@ class SensorTraining(StagedTraining):
 
     def train_epoch(self) -> list[Stage]:
         trained: list[Stage] = []
-        while not (self.finished or (trained and isinstance(trained[-1], KernelStage) and trained[-1].done)):
+        while not (self.finished or (trained and isinstance(trained[-1], EPOCH_ENDS) and trained[-1].done)):
             trained += super().train_epoch()
         return list(dict.fromkeys(trained))
 

@@ -1,13 +1,15 @@
 """Checks of a soft sensor's options."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mts_torch.errors import InputError
 from mts_torch.records.clock import Duration, Time, to_duration
 
-MODELS = ("auto", "fuzzy", "lssvm", "ensemble", "modes")
+METHODS = ("auto", "fuzzy", "lssvm", "ensemble", "modes")
+MODELS = (*METHODS, "gru", "tcn")
+OWN_MEMBERS = ("lab results alone", "linear", "nonlinear", "profile")
 LONGEST_DELAY = 3653 * 86_400 * 10**9
 SIGNS = {"+": 1, "-": -1, 1: 1, -1: -1}
 
@@ -18,6 +20,21 @@ def duration_text(duration: Duration) -> str:
     if nanoseconds > LONGEST_DELAY:
         raise InputError(f"A delay of {duration} is over ten years. Check its unit.")
     return duration if isinstance(duration, str) else f"{nanoseconds}ns"
+
+
+def networks(value: Any) -> dict[str, Callable[[int], Any]]:
+    """The factories by name. The user's own "gru" or "tcn" takes the place of ours."""
+    if not (value is None or isinstance(value, Mapping) or value == []):
+        raise InputError(f"networks is {value!r}. Give a factory for each name, such as {{'mine': MyNetwork}}.")
+    for name, factory in (value or {}).items():
+        if not isinstance(name, str) or not name.strip() or name in (*METHODS, *OWN_MEMBERS):
+            raise InputError(f"A network cannot be named {name!r}. Give it a name that no model or member has.")
+        if not callable(factory) or (hasattr(factory, "state_dict") and not isinstance(factory, type)):
+            raise InputError(
+                f"The network {name!r} is a {type(factory).__name__}. Give a factory: a class or a function that "
+                "takes the number of tags and makes the module."
+            )
+    return dict(value or {})
 
 
 def names(option: str, value: Sequence[str] | None) -> list[str] | None:

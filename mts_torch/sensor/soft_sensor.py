@@ -1,10 +1,11 @@
 """SoftSensor: a slow, late lab quantity estimated at every sensor time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
+from torch import nn
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.jobs import job
@@ -38,7 +39,11 @@ class SoftSensor(FittedModule):
         target: The lab quantity.
         lab_delay: From sample to result, such as "2h" or 0. Needed unless the results have reported times.
         inputs: The tags to use. By default, as many as the lab results support.
-        model: "auto" mixes all members; "lssvm", "fuzzy", "ensemble" or "modes" uses that method alone.
+        model: "auto" mixes all members; "lssvm", "fuzzy", "ensemble" or "modes" uses that method alone, and so does
+            "gru", "tcn" or a name in `networks`.
+        networks: Your own networks, which join the mixture of "auto": a factory for each name. It takes the number of
+            tags, and gives a module from standardised float32 lag features, (rows, lags, tags) with the oldest lag
+            first, to (rows,). One that fails is left out of the mixture with a warning.
         delays: How late other tags are known, such as {"analyser": "15min"}.
         lab_columns: The other columns that come from the lab, or "none". Needed where one table has a result on
             nearly every row.
@@ -60,6 +65,7 @@ class SoftSensor(FittedModule):
         *,
         inputs: Sequence[str] | None = None,
         model: str = "auto",
+        networks: Mapping[str, Callable[[int], nn.Module]] | None = None,
         delays: Mapping[str, Duration] | None = None,
         lab_columns: Sequence[str] | None = None,
         running: str | None = None,
@@ -73,8 +79,9 @@ class SoftSensor(FittedModule):
         device: Device = None,
     ) -> None:
         super().__init__(device)
-        if model not in options.MODELS:
-            raise InputError(f"There is no model {model!r}. Use one of {', '.join(options.MODELS)}.")
+        self.networks = options.networks(networks)
+        if model not in (models := list(dict.fromkeys([*options.MODELS, *self.networks]))):
+            raise InputError(f"There is no model {model!r}. Use one of {', '.join(models)}.")
         if not isinstance(seed, int) or not 0 <= seed < 2**63:
             raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to 2**63 - 1.")
         self.target, self.model, self.seed = str(target), model, seed
@@ -89,11 +96,13 @@ class SoftSensor(FittedModule):
         if self.gain_signs and model not in ("auto", "lssvm"):
             raise InputError(f"The {model} model cannot keep to gain signs. Use --model auto or lssvm.")
         self.compare = options.one_name("compare", compare)
+        if self.gain_signs and self.networks and model == "auto":
+            raise InputError("A network cannot keep to gain signs. Leave out one of the two.")
         self.running = None if running is None else str(running)
         if self.running is not None:
             parse_condition(self.running)
         self.exclude_periods, self.limits = options.periods(exclude_periods), options.bounds("limits", limits)
-        self.state = SensorState(self.device)
+        self.state = SensorState(self.device, self.networks)
         self.spec = spec
 
     @property
@@ -105,6 +114,14 @@ class SoftSensor(FittedModule):
     def spec(self, value: Sequence[float | None] | None) -> None:
         checked = options.bounds("specification limits", value)
         self._spec = None if checked == [None, None] else checked
+
+    def config(self) -> dict[str, Any]:
+        """The arguments as JSON, so `networks` has only the names. See `arguments`."""
+        return super().config() | {"networks": list(self.networks)}
+
+    def arguments(self) -> dict[str, Any]:
+        """Those that make another like it, but for the device."""
+        return super().config()
 
     @job
     def fit(
@@ -142,7 +159,7 @@ class SoftSensor(FittedModule):
                 raise InputError("A reference's network cannot keep to gain signs. Leave out one of the two.")
             sister = reference.snapshot().mixture
         end, show = None if until is None else to_nanoseconds(until, record.zone), partial(setattr, self, "state")
-        self.state = yield from fit_state(self.config(), record, end, sister, self.device, progress, ranks, show)
+        self.state = yield from fit_state(self.arguments(), record, end, sister, self.device, progress, ranks, show)
 
     @job
     def predict(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
@@ -193,7 +210,7 @@ class SoftSensor(FittedModule):
     def copy(self) -> Self:
         """A fitted sensor that shares nothing with this one."""
         self.fitted_state()
-        twin = type(self)(**self.config(), device=self.device)
+        twin = type(self)(**self.arguments(), device=self.device)
         twin.load_state_dict(self.state_dict())
         return twin
 

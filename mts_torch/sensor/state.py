@@ -14,6 +14,7 @@ from mts_torch.sensor.inputs.pipeline import InputPipeline
 from mts_torch.sensor.inputs.statistics import FOREVER
 from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.model.mixture import OnlineMixture
+from mts_torch.sensor.model.network_member import Factories
 from mts_torch.sensor.snapshot import SensorSnapshot
 
 RECENT_ROWS = 1000  # in a snapshot
@@ -52,8 +53,9 @@ class SensorState(nn.Module):
     mixture: OnlineMixture
     _anchor: Tensor
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, networks: Factories) -> None:
         super().__init__()
+        self.networks = networks
         self.register_buffer("_anchor", torch.empty(0, device=device), persistent=False)
         self.fitted, self.resumed = False, -FOREVER
         self.last_issued: IssuedRow | None = None
@@ -61,7 +63,7 @@ class SensorState(nn.Module):
 
     @classmethod
     def of(cls, config: FittedConfig, inputs: InputPipeline, labs: LabStore, mixture: OnlineMixture) -> Self:
-        state = cls(next(mixture.parameters()).device)
+        state = cls(next(mixture.parameters()).device, mixture.networks)
         state._assemble(config, inputs, labs, mixture)
         return state
 
@@ -74,7 +76,7 @@ class SensorState(nn.Module):
         return self.inputs.now
 
     def copy(self) -> "SensorState":
-        twin = SensorState(self.device)
+        twin = SensorState(self.device, self.networks)
         twin.load_state_dict(self.state_dict())
         return twin
 
@@ -103,7 +105,7 @@ class SensorState(nn.Module):
             config = unpack(FittedConfig, state["config"])
             labs = LabStore.unpacked(config, state["labs"])
             inputs = InputPipeline(config.statistics, config.basis, config.settling, config.horizon, self.device)
-            self._assemble(config, inputs, labs, OnlineMixture(config, labs, self.device))
+            self._assemble(config, inputs, labs, OnlineMixture(config, labs, self.device, self.networks))
             self.last_issued, self.resumed = unpack(IssuedRow, state["last_issued"]), state["resumed"]
             self.parked = [ParkedState(own["now"], own["resumed"], own["state"]) for own in state["parked"]]
 

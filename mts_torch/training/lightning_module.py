@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.plugins.precision import MixedPrecision
 from torch import Tensor, nn
 from torch.utils.data import DistributedSampler
 from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric
@@ -17,6 +18,8 @@ from mts_torch.numerics.nested import map_nested
 from mts_torch.storage.migrations import FORMAT_VERSION, migrate_checkpoint
 from mts_torch.training.ranks import ALONE, Ranks
 from mts_torch.training.stages import Plan, Stage
+
+MIXED = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 class RootMeanSquaredError(MeanSquaredError):
@@ -81,6 +84,11 @@ class StagedTraining(LightningModule):
         raise NotImplementedError
 
     @property
+    def has_network(self) -> bool:
+        """Whether a stage trains a float32 network, which alone can use mixed precision."""
+        return False
+
+    @property
     def ranks(self) -> Ranks:
         trainer = self.trainer
         return Ranks(trainer.global_rank, trainer.world_size, _all_reduce) if trainer.world_size > 1 else ALONE
@@ -99,8 +107,11 @@ class StagedTraining(LightningModule):
     def setup(self, stage: str) -> None:
         if (kind := self.trainer.strategy.root_device.type) not in ("cpu", "cuda"):
             raise InputError(f"The models compute in float64, which {kind} lacks. Give the accelerator cpu.")
-        if self.trainer.precision not in ("32-true", "64-true"):
-            raise InputError(f"The models compute in float64. Leave out the precision {self.trainer.precision}.")
+        precision, plugin = self.trainer.precision, self.trainer.precision_plugin
+        if precision not in ("32-true", "64-true", *(MIXED if self.has_network else ())):
+            raise InputError(f"The models compute in float64. Leave out the precision {precision}.")
+        if isinstance(plugin, MixedPrecision):
+            plugin.scaler = None  # a stage scales its own gradients
 
     def on_train_start(self) -> None:
         self._refuse_padding(self.trainer.train_dataloader)
@@ -132,13 +143,14 @@ class StagedTraining(LightningModule):
 
     def training_step(self, batch: Any) -> None:
         self.optimizers().step()  # type: ignore[union-attr]
-        trained = [] if self.finished else self.train_epoch()
-        self.trainer.should_stop, self._usable = self.finished, True
-        if trained and not self.trainer.barebones:
-            self.log_dict({name: v for stage in trained for name, v in stage.figures().items()}, prog_bar=True)
-            if not self.finished:
-                with torch.no_grad():
-                    trained[-1].preview(trained[-1])
+        with self._without_autocast():
+            trained = [] if self.finished else self.train_epoch()
+            self.trainer.should_stop, self._usable = self.finished, True
+            if trained and not self.trainer.barebones:
+                self.log_dict({name: v for stage in trained for name, v in stage.figures().items()}, prog_bar=True)
+                if not self.finished:
+                    with torch.no_grad():
+                        trained[-1].preview(trained[-1])
 
     def train_epoch(self) -> list[Stage]:
         """Take an epoch's steps; returns the stages that took them."""
@@ -178,7 +190,8 @@ class StagedTraining(LightningModule):
         return keys
 
     def forward(self, x: Any) -> Any:
-        return self.fitted_model()(x)
+        with self._without_autocast():
+            return self.fitted_model()(x)
 
     def fitted_model(self) -> Any:
         if not self._usable:
@@ -203,7 +216,9 @@ class StagedTraining(LightningModule):
             self._best = error, copy.deepcopy(self.model.state_dict())
 
     def _score(self, part: str, batch: Any) -> None:
-        for kind, errors in self.errors(batch).items():
+        with self._without_autocast():
+            found = self.errors(batch)
+        for kind, errors in found.items():
             name = f"{part}_{kind}"
             if name not in self.metrics:
                 self.metrics[name] = self.METRICS[kind]().set_dtype(torch.float64).to(self.device)
@@ -218,6 +233,12 @@ class StagedTraining(LightningModule):
             self._states.append(self.stage.state_dict())
         self.stage = next(self._plan, None)
         self.finished = self.stage is None
+        if self.stage is not None:
+            self.stage.autocast = MIXED.get(self.trainer.precision)
+
+    def _without_autocast(self) -> torch.autocast:
+        """Lightning turns it on for a whole step. A stage does so only around its network."""
+        return torch.autocast(self.device.type, enabled=False)
 
     @staticmethod
     def _refuse_padding(loader: Any) -> None:

@@ -4,7 +4,8 @@ A function that trains is a plan: it yields its stages (`yield from`), and Light
 """
 
 import copy
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +13,18 @@ import torch
 from torch import Tensor
 
 from mts_torch.errors import InputError
+from mts_torch.networks.models import BUILT_IN
+from mts_torch.networks.network import NetworkError
 from mts_torch.sensor.arrivals import Flags, Floats
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.labs import outliers
 from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.labs.table import LabTable
-from mts_torch.sensor.model.distillation import distilled, per_mode, transferred
+from mts_torch.sensor.model.distillation import distilled, per_mode, rehearse, teach, transferred
 from mts_torch.sensor.model.input_selection import rank_tags
 from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.mixture import OnlineMixture
+from mts_torch.sensor.model.network_member import Factories, NetworkMember
 from mts_torch.sensor.model.review import find_shifts, left_out, review_outliers
 from mts_torch.sensor.model.roles import Members, Role
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
@@ -64,8 +68,8 @@ def best_candidates(config: FittedConfig, labs: LabStore, device: torch.device) 
 class MixtureFit:
     """A mixture in the making. Call its stages in order; `mixture` may be called after any step of the first."""
 
-    def __init__(self, config: FittedConfig, labs: LabStore, device: torch.device) -> None:
-        self.data = TrainingSet(config, labs, device)
+    def __init__(self, config: FittedConfig, labs: LabStore, device: torch.device, networks: Factories) -> None:
+        self.data, self.networks = TrainingSet(config, labs, device), networks
         self._members: Members = {Role.LAB: Member("lab results alone", device).expect_drift()}
         self._relevant = np.ones(len(config.tags), bool)
         self._errors: dict[Role, IssuedErrors] = {}
@@ -96,15 +100,18 @@ class MixtureFit:
     def add_distilled(self, model: str, grid: Floats, seed: int, ranks: Ranks) -> Plan[Members]:
         """The members that are built on the kernels. `grid` has the lag features of a sample of the fast rows."""
         data, members, rows = self.data, self._members, self.data.as_tensor(grid)
+        if model in self.networks or model in BUILT_IN:
+            return (yield from self._networks([model], rows, seed, ranks, required=True))
         readers = [role for role, member in members.items() if member.tags]
+        further = yield from self._networks(self.networks if model == "auto" else [], rows, seed, ranks, required=False)
         if model not in ("auto", "lssvm") and not (readers and len(grid)):
             raise InputError(
                 f"The {model} model needs an input, and the lab results support none. Name one with --inputs."
             )
         if not (readers and len(grid)) or model == "lssvm" or any(data.config.signs):
-            return {}
+            return further
         squares = {role: float(np.square(own.errors).mean()) for role, own in self._errors.items()}
-        best, further = min(readers, key=squares.__getitem__), Members()
+        best = min(readers, key=squares.__getitem__)
         if model != "modes":
             role = Role.ENSEMBLE if model == "ensemble" else Role.FUZZY
             teacher, (errors, variance) = data.posterior(members[best]), self._errors[best]
@@ -137,7 +144,7 @@ class MixtureFit:
             errors=np.compress(kept, errors / np.maximum(scores / outliers.DOUBTFUL, 1)[:, None], axis=1),
             score=np.where(_telling(labs.table) & (np.arange(len(scores)) >= 5), scores, np.nan),
         )
-        mixture = OnlineMixture(config, labs, device)
+        mixture = OnlineMixture(config, labs, device, self.networks)
         members = {role: member for (role, member), keep in zip(members.items(), kept, strict=True) if keep}
         return mixture, *mixture.start(members, mixed, self._relevant)
 
@@ -160,6 +167,37 @@ class MixtureFit:
             self.data.labs.revise(
                 missing_input_variance=missing + odd * outliers.coarse(excess.clip(0, LARGEST_DISCOUNT))
             )
+
+    def _networks(
+        self, names: Iterable[str], grid: Tensor, seed: int, ranks: Ranks, *, required: bool
+    ) -> Plan[Members]:
+        further: Members = {}
+        for number, name in enumerate(names):
+            role = Role.network(number)
+            try:
+                further[role], self._errors[role] = yield from self._network(name, grid, seed, ranks)
+            except NetworkError as error:
+                if required:
+                    raise
+                warnings.warn(f"{error} The other members carry on without it.", stacklevel=1)
+        return further
+
+    def _network(self, name: str, grid: Tensor, seed: int, ranks: Ranks) -> Plan[tuple[Member, IssuedErrors]]:
+        """It is taught twice: first without the latest results, which then show its errors, and then with all."""
+        data, kernels = self.data, self._members
+        readers = [role for role in kernels if kernels[role].tags]
+        best = min(readers or [Role.LAB], key=lambda role: np.square(self._errors[role].errors).mean())
+        if not (tags := kernels[best].tags or data.config.candidates):
+            raise NetworkError(name, "needs an input, and no tag can be one. Check --inputs and --exclude-tags.")
+        member = NetworkMember(name, tags, data.config.basis.window_count, seed, self.networks, data.device)
+        member.network.check(data.device)
+        held = yield from rehearse(data, member, kernels[best], grid, seed, ranks)
+        unseen, theirs = self._tuned_errors(member), self._errors[best]
+        yield from teach(data, member, data.posterior(kernels[best]), grid, seed, ranks)
+        # On the earlier results it has no error of its own, and is credited with no less than its teacher's.
+        ratio = max(np.square(unseen.errors[held]).sum() / (np.square(theirs.errors[held]).sum() + 1e-12), 1)
+        earlier = theirs.errors * np.sqrt(ratio), theirs.variance * ratio
+        return member, IssuedErrors(*np.where(held, unseen, earlier))
 
     def _modes(self, grid: Tensor, seed: int, *, required: bool) -> Plan[Members]:
         widest = self._members[Role.NONLINEAR]

@@ -6,10 +6,13 @@ from torch import Tensor
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
 from mts_torch.numerics.module import Device
 from mts_torch.sensor.model.averages import Average
-from mts_torch.sensor.model.members import FeatureMap, Member
+from mts_torch.sensor.model.members import FeatureMap
+from mts_torch.sensor.model.student import Lesson, Student
+from mts_torch.training.ranks import Ranks
+from mts_torch.training.stages import Plan
 
 
-class FuzzyMember(Member):
+class FuzzyMember(Student):
     """The network is the prior mean; the kernel is linear in its consequents, its inputs and its output.
 
     Conditioning on lab results is then the transfer step in dual form: the consequents move from the network's by
@@ -40,6 +43,13 @@ class FuzzyMember(Member):
     def inputs(self, lag_features: Tensor) -> Tensor:
         """The network's inputs, in plant units."""
         return torch.addmm(self.levels, lag_features.flatten(1), self.projection)
+
+    def learn(self, lesson: Lesson, seed: int, ranks: Ranks) -> Plan[None]:
+        mean, std = self.output
+        measured = torch.full_like(lesson.fill, torch.nan)
+        measured[: len(lesson.measured)] = lesson.measured
+        fill = lesson.fill * std + mean, lesson.variance * std**2
+        yield from self.model.stages(self.inputs(lesson.lag_features), measured * std + mean, fill=fill, ranks=ranks)
 
     def feature_map(self) -> FeatureMap:
         model, network, (mean, std) = self.model, self.model.network, self.output

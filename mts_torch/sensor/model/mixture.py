@@ -23,6 +23,7 @@ from mts_torch.sensor.model.ensemble_member import EnsembleMember
 from mts_torch.sensor.model.fuzzy_member import FuzzyMember
 from mts_torch.sensor.model.members import LabTensors, Member, WindowMember
 from mts_torch.sensor.model.modes_member import ModesMember
+from mts_torch.sensor.model.network_member import Factories, NetworkMember
 from mts_torch.sensor.model.nonlinear_members import ProductsMember, ProfileMember
 from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.review import find_shifts, review_outliers
@@ -58,11 +59,12 @@ class OnlineMixture(nn.Module):
     """Gaussian-process members, weighted by their recent errors on results that they had not seen.
 
     It reads the stored results from `labs`, and tells that store how far it believes each. It is empty until `start`,
-    or until its state is loaded.
+    or until its state is loaded. `networks` are the user's factories, from which a load builds their members.
     """
 
-    def __init__(self, config: FittedConfig, labs: LabStore, device: Device) -> None:
+    def __init__(self, config: FittedConfig, labs: LabStore, device: Device, networks: Factories) -> None:
         super().__init__()
+        self.networks = networks
         self._config, self._labs, self._device = config, labs, device
         self.members = nn.ModuleDict()
         self._memory = _MixtureState([], np.empty(0, bool), np.empty(0), 0, 0, 0)
@@ -136,7 +138,8 @@ class OnlineMixture(nn.Module):
         return {**pack(self._memory), "members": pack(members)}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        built = {r: MEMBER_KINDS[m["kind"]](**m["config"], device=self._device) for r, m in state["members"].items()}
+        kinds = {**MEMBER_KINDS, NetworkMember.kind: partial(NetworkMember, networks=self.networks)}
+        built = {r: kinds[m["kind"]](**m["config"], device=self._device) for r, m in state["members"].items()}
         self.members, self._memory, self._snapshot = nn.ModuleDict(built), unpack(_MixtureState, state), None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The part that each member plays in the mixture. A role has at most one member."""
 
+import re
 from collections.abc import Mapping
 from enum import StrEnum
 
@@ -20,6 +21,19 @@ class Role(StrEnum):
     MODES = "modes"
     SISTER = "sister"
     RECENTRED_SISTER = "recentred_sister"
+
+    @classmethod
+    def network(cls, number: int) -> "Role":
+        """There may be any number of networks, each in a role of its own."""
+        return cls(f"network_{number}")
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Role | None":
+        if not (isinstance(value, str) and re.fullmatch(r"network_\d+", value)):
+            return None
+        role = str.__new__(cls, value)
+        role._name_, role._value_ = value.upper(), value
+        return role
 
 
 Members = dict[Role, Member]

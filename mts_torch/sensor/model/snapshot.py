@@ -20,6 +20,7 @@ from mts_torch.sensor.model.fuzzy_member import FuzzyMember
 from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.roles import Role, fuzzy_member
+from mts_torch.sensor.model.student import Student
 from mts_torch.sensor.model.training_set import lab_tensors
 
 BY_ROW = ("count", "weights", "factor", "mean_square", "latest_sample", "holding_back")
@@ -165,9 +166,9 @@ class MixtureSnapshot:
     @torch.no_grad()
     def slopes_from(self, results: Rows) -> Floats:
         """The slopes that some of the stored results alone would teach the kernel member with most tags."""
-        # A kernel's tuning says nothing of signs, whereas a fuzzy network was taught by all results at once.
+        # A kernel's tuning says nothing of signs, whereas a network was taught by all results at once.
         members = list(self.members.values())
-        ranks = [(not isinstance(member, FuzzyMember) and bool(member.tags), len(member.tags)) for member in members]
+        ranks = [(not isinstance(member, Student) and bool(member.tags), len(member.tags)) for member in members]
         member = members[max(range(len(ranks)), key=lambda place: (ranks[place], self.weights[place]))]
         rows = lab_tensors(self.labs[results], self.config, self.device)
         return Posterior(copy.deepcopy(member), rows).slopes(rows.lag_features).cpu().numpy()  # it may pin gains

@@ -1,0 +1,67 @@
+"""The member that any network can be: the package's GRU or TCN, or a user's own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mts_torch.networks.models import BUILT_IN, Factory
+from mts_torch.networks.network import Network, NetworkError
+from mts_torch.numerics.module import Device
+from mts_torch.sensor.model.members import FeatureMap
+from mts_torch.sensor.model.student import Lesson, Student
+from mts_torch.training.ranks import Ranks
+from mts_torch.training.stages import Plan
+
+Factories = Mapping[str, Factory]
+
+
+class NetworkMember(Student):
+    """The network is the prior mean, and its output the kernel's one feature: a bias and a gain follow the results.
+
+    Args:
+        name: That of its factory.
+        tags: The columns that it reads.
+        window_count: How many lag windows a tag has.
+        seed: Of the network's first weights.
+        networks: The user's factories, which no file holds.
+    """
+
+    kind = "network"
+    columns: Tensor
+
+    def __init__(
+        self, name: str, tags: list[int], window_count: int, seed: int, networks: Factories, device: Device = None
+    ) -> None:
+        super().__init__(name, device)
+        if (factory := networks.get(name, BUILT_IN.get(name))) is None:
+            raise NetworkError(name, f"has no factory. Give it as networks={{{name!r}: factory}}.")
+        self.tags, self.window_count, self.seed = tags, window_count, seed
+        self.network = Network(name, factory, window_count, len(tags), seed, self.device)
+        self.register_buffer("columns", torch.tensor(tags, dtype=torch.long, device=self.device), persistent=False)
+
+    def config(self) -> dict[str, Any]:
+        return {"name": self.name, "tags": self.tags, "window_count": self.window_count, "seed": self.seed}
+
+    def inputs(self, lag_features: Tensor) -> Tensor:
+        """Its tags' windows, oldest first."""
+        return lag_features.index_select(2, self.columns).flip(1)
+
+    def learn(self, lesson: Lesson, seed: int, ranks: Ranks) -> Plan[None]:
+        """A second lesson goes on from the first."""
+        from mts_torch.networks.transfer import learn_reference, transfer
+
+        x = self.inputs(lesson.lag_features).float()
+        yield from learn_reference(self.network, x, lesson.fill, lesson.variance, steps=400, seed=seed, ranks=ranks)
+        yield from transfer(self.network, x[: len(lesson.measured)], lesson.measured, seed=seed, ranks=ranks)
+
+    def feature_map(self) -> FeatureMap:
+        def features(lag_features: Tensor) -> tuple[Tensor, Tensor]:
+            output = self.network(self.inputs(lag_features))
+            return output.unsqueeze(1), output
+
+        return features
+
+    def feature_weights(self) -> tuple[Tensor, Tensor | None]:
+        return self.scalars.new_ones(1), None
