@@ -54,9 +54,7 @@ class _Shape(NamedTuple):
         edges = [sums.take(rows + (k * self.width - self.length // 2), mode="clip") for k in range(self.order + 2)]
         return np.diff(edges, self.order + 1, axis=0)[0]
 
-    def block(self, sums: Floats, rows: Rows, place: int) -> Floats:
-        """The sum over one of its blocks, counted from 0."""
-        start = rows + (place * self.width - self.length // 2)
+    def block(self, sums: Floats, start: Rows) -> Floats:
         return sums.take(start + self.width, mode="clip") - sums.take(start, mode="clip")
 
 
@@ -136,7 +134,7 @@ class _Samples:
     def _shapes(self) -> Iterator[_Shape]:
         """Narrow ones stand out from a tag's own wandering, and wide ones from its noise."""
         for order in (STEP, BEND):
-            widest = self._spacing // (order + 1)
+            widest = max(self._spacing // 3, self._spacing // (order + 1) > 0)
             yield from (_Shape(order, width) for width in sorted({1, 2, 4, 10, 25, widest}) if 0 < width <= widest)
 
     def _peaks(self, shape: _Shape, sums: Floats) -> list[int]:
@@ -175,7 +173,7 @@ class _Samples:
         place = 1 + squares.mean(0, where=counted)[1:].argmax()
         rival = squares[counted[:, place], place]
         error = math.sqrt(np.sqrt(own).var() / len(own) + np.sqrt(rival).var() / len(rival))
-        alone = own.mean() - rival.mean() > excess / 2 and np.sqrt(own).mean() - np.sqrt(rival).mean() > LIKELY * error
+        alone = own.mean() - squares[:, 1:3].mean(0).max() > 0.7 * excess and own.mean() - rival.mean() > excess / 2 and np.sqrt(own).mean() - np.sqrt(rival).mean() > LIKELY * error
         return float(excess / own.mean()) if alone else 0.0
 
     def _is_early(self, offset: int) -> bool:
@@ -186,15 +184,17 @@ class _Samples:
     def _fit(self, shape: _Shape, sums: Floats, offset: int) -> _Fit:
         """Regress the tag's shapes on the lab's, beside the earlier results and the tag's earlier level."""
         rows = self._rows + offset
-        level, before, after = (shape.block(sums, rows, place) for place in (-1, 0, 1))
+        start = rows - shape.length // 2
+        starts = start - shape.width, start, np.maximum(rows, self._rows)
+        level, before, after = (shape.block(sums, first) for first in starts)
         own, lab = shape.sizes(sums, rows), shape.sizes(self._filled[shape.order], self._rows)
         table = np.array([own, lab, before, after, *self._earlier, level]).T
         table = table.clip(*np.quantile(table, [1 - USUAL, USUAL], axis=0))
         table -= table.mean(0)
-        table /= np.maximum(np.linalg.norm(table, axis=0), np.finfo(float).tiny)
+        table /= (norms := np.maximum(np.linalg.norm(table, axis=0), np.finfo(float).tiny))
         own, lab = _residuals(table[:, :2], table[:, 4:]).T
         correlation = abs(own @ lab) / (math.sqrt((own @ own) * (lab @ lab)) + 1e-9)
-        told_before, told_after = np.abs(_residuals(table[:, 1], table[:, 4:6]) @ table[:, 2:4])
+        told_before, told_after = np.abs(_residuals(table[:, 1], table[:, 4:6]) @ table[:, 2:4]) * norms[2:4]
         certainty = math.atanh(correlation) * math.sqrt(len(rows) - 6)
         return _Fit(certainty, float(own @ own) * (1 - correlation**2), bool(told_after > told_before / 2))
 
