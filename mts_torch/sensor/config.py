@@ -6,6 +6,7 @@ from mts_torch.records.conventions import Conventions
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.inputs.lag_basis import LagBasis
 from mts_torch.sensor.inputs.statistics import TagStatistics
+from mts_torch.sensor.leaks import Leak
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class FittedConfig:
         lab_tags: The target, then the channels that share its clock.
         conventions: How the training record was read, with every channel of it.
         delays: How late each watched tag is known.
+        leaks: The tags that are delayed since they show lab results early, whether watched or not.
         interval: The usual time between lab results.
         horizon: How late a result may come and still be learnt.
         patience: How old the latest sample may be before estimates are uncertain.
@@ -32,6 +34,7 @@ class FittedConfig:
     zone: str | None = saved("zone")
     lab_delay: int | None = saved("lab_delay")
     delays: list[int] = saved("tag_delays")
+    leaks: list[Leak] = saved("leaks")
     interval: int = saved("lab_interval")
     horizon: int = saved("longest_lab_delay")
     patience: int = saved("longest_lab_gap")

@@ -21,7 +21,7 @@ FEWEST_SAMPLES, MOST_SAMPLES = 8, 400
 MOST_ROWS = 128  # from one sample to the next; a finer clock is thinned
 ROWS_OFF = 2  # how far from its sample time a result may be stamped
 SURE, LIKELY = 4.0, 2.5  # standard errors
-MOSTLY = 0.75  # of the variance that a tag has only at sample times
+MOSTLY = 0.7  # of the variance that a tag has only at sample times
 USUAL = 0.95  # the quantile beyond which a move, a gap or a lateness is an exception
 
 
@@ -64,7 +64,7 @@ class _Fit(NamedTuple):
     Attributes:
         certainty: That they do, in standard errors.
         unexplained: The share of their variance that is left.
-        keeps_news: The tag tells the result afterwards too. One that is reset as a batch is sampled tells it only before.
+        keeps_news: The tag tells the result afterwards too. One that is reset at a batch's end does not.
     """
 
     certainty: float
@@ -134,7 +134,7 @@ class _Samples:
     def _shapes(self) -> Iterator[_Shape]:
         """Narrow ones stand out from a tag's own wandering, and wide ones from its noise."""
         for order in (STEP, BEND):
-            widest = max(self._spacing // 3, self._spacing // (order + 1) > 0)
+            widest = max(self._spacing // 3, min(self._spacing // (order + 1), 2))
             yield from (_Shape(order, width) for width in sorted({1, 2, 4, 10, 25, widest}) if 0 < width <= widest)
 
     def _peaks(self, shape: _Shape, sums: Floats) -> list[int]:
@@ -150,7 +150,7 @@ class _Samples:
         if not (excess := self._excess(shape, sums, offset)):
             return False
         fit = self._fit(shape, sums, offset)
-        # A wide shape also stands out where a plant is busiest at the hour of its samples, but then for its own reasons.
+        # A wide shape also stands out where a plant is busiest at the hour of its samples, but for other reasons.
         explained = shape.width == 1 or 1 - fit.unexplained > MOSTLY * excess
         return explained and fit.certainty > SURE and fit.keeps_news
 
@@ -170,11 +170,12 @@ class _Samples:
         if excess <= SURE * np.append(own, others).std() * math.sqrt(1 / len(own) + 1 / independent):
             return 0.0
         # An analyser whose cycle divides the lab's steps at the samples, but as much at some other phase.
-        place = 1 + squares.mean(0, where=counted)[1:].argmax()
-        rival = squares[counted[:, place], place]
-        error = math.sqrt(np.sqrt(own).var() / len(own) + np.sqrt(rival).var() / len(rival))
-        alone = own.mean() - squares[:, 1:3].mean(0).max() > 0.7 * excess and own.mean() - rival.mean() > excess / 2 and np.sqrt(own).mean() - np.sqrt(rival).mean() > LIKELY * error
-        return float(excess / own.mean()) if alone else 0.0
+        power = squares.mean(0, where=counted)
+        place = 1 + power[1:].argmax()
+        ours, rival = np.sqrt(own), np.sqrt(squares[counted[:, place], place])
+        beaten = ours.mean() - rival.mean() > LIKELY * math.sqrt(ours.var() / len(ours) + rival.var() / len(rival))
+        alone = beaten and power[0] - power[place] > excess / 2 and power[0] - power[1:3].max() > MOSTLY * excess
+        return float(excess / power[0]) if alone else 0.0
 
     def _is_early(self, offset: int) -> bool:
         """Whether that row comes before the report. A tag that follows the reports is no leak."""

@@ -11,8 +11,9 @@ from mts_torch.records.channel import Channel
 from mts_torch.records.clock import to_duration, to_nanoseconds
 from mts_torch.records.options import quote
 from mts_torch.records.record import Record
-from mts_torch.sensor.arrivals import Times, between
+from mts_torch.sensor.arrivals import Times, between, lab_results, sensor_times
 from mts_torch.sensor.inputs.condition import Comparison, parse_condition
+from mts_torch.sensor.leaks import Leak, find_leaks, with_report_times
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,12 @@ class TagRoles:
     """The options, with the record's own names and clock.
 
     Attributes:
-        record: With only the results in the lab columns that the user named.
+        record: With only the results in the lab columns that the user named, and with the leaks' report times.
         unreported: The sensors in a table whose reported times are those of its lab columns.
         lab_tags: The target, then the channels on its clock.
         candidates: The tags that may be inputs.
         delays: The delay of each of those, and of the running condition's tags.
+        leaks: Those of them that show the target's results early.
     """
 
     record: Record
@@ -36,6 +38,7 @@ class TagRoles:
     signs: dict[str, int]
     condition: list[Comparison]
     excluded: Times
+    leaks: list[Leak]
 
 
 def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) -> TagRoles:
@@ -54,8 +57,9 @@ def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) 
     lab_delay = None if options["lab_delay"] is None else to_duration(options["lab_delay"])
     given_delays = {tag: to_duration(delay) for tag, delay in by_channel(options["delays"]).items()}
     companions, undecided = lab_companions(record, target, until)
+    held = record.held_with(target, until)
     named = [tag for tag in record.select(options["lab_columns"] or []) if tag != target]
-    lab_tags = [target, *(tag for tag in dict.fromkeys(companions + named) if given_delays.get(tag) != 0)]
+    lab_tags = [target, *(tag for tag in dict.fromkeys(companions + held + named) if given_delays.get(tag) != 0)]
     condition = [] if options["running"] is None else parse_condition(options["running"])
     condition = [Comparison(record.find(c.tag), c.operator, c.number, c.starts_group) for c in condition]
     chosen = [tag for tag in record if tag != target] if options["inputs"] is None else select(options["inputs"])
@@ -77,15 +81,17 @@ def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) 
     if options["lab_columns"] is None and not given_delays:
         _ask_for_lab_columns(record, target, [tag for tag in undecided if tag in watched], lab_delay)
     unreported = [tag for tag in undecided if tag not in lab_tags and record.channels[tag].known is not None]
+    settled = {*given_delays, *named, *(tag for tag in companions if not record.channels[tag].recovered)}
+    results, suspects = lab_results(record, target, lab_delay), [record.channel(t) for t in watched if t not in settled]
+    leaks = find_leaks(suspects, sensor_times(record, lab_tags, target), results, until)
+    own_delays = given_delays | {leak.tag: leak.delay for leak in leaks}
     if lab_delay is None:  # such a channel could be as late as the target, and nothing says how late
-        unknown = [
-            t for t in lab_tags[1:] if t in watched and t not in given_delays and record.channels[t].known is None
-        ]
+        unknown = [t for t in lab_tags[1:] if t in watched and t not in own_delays and record.channels[t].known is None]
         if unknown and record.channels[target].known is not None:
             raise InputError(f"{unknown[0]!r} is sampled with the target but has no reported time. Give --lab-delay.")
     # Even with no delay, an analysis must not explain its own sample: between samples it says far less.
     lab_lateness = max(lab_delay or 0, len(lab_tags) < len(record))
-    delays = {tag: given_delays.get(tag, int(lab_lateness) if tag in lab_tags else 0) for tag in watched}
+    delays = {tag: own_delays.get(tag, int(lab_lateness) if tag in lab_tags else 0) for tag in watched}
     signs = {tag: sign for tag, sign in by_channel(options["gain_signs"]).items() if tag in candidates}
     if stray := [tag for tag in named_tags(record, options["gain_signs"]) if tag not in candidates]:
         raise InputError(f"{stray[0]!r} has a gain sign but is not an input. Add it to the inputs, or drop its sign.")
@@ -97,8 +103,8 @@ def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) 
         record = replace(
             record, channels=record.channels | {t: replace(record.channels[t], known=None) for t in unreported}
         )
-    excluded = np.array(ends, np.int64).reshape(-1, 2)
-    return TagRoles(record, unreported, lab_tags, lab_delay, candidates, delays, signs, condition, excluded)
+    record, excluded = with_report_times(record, leaks, results), np.array(ends, np.int64).reshape(-1, 2)
+    return TagRoles(record, unreported, lab_tags, lab_delay, candidates, delays, signs, condition, excluded, leaks)
 
 
 def named_tags(record: Record, given: Iterable[str] | None) -> list[str]:
@@ -147,4 +153,4 @@ def lab_companions(record: Record, target: str, until: int | None) -> tuple[list
             together = np.isin(lab_times, sample_times(channel)).sum()
             if together > 0.8 * count or (together > 0.8 * len(lab_times) and count <= most / 10):
                 companions.append(channel.name)
-    return list(dict.fromkeys(companions + record.held_with(target, until))), undecided
+    return companions, undecided

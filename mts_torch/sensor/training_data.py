@@ -137,6 +137,7 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
         zone=record.zone,
         lab_delay=roles.lab_delay,
         delays=list(roles.delays.values()),
+        leaks=roles.leaks,
         interval=interval,
         horizon=max(3 * lateness, HORIZON_ROWS * period),
         patience=max(5 * interval, 2 * long_gap) + int(np.median([r.known - r.sampled for r in results])),

@@ -42,7 +42,7 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     old = state[f"{prefix}_extra_state"]
     facts, memory = old["facts"], old["memory"]
     basis = _renamed(memory["history"], "origin period lags")
-    config = {"tag_statistics": _statistics(facts["habits"]), "lag_basis": basis}
+    config = {"tag_statistics": _statistics(facts["habits"]), "lag_basis": basis, "leaks": []}
     state[f"{prefix}_extra_state"] = {
         "config": _renamed(facts, CONFIG) | config | {"conventions": _conventions(facts)},
         "labs": _labs(memory),

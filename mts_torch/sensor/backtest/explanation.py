@@ -52,9 +52,9 @@ class InputEffect:
         return self.lags[int(size.searchsorted(share * size[-1]))]
 
 
-def explain(mixture: MixtureSnapshot) -> list[InputEffect]:
-    """The inputs that move the estimate, the most important first."""
-    config, slopes, periods = mixture.config, mixture.slopes(), _period_gains(mixture)
+def explain(mixture: MixtureSnapshot, *, by_period: bool = True) -> list[InputEffect]:
+    """The inputs that move the estimate, the most important first. The gains `by_period` take most of the time."""
+    config, slopes, periods = mixture.config, mixture.slopes(), _period_gains(mixture) if by_period else {}
     contributions, responses = mixture.variance_contributions(slopes), _responses(config, slopes)
     gains, lags = _gains(responses), (config.basis.lags[:-1] * config.basis.period).tolist()
     inputs = [

@@ -16,6 +16,7 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Arrivals, LabResult, Times, arrivals, between, lab_results, last_reading, union
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.inputs.statistics import FOREVER
+from mts_torch.sensor.leaks import with_report_times
 
 FEWEST_ROWS = 4  # to judge an export's period by
 
@@ -161,12 +162,12 @@ def deliver(config: FittedConfig, columns: Mapping[str, ColumnHistory], export: 
             channels[name] = _reduced(channel, filling, history)
             filled[name] = FilledColumn(filling, channel, channels[name])
     record = replace(export.record, channels=channels)
-    tags = zip(config.tags, config.delays, strict=True)
-    inputs = {tag: arrivals(channels[tag], delay) for tag, delay in tags}
     target = channels[config.target]
     results = lab_results(record, config.target, config.lab_delay) if len(target.times) else []
     if target.recovered and config.target in columns:
         results = _with_corrections(results, columns[config.target], record.held_delay)
+    record, tags = with_report_times(record, config.leaks, results), zip(config.tags, config.delays, strict=True)
+    inputs = {tag: arrivals(record.channels[tag], delay) for tag, delay in tags}
     return Delivery(record, export.times, inputs, results, list(target.withdrawn), filled)
 
 
