@@ -34,6 +34,7 @@ ACCURACY = {
     "agreement": Part("sensor:agreement", "fit and predict, and a stream, against the backtest"),
     "export": Part("export:export", "exported sensors beside the full one"),
     "verdicts": Part("report:verdicts", "how often a backtest gives each verdict"),
+    "nulls": Part("report:nulls", "the verdicts on targets that are noise or random walks"),
     "intervals": Part("report:intervals", "how often the verdict's interval says 'better'"),
     "thinning": Part("report:thinning", "the estimated cost of fewer lab results beside the real one"),
     "fuzzy": Part("fuzzy:fuzzy", "MultiRateFuzzy with slow channels, a sister unit, updates and batches"),

@@ -3,12 +3,16 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mts_torch.cli.output import describe_failures, describe_fit, progress_bars, protect, say, target_paths
 from mts_torch.cli.reading import add_reading_arguments, read_record
 from mts_torch.cli.sensor_options import add_sensor_arguments, make_group, sensor_options
 from mts_torch.errors import PartialFailure
 from mts_torch.files import locked, replacing
+
+if TYPE_CHECKING:
+    from mts_torch.sensor.soft_sensor import SoftSensor
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -44,5 +48,15 @@ def run(arguments: Namespace) -> int:
         locks.enter_context(locked(*paths.values()))  # or a running job would save the old model over the new
     for target in (target for target in options if target not in failures):
         describe_fit(group.sensors[target])
+        _describe_cautions(group.sensors[target])
         say(f"Model: {paths[target]}")
     return describe_failures(failures)
+
+
+def _describe_cautions(sensor: "SoftSensor") -> None:
+    from mts_torch.sensor.backtest.explanation import explain
+    from mts_torch.sensor.backtest.timing import timing_cautions
+
+    mixture = sensor.snapshot().mixture
+    for sentence in timing_cautions(mixture.config, explain(mixture, by_period=False)):
+        say(f"  ! {sentence}")

@@ -185,6 +185,11 @@ class SoftSensor(FittedModule):
         return list(self.fitted_state().config.tags)
 
     @property
+    def leaks(self) -> dict[str, pd.Timedelta]:
+        """The tags that the fit found to show lab results before they are reported, and how late it takes each."""
+        return {leak.tag: pd.Timedelta(leak.delay) for leak in self.fitted_state().config.leaks}
+
+    @property
     def conventions(self) -> Conventions:
         """How its training data was read, for `mts.read(..., like=sensor)`."""
         return self.fitted_state().config.conventions

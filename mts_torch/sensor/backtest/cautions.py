@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from mts_torch.sensor.backtest import scores
 from mts_torch.sensor.backtest.baselines import INFERENTIAL
 from mts_torch.sensor.backtest.comparison import Rehearsal
-from mts_torch.sensor.backtest.explanation import InputEffect
+from mts_torch.sensor.backtest.explanation import InputEffect, main_inputs
 from mts_torch.sensor.backtest.result import Backtest
+from mts_torch.sensor.backtest.timing import timing_cautions
 from mts_torch.sensor.backtest.verdict import estimator_errors
 
-MAIN_IMPORTANCE = 0.1
 STEADY_SHARE = 0.8  # of the periods
 NOTABLE_SHARE = 0.05  # of the time
 MUCH_NOT_GOOD = 0.2  # of the time: an operator then meets it on most shifts
@@ -27,10 +27,14 @@ def is_steady(effect: InputEffect) -> bool:
     return effect.agreeing_periods >= STEADY_SHARE * len(effect.period_gains)
 
 
+def _timing(result: Backtest, run: Rehearsal) -> Iterator[str]:
+    return timing_cautions(run.end.config, result.inputs)
+
+
 def _inputs(result: Backtest, run: Rehearsal) -> Iterator[str]:
     if not result.inputs:
         yield "It uses no tag, so it cannot see a change before the lab does."
-    if unsteady := [e.tag for e in result.inputs if e.importance >= MAIN_IMPORTANCE and not is_steady(e)]:
+    if unsteady := [effect.tag for effect in main_inputs(result.inputs) if not is_steady(effect)]:
         yield f"The gain changed sign over time for {', '.join(unsteady)}."
     if result.unchecked_share >= NOTABLE_SHARE:
         yield f"For {result.unchecked_share:.0%} of the time the inputs were where no lab result has checked."
@@ -67,4 +71,4 @@ def _inferential(result: Backtest, run: Rehearsal) -> Iterator[str]:
         yield f"{tag} is far from the lab's results, at about {own:.4g} against {lab:.4g}. Check the tag and its unit."
 
 
-CHECKS = (_inputs, _misses, _status, _inferential)
+CHECKS = (_timing, _inputs, _misses, _status, _inferential)

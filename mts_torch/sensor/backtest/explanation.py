@@ -10,6 +10,7 @@ from mts_torch.sensor.model.snapshot import MixtureSnapshot
 
 RESULTS_A_PERIOD, MOST_PERIODS = 20, 6
 ONSET = 0.05  # of the squared response
+MAIN_IMPORTANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ def explain(mixture: MixtureSnapshot, *, by_period: bool = True) -> list[InputEf
         for column in np.flatnonzero(contributions > 0)
     ]
     return sorted(inputs, key=lambda effect: -effect.importance)
+
+
+def main_inputs(inputs: list[InputEffect]) -> list[InputEffect]:
+    """Those with a tenth of the importance or more, and at least the most important."""
+    return inputs[:1] + [effect for effect in inputs[1:] if effect.importance >= MAIN_IMPORTANCE]
 
 
 def _responses(config: FittedConfig, slopes: Floats) -> Floats:

@@ -8,12 +8,11 @@ from mts_torch.errors import InputError
 from mts_torch.records.cells.units import factor, surely_differ
 from mts_torch.records.clock import to_duration
 from mts_torch.records.record import Record
-from mts_torch.sensor.arrivals import Arrivals, Floats, Times, arrivals
+from mts_torch.sensor.arrivals import Arrivals, Floats, Times, arrivals, lab_results
+from mts_torch.sensor.leaks import find_leaks
 from mts_torch.sensor.soft_sensor import SoftSensor
 
 STALE_GAPS = 3  # of its own long gaps: a value that is older is no estimate
-JUMP_RATIO = 4.0  # of mean squared steps; an inferential that knows nothing of the sampling has 1
-FEWEST_JUMPS = 10
 
 
 @dataclass(frozen=True)
@@ -23,14 +22,14 @@ class Inferential:
     Attributes:
         shown: Its values in the target's unit, by the time when they were known.
         hold: For how long a value stands.
-        dated_back: It jumps on the rows of the lab's samples, as a bias update does that is stored under the sample
-            time. Nobody saw that value then, so the one before it counts.
+        lead: How long before its sample time it starts to show a result, as a bias update does that is dated back;
+            None if it does not. Nobody saw such a value then, so the one before it counts.
     """
 
     tag: str
     shown: Arrivals
     hold: int
-    dated_back: bool
+    lead: int | None
 
     @classmethod
     def of(cls, sensor: SoftSensor, record: Record) -> "Inferential | None":
@@ -53,20 +52,18 @@ class Inferential:
             raise InputError(f"{channel.name!r} has next to no values, so it cannot be compared. Check --compare.")
         shown, sampled = Arrivals(shown.times, shown.values * scale), np.unique(record.results(lab.name).times)
         if np.isin(shown.times, sampled).all():  # noted beside each sample: an empty cell is not the one above it
-            return cls(channel.name, shown, 0, False)
+            return cls(channel.name, shown, 0, None)
         hold = STALE_GAPS * int(np.quantile(np.diff(shown.times), 0.9))
-        return cls(channel.name, shown, hold, _jumps_at(shown, sampled))
+        results = lab_results(record, lab.name, to_duration(sensor.lab_delay or 0))
+        leaks = [] if delays else find_leaks([channel], np.unique(channel.times), results, None)
+        return cls(channel.name, shown, hold, leaks[0].lead if leaks else None)
+
+    @property
+    def dated_back(self) -> bool:
+        return self.lead is not None
 
     def at(self, sampled: Times) -> Floats:
         """Its value at each time; NaN where it had none."""
+        sampled = sampled - (self.lead or 0)
         rows = self.shown.times.searchsorted(sampled, "left" if self.dated_back else "right") - 1
         return np.where((rows >= 0) & (sampled - self.shown.times[rows] <= self.hold), self.shown.values[rows], np.nan)
-
-
-def _jumps_at(shown: Arrivals, sampled: Times) -> bool:
-    """Rows that only repeat a value are passed over, since it may be computed less often than it is logged."""
-    squares, on_sample = np.square(np.diff(shown.values)), np.isin(shown.times[1:], sampled)
-    own, others = squares[on_sample & (squares > 0)], squares[~on_sample & (squares > 0)]
-    if len(own) < FEWEST_JUMPS:
-        return False
-    return not len(others) or bool(np.median(own) > JUMP_RATIO * np.median(others))

@@ -99,6 +99,7 @@ class Backtest:
                 "verdict": self.verdict,
                 "judged": self.judgement,
                 "cautions": self.cautions,
+                "leaks": {leak.tag: leak.delay / SECOND for leak in config.leaks},
                 "compare": self.inferential,
                 "spec": self.sensor.spec,
                 "alarms": self.alarms,

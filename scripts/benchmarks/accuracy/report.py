@@ -57,6 +57,19 @@ def verdicts(*, seeds: int = 20) -> None:
     show(pd.DataFrame(rows).fillna(0).T)
 
 
+def nulls(*, seeds: int = 30) -> None:
+    """Whole backtests of targets that no tag explains: noise, and random walks, on a small reactor's tags."""
+    rows = {}
+    for name, make in {"noise": np.asarray, "random walk": np.cumsum}.items():
+        outcomes = Counter[str]()
+        for seed in range(seeds):
+            plant = reactor(22, period="15min", seed=seed)
+            kicks = np.random.default_rng([seed, len(rows) + 1]).standard_normal(len(plant.lab))
+            outcomes[backtest(plant._replace(lab=plant.lab.assign(**{plant.target: make(kicks)}))).verdict] += 1
+        rows[name] = {outcome: outcomes[outcome] for outcome in ("better", "not proven", "worse")}
+    show(pd.DataFrame(rows).T)
+
+
 def thinning(cases: Path, *, on: Sequence[str] = ()) -> None:
     """The estimated growth of the error beside that of real backtests, scored on all the later results."""
     stream({"case": name} | row for name, case in load_cases(cases, on) for row in _growth(case))
