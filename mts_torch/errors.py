@@ -2,7 +2,7 @@
 
 import errno
 import re
-from typing import Any
+from typing import Any, Self
 
 # Only the words tell these from other errors: those of torch, C++, Python, Arrow, the library loader and numpy.
 NO_MEMORY = re.compile(
@@ -29,6 +29,17 @@ class PartialFailure(InputError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.failures, self.results)
+
+
+class NetworkError(InputError):
+    """A network cannot be used. The message names it."""
+
+    def __init__(self, name: str, fault: str) -> None:
+        super().__init__(f"The network {name!r} {fault}")
+        self.name, self.fault = name, fault
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
+        return type(self), (self.name, self.fault)
 
 
 def out_of_memory(error: BaseException | None) -> bool:

@@ -61,6 +61,7 @@ SPEED = {
 }
 DEVICES = {
     "gpu": Part("cuda:gpu", "each method on a GPU beside two cores, and LSSVM beside GPyTorch"),
+    "networks": Part("networks:networks", "a GRU and a TCN on a million rows, on a GPU beside two cores"),
     "ranks": Part("ranks:ranks", "MultiRateFuzzy on one CPU rank beside two"),
 }
 PAPERS = {

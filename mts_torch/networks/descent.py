@@ -8,8 +8,9 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from mts_torch.errors import NetworkError
 from mts_torch.fuzzy.spectrum import evaluating
-from mts_torch.networks.network import Network, NetworkError, seeded
+from mts_torch.networks.network import Network, seeded
 from mts_torch.training.ranks import Ranks
 from mts_torch.training.stages import Stage
 

@@ -3,27 +3,17 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from mts_torch.errors import InputError, out_of_memory
+from mts_torch.errors import NetworkError, out_of_memory
 from mts_torch.networks.models import Factory
 
 BLOCK_ROWS = {"cpu": 64, "cuda": 1024}
 PROBE_ROWS = 37  # unlike any count of lags or tags, so that a wrong axis shows
-
-
-class NetworkError(InputError):
-    """A network cannot be used. The message names it."""
-
-    def __init__(self, name: str, fault: str) -> None:
-        super().__init__(f"The network {name!r} {fault}")
-        self.name, self.fault = name, fault
-
-    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
-        return type(self), (self.name, self.fault)
+SAME_FACTORY = "Give the factory that it was fitted with."
 
 
 class Network(nn.Module):
@@ -49,6 +39,8 @@ class Network(nn.Module):
             self.module = made.to(device).float().eval()
             self.answer(self._probe(device))  # lazy layers take their shapes
             self.module = copy.deepcopy(made)  # a factory may hand out one module again and again
+        self.register_load_state_dict_pre_hook(_check_shapes)
+        self.register_load_state_dict_post_hook(_check_answers)
 
     def forward(self, x: Tensor) -> Tensor:
         """The output, (rows,), in the dtype of x.
@@ -92,6 +84,14 @@ class Network(nn.Module):
                 "Rows are the first dimension: give recurrent and attention layers batch_first=True.",
             )
 
+    @torch.no_grad()
+    def get_extra_state(self) -> Tensor:
+        """Its answers on fixed rows. No file holds its code, so they show whether a load was given the same."""
+        return self(self._probe(next(self.parameters(), torch.empty(0, device="cpu")).device))
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.saved_answers = state
+
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
@@ -108,6 +108,24 @@ class Network(nn.Module):
     def _probe(self, device: torch.device) -> Tensor:
         draws = torch.Generator().manual_seed(0)
         return torch.randn(PROBE_ROWS, *self.row_shape, generator=draws, dtype=torch.float32, device="cpu").to(device)
+
+
+def _check_shapes(network: Network, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    def shapes(own: dict[str, Any], start: str) -> dict[str, str]:
+        tensors = {key: value for key, value in own.items() if key.startswith(start) and isinstance(value, Tensor)}
+        return {key.removeprefix(start): str(tuple(value.shape)) for key, value in tensors.items()}
+
+    saved, made = shapes(state, f"{prefix}module."), shapes(network.module.state_dict(), "")
+    for key in saved | made:
+        if saved.get(key) != made.get(key):
+            sizes = f"{key} is {made.get(key, 'absent')}, and the saved one is {saved.get(key, 'absent')}"
+            raise NetworkError(network.name, f"is not built as it was fitted: its {sizes}. {SAME_FACTORY}")
+
+
+def _check_answers(network: Network, _: Any) -> None:
+    saved = vars(network).pop("saved_answers", None)
+    if saved is not None and not torch.allclose(network.get_extra_state().cpu(), saved.cpu(), 1e-3, 1e-3, True):
+        raise NetworkError(network.name, f"gives other answers with the same weights than it did. {SAME_FACTORY}")
 
 
 @contextmanager

@@ -6,9 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from mts_torch.errors import NetworkError
 from mts_torch.fuzzy.loss import TransferLoss
 from mts_torch.networks.descent import MiniBatchStage
-from mts_torch.networks.network import Network, NetworkError
+from mts_torch.networks.network import Network
 from mts_torch.numerics.spacing import spaced
 from mts_torch.training.ranks import Ranks
 from mts_torch.training.stages import Plan

@@ -144,3 +144,8 @@ def complete_rows(x: Tensor) -> Tensor:
         column = int(missing.sum(0).argmax())
         raise InputError(f"Every row of x has a missing value, most often in column {column}. Fill or drop it.")
     return complete
+
+
+def is_factory(value: object) -> bool:
+    """Whether it can make a module. One that has been made is callable too."""
+    return callable(value) and not isinstance(value, torch.nn.Module)

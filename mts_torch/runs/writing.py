@@ -13,7 +13,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
-from mts_torch.errors import InputError
+from mts_torch.errors import InputError, NetworkError
 from mts_torch.files import replacing
 from mts_torch.report.csv_file import write_csv
 from mts_torch.runs.lagged import LagBatches
@@ -29,8 +29,8 @@ def holds_model(path: Path) -> bool:
         return "state_dict" in torch.load(path, map_location="cpu", weights_only=True)
     try:
         load(path)
-    except InputError:
-        return False
+    except InputError as error:
+        return isinstance(error, NetworkError)
     return True
 
 

@@ -12,6 +12,7 @@ from mts_torch.numerics.spacing import spaced
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Flags, Floats
 from mts_torch.sensor.model.fitting import MixtureFit
+from mts_torch.sensor.model.sisters import lent_member
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.progress import Progress
 from mts_torch.sensor.state import SensorState
@@ -41,7 +42,7 @@ def fit_state(
         options: The arguments of `SoftSensor`.
         show: In a preview, it is given a usable state of the kernel members as far as they are tuned.
     """
-    borrowed = [] if sister is None else [sister.config.tags[column] for column in sister.fuzzy_member().tags]
+    borrowed = [] if sister is None else [sister.config.tags[column] for column in lent_member(sister).tags]
     data = prepare_training_data(options, record, until, borrowed, device, progress)
     fit = MixtureFit(data.config, data.labs, device, options["networks"])
     model, seed = options["model"], options["seed"]
@@ -51,7 +52,7 @@ def fit_state(
         yield from fit.fit_kernels(_odd_results(data, seed, device))
         progress("Tuning the members", 0.7)
         further = yield from fit.add_distilled(model, data.grid, seed, ranks)
-        further |= {} if sister is None else (yield from fit.add_sister(sister))
+        further |= {} if sister is None else (yield from fit.add_sister(sister, model))
         state = _concluded(data, fit, further, model in ("auto", "lssvm"), seed)
         progress("Tuning the members", 1.0)
         return state

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mts_torch.errors import InputError
+from mts_torch.numerics.checks import is_factory
 from mts_torch.records.clock import Duration, Time, to_duration
 
 METHODS = ("auto", "fuzzy", "lssvm", "ensemble", "modes")
@@ -29,7 +30,7 @@ def networks(value: Any) -> dict[str, Callable[[int], Any]]:
     for name, factory in (value or {}).items():
         if not isinstance(name, str) or not name.strip() or name in (*METHODS, *OWN_MEMBERS):
             raise InputError(f"A network cannot be named {name!r}. Give it a name that no model or member has.")
-        if not callable(factory) or (hasattr(factory, "state_dict") and not isinstance(factory, type)):
+        if not is_factory(factory):
             raise InputError(
                 f"The network {name!r} is a {type(factory).__name__}. Give a factory: a class or a function that "
                 "takes the number of tags and makes the module."

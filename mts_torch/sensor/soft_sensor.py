@@ -130,7 +130,7 @@ class SoftSensor(FittedModule):
         """Learn from what was known at or before `until`, by default the last sensor time.
 
         Args:
-            reference: A sister unit's sensor with the same tag names and units. Its fuzzy network joins the
+            reference: A sister unit's sensor with the same tag names and units. Its best network joins the
                 mixture, and gets weight as far as it predicts this unit's results.
         """
         from mts_torch.training.trainer import fit_quietly
@@ -216,7 +216,7 @@ class SoftSensor(FittedModule):
         """A fitted sensor that shares nothing with this one."""
         self.fitted_state()
         twin = type(self)(**self.arguments(), device=self.device)
-        twin.load_state_dict(self.state_dict())
+        twin.state = self.state.copy()
         return twin
 
     def fitted_state(self) -> SensorState:

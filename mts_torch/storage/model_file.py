@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from os import PathLike
@@ -14,8 +14,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from mts_torch.errors import InputError, out_of_memory
+from mts_torch.errors import InputError, NetworkError, out_of_memory
 from mts_torch.files import replacing
+from mts_torch.numerics.checks import is_factory
 from mts_torch.numerics.module import Device, resolve_device
 from mts_torch.storage.migrations import FORMAT_VERSION, Saved, migrate
 from mts_torch.storage.size_limit import SizeLimit
@@ -50,6 +51,8 @@ KINDS = {
     "stream": ("sensor.stream", "Stream"),
     "svr": ("kernel.svr", "SVR"),
 }
+SENSORS = ("soft_sensor", "stream")
+Factories = Mapping[str, Callable[[int], Any]]
 
 
 def save(model: Any, path: str | PathLike[str]) -> None:
@@ -66,27 +69,53 @@ def to_bytes(model: Any) -> bytes:
         raise InputError(f"A {place[1]} cannot be saved. These can: {', '.join(name for _, name in KINDS.values())}.")
     tensors: dict[str, Tensor] = {}
     facts = _without_tensors(model.state_dict(), "", tensors)
-    header = json.dumps({"kind": kind, "config": model.config(), "state": facts}, default=lambda number: number.item())
+    saved = {"kind": kind, "config": model.config(), "state": facts}
+    if kind in SENSORS and (networks := getattr(model, "sensor", model).state.networks):
+        saved["networks"] = list(networks)
+    header = json.dumps(saved, default=lambda number: number.item())
     metadata = {"mts_format": str(FORMAT_VERSION), "model": header, "checksum": _checksum(header, tensors)}
     return safetensors.torch.save(tensors, metadata)
 
 
-def load(path: str | PathLike[str], *, device: Device = None) -> Any:
-    """Read what `save` wrote, onto `device` (the CPU by default). No code in the file is run."""
+def load(path: str | PathLike[str], *, networks: Factories | None = None, device: Device = None) -> Any:
+    """Read what `save` wrote, onto `device` (the CPU by default). No code in the file is run, and none is imported.
+
+    Args:
+        networks: The factories of a soft sensor's own networks, by the names that they were fitted under. Any that the
+            file does not ask for are ignored.
+    """
     resolve_device(device)  # a wrong one is not the file's fault
     version, header, tensors = _read(Path(path))
     with _as_damage(path):
         saved: Saved = _with_tensors(json.loads(header), tensors)
-        kind = str(saved["kind"])
+        kind, needed = str(saved["kind"]), [str(name) for name in saved.get("networks", ())]
     if kind not in KINDS:
         raise InputError(f"{path} holds a {kind!r} model, which this mts_torch lacks. Upgrade mts_torch.")
     build = _class_of("soft_sensor" if kind == "stream" else kind)
+    factories = _factories(path, needed, networks)
     with _as_damage(path), SizeLimit(tensors.values()):
         migrate(saved, version)
-        model = build(**saved["config"], device=device)
+        own = {"networks": {name: factories[name] for name in saved["config"]["networks"]}} if factories else {}
+        model = build(**saved["config"] | own, device=device)
+        if factories:
+            model.state.networks = factories  # a sister unit's too
         model = _class_of(kind)(model) if kind == "stream" else model
         model.load_state_dict(saved["state"])
     return model
+
+
+def _factories(path: str | PathLike[str], needed: list[str], given: Factories | None) -> Factories:
+    if not isinstance(given := {} if given is None else given, Mapping):
+        raise InputError(f"networks is {given!r}. Give a factory for each name, such as {{'mine': MyNetwork}}.")
+    if lacking := [name for name in needed if not is_factory(given.get(name))]:
+        example = ", ".join(f"{name!r}: factory" for name in needed)
+        others = f", like {', '.join(map(repr, lacking[1:]))}," if lacking[1:] else ""
+        raise NetworkError(
+            lacking[0],
+            f"of {path}{others} needs its factory, since a model file holds no code. Open the file in Python, with "
+            f"mts.load(path, networks={{{example}}}). A factory takes the number of tags and makes the module.",
+        )
+    return {name: given[name] for name in needed}
 
 
 def _class_of(kind: str) -> Any:
@@ -99,7 +128,7 @@ def _as_damage(path: str | PathLike[str]) -> Iterator[None]:
     try:
         yield
     except DAMAGE as error:
-        if out_of_memory(error):
+        if out_of_memory(error) or isinstance(error, NetworkError):
             raise
         message = f"{path} is damaged, or is not an mts model file. Restore it from a copy, or fit it again."
         raise InputError(message) from error

@@ -1,4 +1,4 @@
-"""Members that learn from another model: from the best kernel member, or from a sister unit."""
+"""Members that learn from the best kernel member."""
 
 import copy
 
@@ -17,7 +17,6 @@ from mts_torch.sensor.model.members import Member, WindowMember
 from mts_torch.sensor.model.modes_member import ModesMember, find_modes
 from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.roles import Role
-from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.model.student import Lesson, Student
 from mts_torch.sensor.model.training_set import TrainingSet
 from mts_torch.sensor.model.tuning import FIRST_STEPS, LATER_STEPS, TOLERANCE, tuning
@@ -100,7 +99,7 @@ def per_mode(data: TrainingSet, teacher: Posterior, grid: Tensor, seed: int) -> 
     return member
 
 
-def _fuzzy_member(data: TrainingSet, name: str, averages: list[Average]) -> FuzzyMember:
+def new_fuzzy_member(data: TrainingSet, name: str, averages: list[Average]) -> FuzzyMember:
     statistics, columns = data.config.statistics, [average.column for average in averages]
     member = FuzzyMember(name, [list(average) for average in averages], data.device)
     scale = np.where(np.isfinite(statistics.scale), statistics.scale, 0)[columns]
@@ -116,7 +115,7 @@ def _fuzzy_member(data: TrainingSet, name: str, averages: list[Average]) -> Fuzz
 def _distilled_fuzzy(
     data: TrainingSet, teacher: Posterior, grid: Tensor, averages: list[Average], seed: int, ranks: Ranks
 ) -> Plan[FuzzyMember]:
-    member = _fuzzy_member(data, "fuzzy", averages)
+    member = new_fuzzy_member(data, "fuzzy", averages)
     rules = int(np.clip(len(data.labs.table) // RESULTS_A_RULE, 2, MOST_RULES))
     member.model = MultiRateFuzzy(rules, consequents="linear", restarts=1, seed=seed, device=data.device)
     yield from teach(data, member, teacher, _thinned(grid, member.inputs(grid)), seed, ranks)
@@ -143,25 +142,4 @@ def _distilled_ensemble(data: TrainingSet, teacher: Posterior, averages: list[Av
         own.copy_(kernel.get_parameter(name))
     member.projection = data.as_tensor(projection(averages, data.config.basis.lag_times, len(data.config.tags)))
     member.restart(data.tensors())
-    return member
-
-
-@torch.no_grad()
-def transferred(data: TrainingSet, sister: MixtureSnapshot, *, recentred: bool) -> Plan[FuzzyMember]:
-    """The sister's network on this unit's tags. It has seen none of the results here, so its errors are honest.
-
-    Args:
-        recentred: Each tag is moved to the sister's mean, for a unit that runs at other levels or reads offset.
-    """
-    theirs, tags = sister.fuzzy_member(), data.config.tags
-    averages = [average._replace(column=tags.index(sister.config.tags[average.column])) for average in theirs.averages]
-    member, rows = (
-        _fuzzy_member(data, "sister unit, recentred" if recentred else "sister unit", averages),
-        data.tensors(),
-    )
-    if recentred:
-        member.levels = theirs.levels.to(data.device).clone()
-    member.model.load_state_dict(theirs.model.state_dict())
-    member.output[0] += data.config.std * (member.feature_map()(rows.lag_features)[1] - rows.value).median()
-    yield from tuning(data, [member], FIRST_STEPS)
     return member

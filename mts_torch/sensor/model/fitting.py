@@ -12,21 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mts_torch.errors import InputError
+from mts_torch.errors import InputError, NetworkError
 from mts_torch.networks.models import BUILT_IN
-from mts_torch.networks.network import NetworkError
 from mts_torch.sensor.arrivals import Flags, Floats
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.labs import outliers
 from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.labs.table import LabTable
-from mts_torch.sensor.model.distillation import distilled, per_mode, rehearse, teach, transferred
+from mts_torch.sensor.model.distillation import distilled, per_mode, rehearse, teach
 from mts_torch.sensor.model.input_selection import rank_tags
 from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.mixture import OnlineMixture
 from mts_torch.sensor.model.network_member import Factories, NetworkMember
 from mts_torch.sensor.model.review import find_shifts, left_out, review_outliers
 from mts_torch.sensor.model.roles import Members, Role
+from mts_torch.sensor.model.sisters import lent_factories, transferred
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.model.training_set import TrainingSet
 from mts_torch.sensor.model.tuning import (
@@ -122,11 +122,14 @@ class MixtureFit:
             further |= yield from self._modes(rows, seed, required=model == "modes")
         return further
 
-    def add_sister(self, sister: MixtureSnapshot) -> Plan[Members]:
-        """A sister unit's fuzzy network, as it stands and recentred."""
+    def add_sister(self, sister: MixtureSnapshot, model: str) -> Plan[Members]:
+        """A sister unit's network, as it stands and recentred. Its factory is added to `networks`."""
+        self.networks = {**lent_factories(sister, model), **self.networks}
         further: Members = {}
         for role in Role.SISTER, Role.RECENTRED_SISTER:
-            further[role] = yield from transferred(self.data, sister, recentred=role is Role.RECENTRED_SISTER)
+            further[role] = yield from transferred(
+                self.data, sister, self.networks, recentred=role is Role.RECENTRED_SISTER
+            )
         self._errors |= {role: self._issued_errors(member) for role, member in further.items()}
         return further
 

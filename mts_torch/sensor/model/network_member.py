@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mts_torch.errors import NetworkError
 from mts_torch.networks.models import BUILT_IN, Factory
-from mts_torch.networks.network import Network, NetworkError
+from mts_torch.networks.network import Network
 from mts_torch.numerics.module import Device
+from mts_torch.sensor.model.bridge import Bridge
 from mts_torch.sensor.model.members import FeatureMap
 from mts_torch.sensor.model.student import Lesson, Student
 from mts_torch.training.ranks import Ranks
@@ -26,27 +28,39 @@ class NetworkMember(Student):
         window_count: How many lag windows a tag has.
         seed: Of the network's first weights.
         networks: The user's factories, which no file holds.
+        sisters: For a sister unit's network, the name of its factory. `window_count` is then the sister's.
     """
 
     kind = "network"
     columns: Tensor
 
     def __init__(
-        self, name: str, tags: list[int], window_count: int, seed: int, networks: Factories, device: Device = None
+        self,
+        name: str,
+        tags: list[int],
+        window_count: int,
+        seed: int,
+        networks: Factories,
+        device: Device = None,
+        sisters: str | None = None,
     ) -> None:
         super().__init__(name, device)
-        if (factory := networks.get(name, BUILT_IN.get(name))) is None:
-            raise NetworkError(name, f"has no factory. Give it as networks={{{name!r}: factory}}.")
+        key = sisters or name
+        if (factory := networks.get(key, BUILT_IN.get(key))) is None:
+            raise NetworkError(key, f"has no factory. Give it as networks={{{key!r}: factory}}.")
+        self.sisters, self.factories = sisters, {key: factory} if key in networks else {}
+        self.bridge = None if sisters is None else Bridge(self.device)
         self.tags, self.window_count, self.seed = tags, window_count, seed
-        self.network = Network(name, factory, window_count, len(tags), seed, self.device)
+        self.network = Network(key, factory, window_count, len(tags), seed, self.device)
         self.register_buffer("columns", torch.tensor(tags, dtype=torch.long, device=self.device), persistent=False)
 
     def config(self) -> dict[str, Any]:
-        return {"name": self.name, "tags": self.tags, "window_count": self.window_count, "seed": self.seed}
+        return {name: getattr(self, name) for name in ("name", "tags", "window_count", "seed", "sisters")}
 
     def inputs(self, lag_features: Tensor) -> Tensor:
         """Its tags' windows, oldest first."""
-        return lag_features.index_select(2, self.columns).flip(1)
+        own = lag_features.index_select(2, self.columns)
+        return (own if self.bridge is None else self.bridge.inputs(own)).flip(1)
 
     def learn(self, lesson: Lesson, seed: int, ranks: Ranks) -> Plan[None]:
         """A second lesson goes on from the first."""
@@ -59,6 +73,7 @@ class NetworkMember(Student):
     def feature_map(self) -> FeatureMap:
         def features(lag_features: Tensor) -> tuple[Tensor, Tensor]:
             output = self.network(self.inputs(lag_features))
+            output = output if self.bridge is None else self.bridge.output(output)
             return output.unsqueeze(1), output
 
         return features
