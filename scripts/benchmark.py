@@ -35,6 +35,7 @@ ACCURACY = {
     "export": Part("export:export", "exported sensors beside the full one"),
     "verdicts": Part("report:verdicts", "how often a backtest gives each verdict"),
     "nulls": Part("report:nulls", "the verdicts on targets that are noise or random walks"),
+    "leaks": Part("report:leaks", "the tags of each case that seem computed from its lab, and planted ones"),
     "intervals": Part("report:intervals", "how often the verdict's interval says 'better'"),
     "thinning": Part("report:thinning", "the estimated cost of fewer lab results beside the real one"),
     "fuzzy": Part("fuzzy:fuzzy", "MultiRateFuzzy with slow channels, a sister unit, updates and batches"),

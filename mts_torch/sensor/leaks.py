@@ -14,12 +14,13 @@ import numpy as np
 from mts_torch.records.channel import Channel
 from mts_torch.records.record import Record
 from mts_torch.saved_keys import saved
-from mts_torch.sensor.arrivals import Floats, LabResult, Rows, Times, between
+from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Rows, Times, between
 
 STEP, BEND = 1, 2  # the order of the difference that shows a held result, and an interpolated one
 FEWEST_SAMPLES, MOST_SAMPLES = 8, 400
 MOST_ROWS = 128  # from one sample to the next; a finer clock is thinned
 ROWS_OFF = 2  # how far from its sample time a result may be stamped
+GAP_ROWS = 3  # a long gap is more rows than this, and more than this part of the time between samples
 SURE, LIKELY = 4.0, 2.5  # standard errors
 MOSTLY = 0.7  # of the variance that a tag has only at sample times
 USUAL = 0.95  # the quantile beyond which a move, a gap or a lateness is an exception
@@ -82,8 +83,8 @@ def find_leaks(channels: Sequence[Channel], times: Times, results: list[LabResul
     times = times[between(times, None, until)]
     sampled, known, values = _first_reports([r for r in results if until is None or r.known <= until])
     rows, places = np.unique(times.searchsorted(sampled), return_index=True)
-    inside = (rows > 0) & (rows < len(times) - ROWS_OFF)
-    rows, places = rows[inside][-MOST_SAMPLES:], places[inside][-MOST_SAMPLES:]
+    kept = np.flatnonzero(_amid_rows(times, rows))[-MOST_SAMPLES:]
+    rows, places = rows[kept], places[kept]
     if len(rows) < FEWEST_SAMPLES or (spacing := int(np.median(np.diff(rows)))) < 2:
         return []  # with a result on every row, nothing tells a copy from an analyser
     stride = math.ceil(spacing / MOST_ROWS)
@@ -207,6 +208,16 @@ class _Samples:
         return max(_usual(self._sampled - self._clock.take(self._rows + first, mode="clip")), 0)
 
 
+def _amid_rows(times: Times, rows: Rows) -> Flags:
+    """Which samples have no end and no long gap beside them. Across a gap every tag jumps, and by the lab's news."""
+    inside = (rows > 0) & (rows < len(times) - ROWS_OFF)
+    if inside.sum() < FEWEST_SAMPLES:
+        return inside
+    steps = np.diff(times)
+    long = max(GAP_ROWS * np.median(steps), np.median(np.diff(times[rows[inside]])) / GAP_ROWS)
+    return inside & (steps.take(rows[:, None] + np.arange(-ROWS_OFF - 1, ROWS_OFF), mode="clip") <= long).all(1)
+
+
 def _first_reports(results: list[LabResult]) -> tuple[Times, Times, Floats]:
     """Each sample's time, in order, with the time and value of its first result."""
     sampled, first = np.unique(np.array([result.sampled for result in results], np.int64), return_index=True)
@@ -219,7 +230,9 @@ def _residuals(values: Floats, given: Floats) -> Floats:
 
 
 def _sums(values: Floats) -> Floats:
-    return np.append(0, (values - values[0]).cumsum())
+    """Running sums, which one absurd value would blur for good."""
+    low, high = np.quantile(values[:: len(values) // 1000 + 1], [0.01, 0.99])
+    return np.append(0, (values - low).clip(low - high, 2 * (high - low)).cumsum())
 
 
 def _ceiling(squares: Floats) -> Floats:

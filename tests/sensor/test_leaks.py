@@ -86,6 +86,19 @@ def test_with_a_row_a_sample_nothing_is_a_leak():
     assert delays(REAL._replace(sensors=sensors)) == {}
 
 
+def test_a_jump_across_the_night_is_no_leak():
+    sensors = with_tag(REAL, REAL.truth).sensors.between_time("08:00", "15:00")
+    assert delays(REAL._replace(sensors=sensors, lab=REAL.truth.at_time("08:00").to_frame()), CLOCK[-1]) == {}
+
+
+def test_gaps_and_wild_values_hide_no_leak():
+    lab = NOISE.lab[TARGET]
+    sensors = with_tag(NOISE, MODEL + held(bias(lab))).sensors.drop(CLOCK[900:1000])
+    sensors.iloc[5::300, -1] = 1e18
+    mistyped = lab.where(np.arange(len(lab)) % 40 != 9, 100 * lab)
+    assert delays(NOISE._replace(sensors=sensors, lab=mistyped.to_frame())) == {"AI": 2 * HOUR}
+
+
 def test_only_what_was_known_counts_and_the_user_has_the_last_word():
     copy = held(NOISE.lab[TARGET]) + noise(0.1)
     later = with_tag(NOISE, copy.where(CLOCK > "2024-01-08", MODEL))

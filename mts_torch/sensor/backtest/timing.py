@@ -19,7 +19,7 @@ def timing_cautions(config: FittedConfig, inputs: list[InputEffect]) -> Iterator
         yield (
             f"{leak.tag} jumps or bends at the lab's sample times by what the lab is about to report, so it seems to "
             f"be computed from the results, and is used only {when}. If it is really known at once, give "
-            f"--delay '{leak.tag}=0'."
+            f'--delay "{leak.tag}=0".'
         )
     shared = min((effect.dead_time for effect in main_inputs(inputs)), default=0)
     long = max(min(TURNAROUND, SHARE_OF_INTERVAL * config.interval), FEWEST_ROWS * config.basis.period)

@@ -1,4 +1,4 @@
-"""Checks of the backtest's report: how often each verdict is given, and the thinning estimate."""
+"""Checks of the backtest's report: how often each verdict is given, which leaks are found, and the thinning estimate."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 import mts_torch as mts
-from benchmarks.harness.cases import Case, backtest, load_cases, score
+from benchmarks.harness.cases import Case, backtest, load_cases, score, sensor_for
 from benchmarks.harness.tables import show, stream
 from mts_torch.sensor.backtest import Backtest
 from mts_torch.sensor.backtest.verdict import ratio_interval
+from mts_torch.sensor.tag_roles import assign_roles
 from mts_torch.simulate.reactor import Plant, lagged, reactor
 from mts_torch.simulate.refinery import USEFUL_TAG, refinery
 
@@ -68,6 +69,28 @@ def nulls(*, seeds: int = 30) -> None:
             outcomes[backtest(plant._replace(lab=plant.lab.assign(**{plant.target: make(kicks)}))).verdict] += 1
         rows[name] = {outcome: outcomes[outcome] for outcome in ("better", "not proven", "worse")}
     show(pd.DataFrame(rows).T)
+
+
+def leaks(cases: Path, *, on: Sequence[str] = ()) -> None:
+    """Each case's own tags that are taken for leaks; and of three that are computed from its lab, those found."""
+
+    def found(sensors: pd.DataFrame, case: Case) -> list[str]:
+        record = mts.read(sensors, case.plant.lab)
+        return [leak.tag for leak in assign_roles(sensor_for(case.plant).config(), record, case.split.value).leaks]
+
+    def row(case: Case) -> dict[str, str]:
+        sensors, lab = case.plant.sensors, case.plant.lab[case.plant.target].dropna()
+        key = sensors[sensors.columns[sensors.std() > 0][0]].ffill().bfill()
+        model, held = (key - key.mean()) / key.std() / 2, lab.reindex(sensors.index, method="ffill")
+        bias = (lab - lab.std() * model.reindex(lab.index, method="nearest")).ewm(alpha=0.5).mean()
+        planted = {
+            "bias update": lab.std() * model + bias.reindex(sensors.index, method="ffill"),
+            "yield": held * (1 + model / 20),
+            "average": 0.7 * held + 0.3 * held.shift(),
+        }
+        return {"own": ", ".join(found(sensors, case)), "planted": ", ".join(found(sensors.assign(**planted), case))}
+
+    stream({"case": name} | row(case) for name, case in load_cases(cases, on))
 
 
 def thinning(cases: Path, *, on: Sequence[str] = ()) -> None:
