@@ -1,4 +1,4 @@
-"""Checks of the backtest's report: how often each verdict is given, which leaks are found, and the thinning estimate."""
+"""Checks of the backtest's report: the verdicts given, the leaks found, and the thinning estimate."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -88,7 +88,8 @@ def leaks(cases: Path, *, on: Sequence[str] = ()) -> None:
             "yield": held * (1 + model / 20),
             "average": 0.7 * held + 0.3 * held.shift(),
         }
-        return {"own": ", ".join(found(sensors, case)), "planted": ", ".join(found(sensors.assign(**planted), case))}
+        both = pd.concat([sensors, pd.DataFrame(planted)], axis=1)
+        return {"own": ", ".join(found(sensors, case)), "planted": ", ".join(found(both, case))}
 
     stream({"case": name} | row(case) for name, case in load_cases(cases, on))
 
