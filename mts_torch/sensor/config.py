@@ -20,7 +20,7 @@ class FittedConfig:
         leaks: The tags that are delayed since they show lab results early, whether watched or not.
         interval: The usual time between lab results.
         horizon: How late a result may come and still be learnt.
-        patience: How old the latest sample may be before estimates are uncertain.
+        patience: A wait for a lab result that was too long by the rhythm of training.
         settling: How long a restart lasts.
         mean, std: Of the target.
         limits: Its physical limits, as (low, high); either may be None.

@@ -11,6 +11,7 @@ from mts_torch.cleaning.denoiser import Denoiser
 from mts_torch.numerics.spacing import spaced
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Flags, Floats
+from mts_torch.sensor.labs.outliers import HELD_BACK
 from mts_torch.sensor.model.fitting import MixtureFit
 from mts_torch.sensor.model.sisters import lent_member
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
@@ -80,10 +81,12 @@ def _odd_results(data: TrainingData, seed: int, device: torch.device) -> Flags:
 def _concluded(data: TrainingData, fit: MixtureFit, further: Any, mix_kernels: bool, seed: int) -> SensorState:
     """Weigh the members, then learn what rests on the mixture: how to fill dead tags and to find faulty ones."""
     mixture, slopes, contributions = fit.mixture(further, mix_kernels=mix_kernels)
+    labs = data.labs.table
+    data.inputs.start_checks(labs.lag_features[labs.outlier_variance < HELD_BACK, 0])
     whole = ~(data.dead & ~data.dead.all(0)).any(1)
     grid = _spread_out(data.grid[whole] if whole.sum() >= FEWEST_ROWS else data.grid)
     if len(grid) >= FEWEST_ROWS and grid.shape[2] >= 2:
-        data.inputs.fit_cross_checks(grid, slopes, contributions, len(data.labs.table), seed)
+        data.inputs.fit_cross_checks(grid, slopes, contributions, len(labs), seed)
     return SensorState.of(data.config, data.inputs, data.labs, mixture)
 
 

@@ -11,9 +11,11 @@ import numpy as np
 from mts_torch.numerics.chunks import chunk_rows
 from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Rows, Times
 from mts_torch.sensor.estimates import Issued
+from mts_torch.sensor.fallback import fallback
 from mts_torch.sensor.inputs.pipeline import InputPipeline
 from mts_torch.sensor.inputs.reconciler import InputReconciler, InputSnapshot
 from mts_torch.sensor.inputs.screen import DOWN, Screened
+from mts_torch.sensor.labs.doubts import last_agrees
 from mts_torch.sensor.labs.held_back import OUTLIER_REASON
 from mts_torch.sensor.labs.outliers import HELD_BACK, coarse
 from mts_torch.sensor.labs.table import LabTable
@@ -180,11 +182,15 @@ class Replay:
         row, odds = reconciler(lab.lag_features, lab.dead), 0.0
         if row.faults is not None:
             odds = mixture.log_odds(lab, *map(reconciler.bounded, (row.readings - row.faults.fresh, row.readings)))
+        faults = reconciler.named_faults(row)
         row = self._inputs.follow_result(reconciler, row, odds)
         self._inputs.widen_ranges(row.lag_features[0, 0], mixture.relevant & ~lab.dead[0])
         missing = coarse(np.minimum(row.unknown @ mixture.contributions, 1))
         lab = replace(lab, lag_features=row.lag_features, missing_input_variance=missing)
         self._mixture.update(lab, upcoming, reconciler.bounds)
+        self._inputs.note_check(
+            row.readings[0, 0], faults, ~lab.dead[0] & last_agrees(self._labs.table, float(mixture.factor))
+        )
         return bool(self._labs.table.outlier_variance[-1] < HELD_BACK)
 
     def _after_withdrawal(self, before: LabTable, taken: list[tuple[int, float]]) -> None:
@@ -201,13 +207,13 @@ class Replay:
         for (mixture, reconciler), block in _blocks(spans, self._block_rows):
             part = rows if len(block) == len(rows.times) else Screened(*(own[block] for own in vars(rows).values()))
             reconciled = reconciler(inputs.lag_features(places[block]), part.dead)
-            lost, added_variance, verdicts, codes = assess(mixture, reconciler, part, reconciled)
+            lost, added_variance = fallback(mixture.contributions, reconciler, part, reconciled)
             mean, variance = mixture.estimate(reconciled.lag_features, part.times, lost, in_sample=in_sample)
             if self._watch is not None:
                 self._watch(mixture, reconciled.lag_features, part.times, lost)
             reach = np.sqrt(np.maximum(variance, 0) + added_variance) * mixture.factor
             numbers = np.array([mean, mean - reach, mean + reach]) * config.std + config.mean
-            yield Issued(part.times, numbers, verdicts, codes)
+            yield Issued(part.times, numbers, *assess(mixture, reconciler, part, reconciled, reach))
 
 
 def _blocks(spans: Spans, size: int) -> Iterator[tuple[Estimator, Rows]]:

@@ -9,6 +9,7 @@ from mts_torch.sensor.inputs.reconciler import InputReconciler, InputSnapshot
 from mts_torch.sensor.labs.held_back import HeldBack
 from mts_torch.sensor.labs.outliers import HELD_BACK
 from mts_torch.sensor.labs.table import LabTable
+from mts_torch.sensor.model.health import Health
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 
 
@@ -36,6 +37,10 @@ class SensorSnapshot:
     def believed(self) -> Flags:
         """Which of `labs` are not held back as outliers."""
         return self.labs.outlier_variance < HELD_BACK
+
+    @property
+    def health(self) -> Health:
+        return self.mixture.health.in_units(self.config.std)
 
     @property
     def bounds(self) -> tuple[Floats, Floats]:

@@ -1,100 +1,125 @@
-"""Each estimate's status and reason. A tag degrades the status only as far as it moves the estimate."""
+"""Each estimate's status and reason.
 
+The lab has the floor: results that contradict the estimate degrade the status, whatever the tags say. A tag degrades
+it only as far as it moves the estimate, and only until results show that the estimate holds there.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mts_torch.sensor.arrivals import Floats
+from mts_torch.sensor.arrivals import Flags, Floats, Times
 from mts_torch.sensor.config import FittedConfig
-from mts_torch.sensor.inputs.reconciler import InputReconciler, Reconciled
+from mts_torch.sensor.inputs.reconciler import RANGE_MARGIN, InputReconciler, Reconciled
 from mts_torch.sensor.inputs.screen import DOWN, EXCLUDED, RESTARTING, RUNNING, Screened
+from mts_torch.sensor.labs.outliers import NORMAL_90
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 
 DEAD_TOLERANCE = 0.1  # the variance that dead tags may add, as a share of the sensor's recent squared error
 RANGE_TOLERANCE = 1.0  # the same for a tag outside its known range
+WAIT_TOLERANCE = 0.5  # and for a wait that is too long by the lab's rhythm
+LONGEST_WAIT = 3  # times that wait; the members know little of drift over spans that they have never bridged
 LOST_SHARE = 0.5  # of all tags' contributions; beyond it the estimate is bad
-RESTART_VARIANCE = 0.25  # of all tags' contributions, while the windows still hold the stop
+CROWD_SHARE = 0.25  # with so many of the tags far outside their ranges, the unit is in another state
+RANGE_DEVIATIONS = 4  # a known range spans at least so many deviations of the readings at lab results
 NAMED_TAGS = 3
 
 OUTSIDE, FROZEN, MISSING, NEAR_ZERO, HIGH, LOW = (2**bit for bit in range(6))
-OVERDUE, HOLDING_BACK = 1, 2
+OVERDUE, HOLDING_BACK, SHIFTED, DEGRADED = (2**bit for bit in range(4))
+SOUND, UNCERTAIN, BAD = range(3)
 GOOD, TRAINING = ("good", ""), ("training", "")
+TAG_REASONS = {
+    MISSING: "no valid reading",
+    FROZEN: "frozen",
+    HIGH: "faulty, reads high",
+    LOW: "faulty, reads low",
+    OUTSIDE: "outside the known range",
+}
+LAB_REASONS = {
+    OVERDUE: "no lab result for too long",
+    HOLDING_BACK: "the latest lab results are held back",
+    SHIFTED: "the target has shifted, and lab results have yet to bear it out",
+    DEGRADED: "degraded: the errors are clearly larger than at the fit",
+}
 
 
 class RowStatus(NamedTuple):
-    """How the rows' inputs stand.
+    """The distinct (status, reason) pairs, and each row's place among them."""
 
-    Attributes:
-        lost: How far to fall back on lab results alone, or None if not at all.
-        added_variance: The variance that dead and faulty tags add.
-        verdicts: The distinct (status, reason) pairs, and `codes`, each row's place among them.
-    """
-
-    lost: Floats | None
-    added_variance: Floats
     verdicts: list[tuple[str, str]]
     codes: NDArray[np.intp]
 
 
-def assess(mixture: MixtureSnapshot, reconciler: InputReconciler, rows: Screened, reconciled: Reconciled) -> RowStatus:
-    """Judge each row by the mixture and the inputs of its time."""
-    config, contributions, tolerance, known = (
-        mixture.config,
-        mixture.contributions,
-        mixture.mean_square,
-        reconciler.inputs,
-    )
-    added_variance = rows.dead @ contributions
-    excess = np.maximum(rows.values - known.high, known.low - rows.values)
-    excursion = np.minimum(np.maximum(excess, 0), reconciler.margin[..., 0, :])
-    outside = excursion**2 * contributions > RANGE_TOLERANCE * np.asarray(tolerance)[..., None]
-    lab_states = (rows.times > mixture.latest_sample + config.patience) + HOLDING_BACK * mixture.holding_back
-    faults = _faults(reconciler, rows, reconciled)
-    if faults is None and not any(map(np.count_nonzero, (added_variance, outside, rows.phase, lab_states))):
-        return RowStatus(None, added_variance, [GOOD], lab_states)
+def assess(
+    mixture: MixtureSnapshot, reconciler: InputReconciler, rows: Screened, reconciled: Reconciled, reach: Floats
+) -> RowStatus:
+    """Judge each row by the mixture and the inputs of its time. `reach` is the half-width of its interval."""
+    contributions, tolerance, contradiction = mixture.contributions, mixture.mean_square, mixture.doubts.contradiction
+    dead_variance, lab_states = rows.dead @ contributions, _lab_states(mixture, rows.times, reach)
+    outside, faults = _outside(mixture, reconciler, rows.values), reconciler.named_faults(reconciled)
+    troubles = (dead_variance, outside, rows.phase, lab_states, ~np.isnan(contradiction))
+    if faults is None and not any(map(np.count_nonzero, troubles)):
+        return RowStatus([GOOD], lab_states)
 
     left = reconciled.unknown @ contributions
-    share = left / max(contributions.sum(), 1e-12)
-    # A stop reaches the product late, so the last readings serve until they are stale.
-    lost = np.where((rows.phase >= DOWN) & rows.dead.any(1), 1.0, np.minimum(share, 1) ** 2)
-    severity = (added_variance > DEAD_TOLERANCE * tolerance).astype(np.int8) + (
-        (share > LOST_SHARE) & (left > tolerance)
+    severity = (dead_variance > DEAD_TOLERANCE * tolerance).astype(np.int8) + (
+        (left > LOST_SHARE * contributions.sum()) & (left > tolerance)
     )
     dead = (
         rows.dead
-        & (severity > 0)[:, None]
-        & (contributions * len(contributions) > DEAD_TOLERANCE * added_variance[:, None])
+        & (severity > SOUND)[:, None]
+        & (contributions * len(contributions) > DEAD_TOLERANCE * dead_variance[:, None])
     )
-    # One byte a tag and three a row, so that each distinct situation is put into words once.
-    alive = outside if faults is None else OUTSIDE * outside + HIGH * (faults > 0) + LOW * (faults < 0)
+    alive, unchecked = OUTSIDE * outside, outside
+    if faults is not None:
+        faults = faults * (rows.phase == RUNNING)[:, None]
+        alive = alive + HIGH * (faults > 0) + LOW * (faults < 0)
+        unchecked = outside | ~reconciler.inputs.checked.covers(faults)
     tag_states = np.where(
         rows.phase[:, None] == DOWN,
         NEAR_ZERO * rows.near_zero,
         np.where(dead, np.where(rows.missing, MISSING, FROZEN), alive),
     )
-    situations = np.column_stack([rows.phase, severity, lab_states, tag_states]).astype(np.int8, order="C")
+    # One byte a tag, three a row and those of the lab's value, so that each distinct situation is put into words once.
+    states = np.column_stack([rows.phase, np.maximum(severity, unchecked.any(1)), lab_states, tag_states]).astype(
+        np.int8
+    )
+    values = np.full(len(states), contradiction)
+    situations = np.ascontiguousarray(np.hstack([states, values[:, None].view(np.int8)]))
     _, first, codes = np.unique(
         situations.view(f"V{situations.shape[1]}")[:, 0], return_index=True, return_inverse=True
     )
-    verdicts = [_verdict(config, contributions, situation) for situation in situations[first]]
-    lost[lost < 1e-4] = 0
-    added_variance = left + (rows.phase == RESTARTING) * RESTART_VARIANCE * contributions.sum()
-    if reconciled.faults is not None and reconciler.detector is not None:
-        added_variance = added_variance + reconciler.detector.variances(reconciled.faults) @ contributions
-    return RowStatus(lost if lost.any() else None, np.minimum(added_variance, 1) * (1 - lost), verdicts, codes)
+    return RowStatus([_verdict(mixture.config, contributions, states[row], values[row]) for row in first], codes)
 
 
-def _faults(reconciler: InputReconciler, rows: Screened, reconciled: Reconciled) -> Floats | None:
-    """The size of each fault that would move the estimate, (rows, tags), or None if there is none."""
-    detector = reconciler.detector
-    if detector is None or (reconciled.faults is None and not detector.drift.any()):
-        return None
-    sizes = detector.drift if reconciled.faults is None else detector.drift + reconciled.faults.sizes[:, :1]
-    return (sizes * (np.abs(sizes) > reconciler.thresholds.least))[..., 0, :] * (rows.phase == RUNNING)[:, None]
+def _lab_states(mixture: MixtureSnapshot, times: Times, reach: Floats) -> NDArray[np.intp]:
+    doubts = mixture.doubts
+    waited = times - doubts.latest_sample
+    if (overdue := waited > doubts.patience).any():
+        widened = (reach / NORMAL_90) ** 2 > (1 + WAIT_TOLERANCE) * mixture.mean_square
+        overdue &= widened | (waited / LONGEST_WAIT > doubts.patience)
+    return overdue + (HOLDING_BACK * doubts.holding_back + SHIFTED * doubts.shifted + DEGRADED * mixture.degraded)
 
 
-def _verdict(config: FittedConfig, contributions: Floats, situation: NDArray[np.int8]) -> tuple[str, str]:
+def _outside(mixture: MixtureSnapshot, reconciler: InputReconciler, values: Floats) -> Flags:
+    """The tags that are outside their known ranges by enough to move the estimate, or far outside along with many."""
+    checked = reconciler.inputs.checked
+    if not np.count_nonzero(excess := checked.excess(values)):
+        return np.zeros(excess.shape, bool)
+    width = checked.high - checked.low
+    # The contributions are of a tag's spread at lab results, which stops in training leave far below its deviation.
+    spread = np.minimum(width / RANGE_DEVIATIONS, 1)
+    effect = np.minimum(excess, reconciler.margin[..., 0, :]) ** 2 * mixture.contributions
+    far = excess > RANGE_MARGIN * width
+    crowd = far.sum(1, keepdims=True) >= max(CROWD_SHARE * np.isfinite(mixture.config.statistics.scale).sum(), 2)
+    return (effect > RANGE_TOLERANCE * np.asarray(mixture.mean_square)[..., None] * spread**2) | (far & crowd)
+
+
+def _verdict(
+    config: FittedConfig, contributions: Floats, situation: NDArray[np.int8], contradiction: float
+) -> tuple[str, str]:
     """Reasons start with our words, never a tag's name, so a spreadsheet cannot take one for a formula."""
     (phase, severity, lab_state, *states), statistics = situation.tolist(), config.statistics
 
@@ -110,18 +135,13 @@ def _verdict(config: FittedConfig, contributions: Floats, situation: NDArray[np.
         return "bad", f"unit down: the running condition on {tags} is not met"
     if phase == DOWN:
         return "bad", f"unit down: {named(NEAR_ZERO) or 'most tags'} near zero"
-    causes = {
-        "no valid reading": MISSING,
-        "frozen": FROZEN,
-        "faulty, reads high": HIGH,
-        "faulty, reads low": LOW,
-        "outside the known range": OUTSIDE,
-    }
-    reasons = [f"{cause}: {named(state)}" for cause, state in causes.items() if any(own & state for own in states)]
-    others = {
-        "restarting after a shutdown or a gap": phase == RESTARTING,
-        "no lab result for too long": lab_state & OVERDUE,
-        "the latest lab results are held back": lab_state & HOLDING_BACK,
-    }
-    reasons += [reason for reason, applies in others.items() if applies]
-    return ("bad" if severity == 2 else "uncertain", "; ".join(reasons)) if reasons else GOOD
+    tags_say = [
+        f"{cause}: {named(state)}" for state, cause in TAG_REASONS.items() if any(own & state for own in states)
+    ]
+    others = ["restarting after a shutdown or a gap"] if phase == RESTARTING else []
+    if not math.isnan(contradiction):
+        others.append(f"the lab reported {contradiction:g}, far from the estimate")
+    others += [reason for state, reason in LAB_REASONS.items() if lab_state & state]
+    if severity == SOUND and not others:  # a fault still wants mending, so it stays named
+        return ("good", "; ".join([*tags_say, "lab results show that the estimate holds"])) if tags_say else GOOD
+    return "bad" if severity == BAD else "uncertain", "; ".join(tags_say + others)

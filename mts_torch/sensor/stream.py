@@ -16,6 +16,7 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Floats, LabResult
 from mts_torch.sensor.estimates import published
 from mts_torch.sensor.labs.held_back import held_back_table
+from mts_torch.sensor.model.health import Health
 from mts_torch.sensor.progress import Progress, quiet
 from mts_torch.sensor.replay import Replay
 from mts_torch.sensor.serving import exports, timelines
@@ -70,6 +71,12 @@ class Stream(FittedModule):
     @property
     def conventions(self) -> Conventions:
         return self.sensor.conventions
+
+    @property
+    def health(self) -> Health:
+        """The running error beside that of the fit, and whether the sensor has degraded."""
+        state = self.sensor.fitted_state()
+        return state.mixture.snapshot().health.in_units(state.config.std)
 
     def step(self, time: Time, values: Mapping[str, Any]) -> Estimate | SpecifiedEstimate:
         """Take the readings that have become known by `time`, and estimate.

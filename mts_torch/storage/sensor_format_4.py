@@ -61,6 +61,7 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     state[f"{prefix}mixture._extra_state"] = _renamed(memory, MIXTURE) | {
         "weighted_roles": weighted,
         "members": members,
+        "health": None,
     }
 
 
@@ -83,6 +84,7 @@ def _inputs(memory: dict[str, Any], basis: dict[str, Any]) -> dict[str, Any]:
         "screened_rows": _renamed(memory["history"], "kept_time:keep times values dead phase") | {"lag_basis": basis},
         "raw_rows": {"stretches": []},
         "delayed_values": {tag: _renamed(own, "known:times values") for tag, own in memory["waiting_inputs"].items()},
+        "checked": _renamed(memory, "low high") | {"faults": torch.zeros_like(memory["low"])},
         "imputer": imputer and _renamed(imputer, IMPUTER),
         "fault_detector": detector and _renamed(detector, DETECTOR),
     }

@@ -23,7 +23,8 @@ class MemberEstimates:
     def __call__(self, mixture: MixtureSnapshot, lag_features: Floats, times: Times, lost: Floats | None) -> None:
         places = self._times.searchsorted(times)
         # With no lab delay a row is estimated twice, and only the estimate that does not know its result counts.
-        rows = np.flatnonzero((self._times.searchsorted(times, "right") > places) & (mixture.latest_sample < times))
+        latest = mixture.doubts.latest_sample
+        rows = np.flatnonzero((self._times.searchsorted(times, "right") > places) & (latest < times))
         if not len(rows):
             return
         config = mixture.config

@@ -12,6 +12,7 @@ from mts_torch.numerics.module import Device
 from mts_torch.numerics.packing import pack, unpack
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Arrivals, Flags, Floats, Rows, Times, known_after, row_pieces
+from mts_torch.sensor.inputs.checked import CheckedConditions
 from mts_torch.sensor.inputs.faults import FaultDetector, fit_detector
 from mts_torch.sensor.inputs.imputation import TagImputer, fit_imputer
 from mts_torch.sensor.inputs.lag_basis import LagBasis
@@ -50,8 +51,9 @@ class _InputState:
     waiting: dict[str, Arrivals] = saved("delayed_values")
     low: Floats = saved("known_low")
     high: Floats = saved("known_high")
-    imputer: TagImputer | None = saved("imputer")
-    detector: FaultDetector | None = saved("fault_detector")
+    checked: CheckedConditions = saved("checked")
+    imputer: TagImputer | None = saved("imputer", default=None)
+    detector: FaultDetector | None = saved("fault_detector", default=None)
 
 
 class InputPipeline(nn.Module):
@@ -71,9 +73,8 @@ class InputPipeline(nn.Module):
         self._statistics, self._settling, self._device = statistics, settling, device
         low, high = ((edge - statistics.centre) / statistics.scale for edge in (statistics.low, statistics.high))
         buffer = LagBuffer.empty(basis, horizon + basis.span, len(statistics.tags))
-        self._take(
-            _InputState(-FOREVER, ScreenMemory.empty(statistics), buffer, RecentRows(), {}, low, high, None, None)
-        )
+        checked = CheckedConditions(low, high, np.zeros_like(low))
+        self._take(_InputState(-FOREVER, ScreenMemory.empty(statistics), buffer, RecentRows(), {}, low, high, checked))
         self.validator: SensorValidator | None = None
 
     @property
@@ -156,7 +157,7 @@ class InputPipeline(nn.Module):
         if self._snapshot is None:
             memory = self._memory
             faults = np.empty(0) if memory.detector is None else memory.detector.standing()
-            parts = (memory.imputer, memory.detector, self.validator)
+            parts = (memory.imputer, memory.detector, self.validator, memory.checked)
             self._snapshot = InputSnapshot(self._screen.limits, *parts, memory.low, memory.high, faults)
         return self._snapshot
 
@@ -177,9 +178,19 @@ class InputPipeline(nn.Module):
         self._snapshot = None
         return row
 
-    def widen_ranges(self, readings: Floats, checked: Flags) -> None:
-        """Take the `checked` tags' readings, which a lab result stands beside, into their known ranges."""
-        memory, values = self._memory, np.where(checked, readings, 0)
+    def start_checks(self, readings: Floats) -> None:
+        """Count as known only the conditions of these readings, (results, tags), at a fit's believed results."""
+        memory = self._memory
+        memory.checked, self._snapshot = CheckedConditions.of_training(readings, memory.low, memory.high), None
+
+    def note_check(self, readings: Floats, faults: Floats | None, agreed: Flags) -> None:
+        """See `CheckedConditions.after`. `faults` are from `InputReconciler.named_faults`, for the result's row."""
+        sizes = np.zeros_like(readings) if faults is None else faults[0]
+        self._memory.checked, self._snapshot = self._memory.checked.after(readings, sizes, agreed), None
+
+    def widen_ranges(self, readings: Floats, tags: Flags) -> None:
+        """Take these tags' readings, which a lab result stands beside, into the ranges that bound them."""
+        memory, values = self._memory, np.where(tags, readings, 0)
         memory.low, memory.high, self._snapshot = np.minimum(memory.low, values), np.maximum(memory.high, values), None
 
     def fit_cross_checks(self, grid: Floats, slopes: Floats, contributions: Floats, results: int, seed: int) -> None:

@@ -5,21 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from mts_torch.sensor.arrivals import Flags, Floats, Rows
+from mts_torch.sensor.inputs.checked import CheckedConditions
 from mts_torch.sensor.inputs.faults import FaultDetector, Faults, FaultThresholds
 from mts_torch.sensor.inputs.imputation import TagImputer
 from mts_torch.sensor.inputs.screen import ReadingLimits
 from mts_torch.validation.validator import SensorValidator
 
-RANGE_MARGIN = 0.5  # an input counts up to this share of its known range beyond that range
+RANGE_MARGIN = 0.5  # an input counts up to this share of its range beyond that range
 FAULT_TOLERANCE = 0.3  # the variance that a fault may add, as a share of the sensor's recent squared error
 LEAST_SHARE = 0.01  # of all tags' contributions, for a tag's faults to matter
 
 
 class InputSnapshot(NamedTuple):
-    """The input pipeline between two lab results. The last three may have a leading axis of rows.
+    """The input pipeline between two lab results. The last four may have a leading axis of rows.
 
     Attributes:
-        low, high: Each tag's known range, in standard deviations: that of training, and of lab results since.
+        low, high: Each tag's range, in standard deviations: that of training, and of lab results since.
         faults: From `FaultDetector.standing`; empty without a detector.
     """
 
@@ -27,6 +28,7 @@ class InputSnapshot(NamedTuple):
     imputer: TagImputer | None
     detector: FaultDetector | None
     validator: SensorValidator | None
+    checked: CheckedConditions
     low: Floats
     high: Floats
     faults: Floats
@@ -35,7 +37,8 @@ class InputSnapshot(NamedTuple):
     def of_rows(snapshots: list["InputSnapshot"], owners: Rows) -> "InputSnapshot":
         """One for rows that each have their own, at `owners`."""
         low, high, faults = (np.array(own)[owners] for own in zip(*(own[-3:] for own in snapshots), strict=True))
-        return snapshots[0]._replace(low=low, high=high, faults=faults)
+        checked = CheckedConditions.of_rows([own.checked for own in snapshots], owners)
+        return snapshots[0]._replace(checked=checked, low=low, high=high, faults=faults)
 
 
 class Reconciled(NamedTuple):
@@ -78,6 +81,14 @@ class InputReconciler:
 
     def bounded(self, lag_features: Floats) -> Floats:
         return np.minimum(np.maximum(lag_features, self.bounds[0]), self.bounds[1])
+
+    def named_faults(self, rows: Reconciled) -> Floats | None:
+        """The size of each sudden or slow fault that would move the estimate, (rows, tags); None without any."""
+        detector = self.detector
+        if detector is None or (rows.faults is None and not detector.drift.any()):
+            return None
+        sizes = detector.drift if rows.faults is None else detector.drift + rows.faults.sizes[:, :1]
+        return np.broadcast_to((sizes * (np.abs(sizes) > self.thresholds.least))[..., 0, :], rows.unknown.shape)
 
     def __call__(self, lag_features: Floats, dead: Flags) -> Reconciled:
         imputer, validator, unknown = self.inputs.imputer, self.inputs.validator, dead.astype(float)

@@ -15,6 +15,7 @@ SMALLEST_OUTLIER = 0.5  # of the target's deviation; a smaller error of a very p
 SHIFT_INNOVATION = 3.0
 SHIFT_SPREAD = 3.0  # the most by which the errors of a shift differ, as a ratio
 TIED_SHARE, EXCURSION_SHARE, LARGEST_FLOOR = 0.3, 0.25, 4.0
+IMPOSSIBLE_STEPS = 5  # between neighbouring values of the lab
 HELD_BACK = 1e4  # the least outlier variance of a result that is held back
 FARTHEST = 1e4  # in standard deviations of the target; a larger outlier variance would swamp the variance beside it
 NORMAL_90 = 1.645
@@ -37,13 +38,25 @@ def at_rank(ordered: Floats, rank: float) -> float:
 def outlier_variances(errors: Floats, std: Floats) -> Floats:
     """The extra noise that brings each error down to DOUBTFUL deviations, or silences an outlier."""
     softened = np.minimum((errors / DOUBTFUL) ** 2 - std**2, HELD_BACK / 2)
-    return coarse(
-        np.where(
-            np.abs(errors) > np.maximum(OUTLIER * std, SMALLEST_OUTLIER),
-            2 * HELD_BACK * np.maximum(np.abs(errors), 1),
-            softened,
-        )
-    )
+    return np.where(np.abs(errors) > np.maximum(OUTLIER * std, SMALLEST_OUTLIER), silencing(errors), coarse(softened))
+
+
+def silencing(errors: Floats) -> Floats:
+    """The extra noise of results that are held back."""
+    return coarse(2 * HELD_BACK * np.maximum(np.abs(errors), 1))
+
+
+def placeholders(values: Floats, doubted: Flags) -> Flags:
+    """The results with an impossible value that comes twice in a row, such as a 0 that stands for no result.
+
+    A value is impossible if it is `doubted` wherever it occurs, and lies well outside all that are not. Real results
+    out there would differ, unless the lab rounds them coarsely.
+    """
+    repeated = values[1:][(values[1:] == values[:-1]) & doubted[1:]]
+    if not len(repeated) or len(levels := np.unique(values[~doubted])) < 2:
+        return np.zeros(len(values), bool)
+    margin = IMPOSSIBLE_STEPS * np.median(np.diff(levels))
+    return np.isin(values, repeated[(repeated < levels[0] - margin) | (repeated > levels[-1] + margin)])
 
 
 def least_std(values: Floats, expected: Floats) -> Floats:
@@ -64,7 +77,8 @@ def least_std(values: Floats, expected: Floats) -> Floats:
 def outlier_variances_from_others(values: Floats, errors: Floats, variance: Floats) -> Floats:
     """From leave-one-out errors, on a scale that outliers cannot stretch."""
     std = np.sqrt(np.maximum(variance, 1e-12)) * stretch(errors, variance)
-    return outlier_variances(errors, np.maximum(std, least_std(values, values - errors)))
+    found = outlier_variances(errors, np.maximum(std, least_std(values, values - errors)))
+    return np.where(placeholders(values, np.abs(errors) > SHIFT_INNOVATION * std), silencing(errors), found)
 
 
 def stretch(errors: Floats, variance: Floats) -> float:
@@ -77,7 +91,8 @@ def gross_errors(sampled: Times, values: Floats) -> Flags:
     _, first, sample = np.unique(sampled, return_index=True, return_inverse=True)  # replicates cannot vouch
     neighbours = np.median(sliding_window_view(np.pad(values[first], 2, "reflect"), 5), axis=1)[sample]
     width = max(np.ptp(np.quantile(some, [0.1, 0.9])) for some in (values, _untied(values)))
-    return np.abs(values - neighbours) > 3 * width
+    low, middle, high = np.quantile(np.unique(values), [0.1, 0.5, 0.9])
+    return (np.abs(values - neighbours) > 3 * width) | placeholders(values, np.abs(values - middle) > 2 * (high - low))
 
 
 def _untied(values: Floats) -> Floats:

@@ -16,17 +16,19 @@ from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.labs import outliers
+from mts_torch.sensor.labs.doubts import LabDoubts
 from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.block_update import BlockUpdate, Posteriors
 from mts_torch.sensor.model.ensemble_member import EnsembleMember
 from mts_torch.sensor.model.fuzzy_member import FuzzyMember
+from mts_torch.sensor.model.health import HealthTest
 from mts_torch.sensor.model.members import LabTensors, Member, WindowMember
 from mts_torch.sensor.model.modes_member import ModesMember
 from mts_torch.sensor.model.network_member import Factories, NetworkMember
 from mts_torch.sensor.model.nonlinear_members import ProductsMember, ProfileMember
 from mts_torch.sensor.model.posterior import Posterior
-from mts_torch.sensor.model.review import find_shifts, review_outliers
+from mts_torch.sensor.model.review import find_shifts, review_latest, review_outliers
 from mts_torch.sensor.model.roles import Members, Role
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.model.training_set import TrainingSet, condition, lab_tensors
@@ -53,6 +55,7 @@ class _MixtureState:
     since_tuning: int = saved("results_since_tuning")
     tuned_count: int = saved("results_at_tuning")
     chosen_count: int = saved("results_at_selection")
+    health: HealthTest | None = saved("health", default=None)  # it starts from the errors of the first snapshot
 
 
 class OnlineMixture(nn.Module):
@@ -109,11 +112,10 @@ class OnlineMixture(nn.Module):
         block.learn(lab)
         self._labs.append(lab)
         self._memory.since_tuning += 1
+        self._memory.health = before.health_after(lab)
 
-        labs = self._labs.table
-        errors = labs.reading - labs.expected
-        if (start := outliers.shift_start(labs.sampled, labs.standardised_innovation, errors)) is not None:
-            self._accept_shift(start)
+        if review_latest(self._labs, self._config.std):
+            self.recondition()
         elif self._until_tuning() <= 0:
             self._retune(before.lead_role)
         elif self._labs.room <= 0:
@@ -169,15 +171,6 @@ class OnlineMixture(nn.Module):
         block.turn_to(lab)
         return block
 
-    def _accept_shift(self, start: int) -> None:
-        """Believe the results from `start` on after all, and let the bias step just before the first of them."""
-        labs, earlier = self._labs.table, np.arange(len(self._labs.table)) < start
-        size = np.median(labs.reading[start:] - labs.expected[start:]) / self._config.std
-        self._labs.add_shift(int(labs.sampled[start:].min()), size)
-        innovations = np.where(earlier, labs.standardised_innovation, 0)
-        self._labs.revise(outlier_variance=labs.outlier_variance * earlier, standardised_innovation=innovations)
-        self.recondition()
-
     def _until_tuning(self) -> int:
         spacing = min(max(TUNING_GROWTH * self._memory.tuned_count, 5), LONGEST_UNTUNED)
         return math.ceil(spacing) - self._memory.since_tuning
@@ -222,7 +215,9 @@ class OnlineMixture(nn.Module):
     def _reweigh(self, members: Mapping[Role, Member]) -> None:
         memory, labs = self._memory, self._labs.table
         weights = member_weights(labs.errors, list(members), memory.mixed)
-        lead = int(weights.argmax())
+        lead, factor = int(weights.argmax()), interval_factor(labs.score, labs.missed)
+        if memory.health is None:
+            memory.health = HealthTest.of(labs.errors @ weights, labs.errors[:, list(members).index(Role.LAB)])
         self._snapshot = MixtureSnapshot(
             config=self._config,
             members=members,
@@ -232,10 +227,11 @@ class OnlineMixture(nn.Module):
             lead=lead,
             count=len(labs),
             weights=weights,
-            factor=interval_factor(labs.score, labs.missed),
+            factor=factor,
             mean_square=float(recent_mean_squares(labs.errors)[lead]),
-            latest_sample=int(labs.sampled.max()),
-            holding_back=min(labs.outlier_variance[-2:].tolist()) >= outliers.HELD_BACK,
+            doubts=LabDoubts.of(labs, factor),
+            health=memory.health,
+            degraded=memory.health.degraded,
             source=self._posteriors,
         )
 

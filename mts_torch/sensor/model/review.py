@@ -1,4 +1,4 @@
-"""Looking back over all stored results, for outliers and for shifts of the target."""
+"""Looking back over the stored results, for outliers and for shifts of the target."""
 
 import numpy as np
 import torch
@@ -6,6 +6,7 @@ import torch
 from mts_torch.numerics.robust import SHIFT_RUN
 from mts_torch.sensor.arrivals import Floats
 from mts_torch.sensor.labs import outliers
+from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.training_set import TrainingSet
@@ -17,6 +18,30 @@ def left_out(posterior: Posterior) -> tuple[Floats, Floats]:
     """Each stored result's error and variance given all the others, on the host."""
     errors, variance = posterior.left_out_errors()
     return errors.cpu().numpy(), variance.cpu().numpy()
+
+
+def review_latest(store: LabStore, std: float) -> bool:
+    """Believe the latest results after all if they show a shift, or hold them back if they are placeholders.
+
+    Returns:
+        Whether any stored result is now believed more or less than it was.
+    """
+    labs = store.table
+    if abs(labs.standardised_innovation[-1]) <= outliers.SHIFT_INNOVATION:
+        return False
+    errors = labs.reading - labs.expected
+    doubted = (labs.outlier_variance > 0) | (np.abs(labs.standardised_innovation) > outliers.SHIFT_INNOVATION)
+    impossible = outliers.placeholders(labs.reading, doubted)
+    start = outliers.shift_start(labs.sampled, labs.standardised_innovation, errors)
+    if start is not None and not impossible[start:].all():
+        earlier = np.arange(len(labs)) < start
+        store.add_shift(int(labs.sampled[start:].min()), np.median(errors[start:]) / std)
+        innovations = np.where(earlier, labs.standardised_innovation, 0)
+        store.revise(outlier_variance=labs.outlier_variance * earlier, standardised_innovation=innovations)
+        return True
+    if (believed := impossible & (labs.outlier_variance < outliers.HELD_BACK)).any():
+        store.revise(outlier_variance=np.where(believed, outliers.silencing(errors / std), labs.outlier_variance))
+    return bool(believed.any())
 
 
 def review_outliers(data: TrainingSet, member: Member, posterior: Posterior | None = None) -> None:

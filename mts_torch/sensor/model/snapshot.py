@@ -12,24 +12,26 @@ from torch import Tensor
 
 from mts_torch.sensor.arrivals import Flags, Floats, Rows, Times
 from mts_torch.sensor.config import FittedConfig
-from mts_torch.sensor.labs.outliers import NORMAL_90
+from mts_torch.sensor.labs.doubts import LabDoubts
+from mts_torch.sensor.labs.outliers import HELD_BACK, NORMAL_90
 from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.block_update import Posteriors
 from mts_torch.sensor.model.frozen import FrozenMixture
 from mts_torch.sensor.model.fuzzy_member import FuzzyMember
+from mts_torch.sensor.model.health import HealthTest
 from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.roles import Role, fuzzy_member
 from mts_torch.sensor.model.student import Student
 from mts_torch.sensor.model.training_set import lab_tensors
 
-BY_ROW = ("count", "weights", "factor", "mean_square", "latest_sample", "holding_back")
+BY_ROW = ("count", "weights", "factor", "mean_square", "degraded")
 FREEDOM = 4  # of the Student t errors under which a result judges a fault
 
 
 @dataclass(eq=False)
 class MixtureSnapshot:
-    """Never changed once made. In one from `of_rows`, the attributes in BY_ROW have a leading axis of rows.
+    """Never changed once made. In one from `of_rows`, `doubts` and those in BY_ROW have a leading axis of rows.
 
     Estimates and variances are in standard deviations of the target.
 
@@ -41,7 +43,7 @@ class MixtureSnapshot:
         lead: The place of the member with most weight, which gives the variance.
         factor: The half-width of the interval, in that member's deviations.
         mean_square: Its recent squared error.
-        holding_back: Whether the latest results are held back.
+        degraded: What the test of `health` says.
     """
 
     config: FittedConfig
@@ -54,15 +56,16 @@ class MixtureSnapshot:
     weights: Floats
     factor: float | Floats
     mean_square: float | Floats
-    latest_sample: int | Times
-    holding_back: bool | Flags
+    doubts: LabDoubts
+    health: HealthTest
+    degraded: bool | Flags
     source: Posteriors
 
     @staticmethod
     def of_rows(snapshots: list["MixtureSnapshot"], owners: Rows) -> "MixtureSnapshot":
         """One for rows that each have their own, at `owners` in order. They must share their posteriors and lead."""
         by_row: dict[str, Any] = {name: np.array([getattr(own, name) for own in snapshots])[owners] for name in BY_ROW}
-        return replace(snapshots[0], **by_row)
+        return replace(snapshots[0], doubts=LabDoubts.of_rows([own.doubts for own in snapshots], owners), **by_row)
 
     @property
     def posteriors(self) -> list[Posterior]:
@@ -91,6 +94,13 @@ class MixtureSnapshot:
 
     def shares_posteriors(self, other: "MixtureSnapshot") -> bool:
         return self.source is other.source
+
+    def health_after(self, lab: LabTable) -> HealthTest:
+        """The test with one more result, which this snapshot has judged."""
+        if lab.outlier_variance[0] >= HELD_BACK:
+            return self.health
+        errors, lab_only = lab.errors[0], list(self.members).index(Role.LAB)
+        return self.health.after(float(errors @ self.weights), errors.item(lab_only), lab.missing_input_variance.item())
 
     def estimate(self, lag_features: Floats, times: Times, lost: Floats | None, *, in_sample: bool = False) -> Floats:
         """Means and variances, (2, rows).

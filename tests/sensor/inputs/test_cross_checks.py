@@ -44,7 +44,7 @@ def replayed(sensor, plant, without=None):
 
 
 def named(rows, text):
-    return ((rows["status"] != "good") & rows["reason"].str.contains(text)).mean()
+    return rows["reason"].str.contains(text).mean()
 
 
 def test_a_healthy_plant_raises_no_alarm(plant, sensor):

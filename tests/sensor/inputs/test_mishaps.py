@@ -26,7 +26,7 @@ def test_several_results_on_one_side_are_a_shift(plant, estimates):
     result, settled = run(plant._replace(lab=lab)), lab[first:].index[4]
     assert rmse(result.estimates[settled:], plant.truth + 6) < 1.4 * rmse(estimates[settled:], plant.truth)
     assert result.held_back.empty
-    assert "the latest lab results are held back" in set(result.estimates["reason"])
+    assert result.estimates["reason"].str.endswith("the latest lab results are held back").any()
 
 
 def test_spikes_are_missing_readings(plant):

@@ -1,0 +1,94 @@
+"""What the latest lab results say against the estimate.
+
+It is read from the stored results alone, so one that is corrected or withdrawn leaves no doubt behind.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mts_torch.numerics.robust import SHIFT_RUN
+from mts_torch.sensor.arrivals import Flags, Floats, Rows, Times
+from mts_torch.sensor.labs.outliers import HELD_BACK, NORMAL_90, at_rank
+from mts_torch.sensor.labs.table import LabTable
+
+AGREES, CONTRADICTS = 1.5, 2.0  # half-widths of the interval
+BEARING_OUT = 2  # results that must agree with a shifted estimate
+LATEST_RESULTS = 60
+USUAL_GAPS, LONG_GAPS = 5, 2  # the wait for a result that is too long, in gaps between samples
+
+
+class LabDoubts(NamedTuple):
+    """In one from `of_rows`, each has an axis of rows.
+
+    Attributes:
+        contradiction: The latest result, if it contradicts the estimate or leaves a contradiction standing; else NaN.
+        holding_back: Whether the latest two are held back.
+        shifted: Whether a shift of the target has been believed, and results have yet to bear it out.
+        latest_sample, patience: After so long, by the lab's present rhythm, a later sample should have been reported.
+    """
+
+    contradiction: float | Floats
+    holding_back: bool | Flags
+    shifted: bool | Flags
+    latest_sample: int | Times
+    patience: int | Times
+
+    @classmethod
+    def of(cls, labs: LabTable, factor: float) -> "LabDoubts":
+        """`factor` is the interval's half-width in the model's deviations."""
+        # A result that comes late has been settled by those of later samples.
+        latest = labs.sampled.argsort(kind="stable")[-LATEST_RESULTS:]
+        sampled, misses = labs.sampled[latest], _misses(labs, latest, factor)
+        return cls(
+            labs.reading.item(latest[-1]) if _contradicted(misses) else math.nan,
+            min(labs.outlier_variance[latest[-2:]].tolist()) >= HELD_BACK,
+            _newly_shifted(labs.shift_variance[latest], misses),
+            sampled.item(-1),
+            _patience(sampled, labs.known[latest]),
+        )
+
+    @classmethod
+    def of_rows(cls, doubts: list["LabDoubts"], owners: Rows) -> "LabDoubts":
+        """One for rows that each have their own, at `owners`."""
+        return cls(*(np.array(own)[owners] for own in zip(*doubts, strict=True)))
+
+
+def last_agrees(labs: LabTable, factor: float) -> bool:
+    """Whether the result that came last agrees with the estimate for its sample time."""
+    return _misses(labs, np.array([-1]), factor).item() <= AGREES
+
+
+def _misses(labs: LabTable, rows: Rows, factor: float) -> Floats:
+    """In half-widths, from the estimate that was issued or from that on arrival, whichever is farther."""
+    misses = np.fmax(labs.score[rows] / factor, np.abs(labs.standardised_innovation[rows]) / NORMAL_90)
+    return np.where(labs.outlier_variance[rows] > 0, np.inf, misses)
+
+
+def _contradicted(misses: Floats) -> bool:
+    """By the results since the last that agreed. Their excesses add up, since an upset may grow gradually."""
+    excess = 0.0
+    for miss in reversed(misses.tolist()):
+        if miss <= AGREES:
+            break
+        excess += miss - AGREES
+    return excess > CONTRADICTS - AGREES
+
+
+def _newly_shifted(shift_variance: Floats, misses: Floats) -> bool:
+    """The results that made the shift believed cannot also bear it out."""
+    if shift_variance[0] == shift_variance[-1]:
+        return False
+    since = misses[shift_variance == shift_variance[-1]][SHIFT_RUN:]
+    return bool(np.count_nonzero(since <= AGREES) < BEARING_OUT)
+
+
+def _patience(sampled: Times, known: Times) -> int:
+    """Two longer gaps in a row are a new rhythm; one is an outage."""
+    gaps = sampled[1:] - sampled[:-1]
+    gaps = gaps[gaps > 0] if sampled[-1] > sampled[0] else np.zeros(1, np.int64)
+    ordered = np.sort(gaps)
+    usual = max(at_rank(ordered, (len(gaps) - 1) / 2), min(gaps[-2:].tolist()))
+    long = ordered.item(int(0.95 * (len(gaps) - 1)))
+    return int(max(USUAL_GAPS * usual, LONG_GAPS * long) + at_rank(np.sort(known - sampled), (len(known) - 1) / 2))
