@@ -1,13 +1,25 @@
 """Running `mts lightning` in the tests' own process."""
 
 from pathlib import Path
+from unittest import mock
 
 from mts_torch.cli.main import main
+from mts_torch.networks.descent import MiniBatchStage
 
 
 def lightning(*words, accelerator="cpu"):
     quiet = ["--trainer.accelerator", accelerator, "--trainer.enable_progress_bar", "false"]
     return main(["lightning", *map(str, words), *quiet])
+
+
+def few_network_steps(most):
+    """While it lasts, each stage of a sensor's network is cut short."""
+    start = MiniBatchStage.__init__
+
+    def shortened(stage, *arguments, steps, **options):
+        start(stage, *arguments, steps=min(steps, most), **options)
+
+    return mock.patch.object(MiniBatchStage, "__init__", shortened)
 
 
 def checkpoint():

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mts_torch.errors import InputError
 from mts_torch.fuzzy.interpolation import fit_correlation, interpolate
 from mts_torch.numerics.chunks import spans
 from mts_torch.records.record import Record
@@ -21,7 +22,7 @@ from mts_torch.sensor.model.distillation import FAR_FUTURE
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.samples import with_inputs
 from mts_torch.sensor.serving.delivery import as_export, deliver, refuse_slower
-from mts_torch.sensor.training_data import training_bounds
+from mts_torch.sensor.training_data import FEWEST_RESULTS, training_bounds
 
 FILLED_ROWS = 2048  # at a time
 CPU = torch.device("cpu")
@@ -62,6 +63,11 @@ class ScreenedRecord:
 
     def drop_gross_errors(self) -> None:
         """Forget the results that lie far from their neighbours, as a fit does before it has a model to ask."""
+        if len(self._values) < FEWEST_RESULTS:
+            raise InputError(
+                f"Too few lab results: {len(self._values)} of {self._config.target!r} were sampled while a tag was "
+                f"alive, and a dataset needs {FEWEST_RESULTS}. Export the same period for both."
+            )
         believed = ~gross_errors(self._sampled, self._values)
         self._sampled, self._values = self._sampled[believed], self._values[believed]
 

@@ -109,10 +109,10 @@ def _factories(path: str | PathLike[str], needed: list[str], given: Factories | 
         raise InputError(f"networks is {given!r}. Give a factory for each name, such as {{'mine': MyNetwork}}.")
     if lacking := [name for name in needed if not is_factory(given.get(name))]:
         example = ", ".join(f"{name!r}: factory" for name in needed)
-        others = f", like {', '.join(map(repr, lacking[1:]))}," if lacking[1:] else ""
+        others = f" So does {' and so does '.join(map(repr, lacking[1:]))}." if lacking[1:] else ""
         raise NetworkError(
             lacking[0],
-            f"of {path}{others} needs its factory, since a model file holds no code. Open the file in Python, with "
+            f"of {path} needs its factory, since a model file holds no code.{others} Open the file in Python, with "
             f"mts.load(path, networks={{{example}}}). A factory takes the number of tags and makes the module.",
         )
     return {name: given[name] for name in needed}

@@ -40,7 +40,14 @@ def report(names, folder):
     assert [key for key in names["result"].metrics if f"`{key}`" not in PAGES["docs/report.md"]] == []
 
 
-CLAIMS = {f"docs/{check.__name__}.md": check for check in (live, walkthrough, commands, export, lightning, report)}
+def networks(names, folder):
+    assert names["result"].verdict == "better"
+    assert names["errors"].square().mean().sqrt() < 0.5 * names["train"].target_std
+    assert (folder / "estimates.csv").read_text().startswith("time,estimate\n2024-01-01")
+
+
+CHECKS = live, walkthrough, commands, export, lightning, report, networks
+CLAIMS = {f"docs/{check.__name__}.md": check for check in CHECKS}
 
 
 @pytest.mark.parametrize("name", sorted({*pages(of_the_sensor=True), *CLAIMS}))

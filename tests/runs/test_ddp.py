@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import subprocess
 import sys
@@ -11,9 +12,10 @@ import torch
 
 import mts_torch as mts
 from mts_torch.fuzzy import least_squares
+from mts_torch.runs.lagged import LagBatches
 from mts_torch.simulate.turbine import TAGS, turbine
 from tests.lightning_runs import lightning
-from tests.plants import small_plant
+from tests.plants import rmse, small_plant
 
 # Row counts are odd, and large enough to be shared out. The turbine has 3 validation rows.
 TURBINE = "--data.files {0}/turbine.csv --data.until 2024-01-06T16:40 --data.test_from 2024-01-06T16:43"
@@ -27,6 +29,13 @@ FITS = {
     "sensor": "--config soft_sensor --data.files {0}/plant.csv --data.target unconverted --data.lab_delay 2h",
 }
 BATCHES = ["fit", "--config", "fuzzy_transfer", "--data.results", "50", "--trainer.max_epochs", "4"]
+UNVALIDATED = ["--trainer.limit_val_batches", "0"]
+TCN = {"class_path": "mts_torch.networks.models.TCN", "init_args": {"tags": 6}}
+LAGS = {
+    "model": {"class_path": "mts_torch.training.network_training.NetworkTraining", "init_args": {"network": TCN}},
+    "data": {"class_path": "mts_torch.runs.lagged.LagBatches", "init_args": {"batch_size": 4}},
+    "trainer": {"max_epochs": 2},
+}
 
 
 def fit_words(case, folder):
@@ -51,12 +60,15 @@ def folder(tmp_path_factory):
         "resumed": ["fit", *stopped, "--out", "resumed.mts"],
         "table": ["predict", *stopped, "--out", "table.csv"],
         "batches": [*BATCHES, "--data.batch_size", "250", "--out", "batches.mts"],
+        "gru": ["fit", "--config", "gru", *cases["sensor"][3:-4], *UNVALIDATED, "--out", "gru.mts"],
+        "lags": ["fit", "--config", json.dumps(LAGS), *cases["sensor"][3:-4], "--out", "lags.ckpt"],
         "terminated": [*fit_words("fuzzy", folder)[:-4], "--out", "terminated.mts"],
     }
     (folder / "cases.json").write_text(json.dumps(cases))
     loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     command = [sys.executable, Path(__file__).with_name("two_ranks.py")]
-    subprocess.run(command, cwd=folder, env=os.environ | loopback | {"OMP_NUM_THREADS": "1"}, check=True, timeout=500)
+    settings = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).resolve().parents[2])}
+    subprocess.run(command, cwd=folder, env=os.environ | loopback | settings, check=True, timeout=500)
     return folder
 
 
@@ -93,6 +105,15 @@ def test_both_ranks_share_the_sums_and_only_the_first_writes(folder):
 def test_two_ranks_with_half_a_batch_each_train_a_network_as_one_does(folder):
     assert lightning(*BATCHES, "--data.batch_size", 500, "--out", "batches.mts") == 0
     torch.testing.assert_close(tensors(folder / "batches.mts"), tensors("batches.mts"), atol=1e-4, rtol=0)
+
+
+def test_two_ranks_train_a_sensors_network_and_share_out_batches_of_lags(folder):
+    plant = small_plant(days=12, period="10min")
+    estimates = mts.load(folder / "gru.mts").predict(mts.read(folder / "plant.csv")).query("status != 'training'")
+    assert rmse(estimates, plant.truth) < 0.7 * plant.truth.std()
+    assert json.loads((folder / "rank1.json").read_text())["gru"]["gradients"] >= 100
+    alone = LagBatches(batch_size=4, files=str(folder / "plant.csv"), target=plant.target, lab_delay="2h")
+    assert torch.load(folder / "lags.ckpt")["global_step"] == 2 * math.ceil(len(alone.train_dataloader()) / 2)
 
 
 def test_sigterm_to_one_rank_stops_both_with_a_model(folder):

@@ -1,3 +1,4 @@
+import json
 from itertools import pairwise
 from pathlib import Path
 
@@ -7,23 +8,28 @@ import torch
 import yaml
 from torch import nn
 
+import mts_torch as mts
 from mts_torch.runs.lagged import LagBatches
-from tests.lightning_runs import lightning
-from tests.plants import small_plant
+from tests.lightning_runs import few_network_steps, lightning
+from tests.plants import rmse, small_plant
+
+DTYPES = set()
 
 
 class Flat(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, tags: int = 0) -> None:
         super().__init__()
         self.out = nn.LazyLinear(1)
 
     def forward(self, x):
-        return self.out(x.flatten(1)).squeeze(1)
+        y = self.out(x.flatten(1)).squeeze(1)
+        DTYPES.add((self.training, y.dtype))
+        return y
 
 
 @pytest.fixture
 def plant():
-    plant = small_plant()
+    plant = small_plant(days=16)
     plant.sensors.to_csv("sensors.csv")
     plant.lab.to_csv("lab.csv")
     return plant
@@ -44,14 +50,14 @@ def test_the_parts_follow_each_other_with_the_delay_between(plant):
 
 
 def test_a_network_trains_on_the_fill_and_predicts_new_files_that_have_no_results(plant, capsys):
-    network = {"network": {"class_path": f"{__name__}.Flat"}, "lr": 0.003}
+    network = {"network": {"class_path": f"{__name__}.Flat"}, "lr": 0.003, "complete": True}
     config = {
         "model": {"class_path": "mts_torch.training.network_training.NetworkTraining", "init_args": network},
         "data": {"class_path": "mts_torch.runs.lagged.LagBatches", "init_args": options(plant) | {"fill": True}},
     }
     Path("mine.yaml").write_text(yaml.safe_dump(config))
     with torch.random.fork_rng():
-        words = ["--trainer.max_epochs", 15, "--seed_everything", 1, "--out", "mine.ckpt"]
+        words = ["--trainer.max_epochs", 8, "--seed_everything", 1, "--out", "mine.ckpt"]
         assert lightning("fit", "--config", "mine.yaml", *words) == 0
     assert "test RMSE" in capsys.readouterr().out
     new = plant.sensors[-400:]
@@ -62,3 +68,19 @@ def test_a_network_trains_on_the_fill_and_predicts_new_files_that_have_no_result
     assert estimates.index.tolist() == new.index.tolist()
     truth = plant.truth[estimates.index[100:]]
     assert (estimates[100:] - truth).abs().mean() < 0.6 * plant.truth.std()
+
+
+@pytest.mark.parametrize(("config", "own"), [("tcn", False), ("gru", True)])
+def test_a_network_config_trains_in_mixed_precision(plant, config, own):
+    words = [word for key, value in options(plant).items() for word in (f"--data.{key}", json.dumps(value).strip('"'))]
+    if own:
+        words += ["--model.model.model", "mine", "--model.model.networks", f"{{mine: {__name__}.Flat}}"]
+    words += ["--trainer.precision", "bf16-mixed", "--trainer.limit_val_batches", 0, "--out", "model.mts"]
+    DTYPES.clear()
+    with few_network_steps(25):
+        assert lightning("fit", "--config", config, *words) == 0
+    assert not own or (True, torch.bfloat16) in DTYPES
+    sensor = mts.load("model.mts", networks={"mine": Flat} if own else None)
+    assert sensor.snapshot().member_weights["mine" if own else config] == 1
+    estimates = sensor.predict(mts.read("sensors.csv", "lab.csv")).query("status != 'training'")
+    assert rmse(estimates, plant.truth) < 0.7 * plant.truth.std()

@@ -12,6 +12,7 @@ from mts_torch.cli.main import main
 from mts_torch.fuzzy import least_squares, paper_recipe
 from mts_torch.fuzzy.lightning_module import FuzzyTraining
 from mts_torch.runs import writing
+from tests.lightning_runs import few_network_steps
 
 DDP = ["--trainer.devices", "2", "--trainer.strategy", "ddp", "--trainer.accelerator", "cpu"]
 
@@ -26,12 +27,14 @@ paper_recipe.ITERATIONS, least_squares.SHARED_NUMBERS = 110, 0
 notes = {}
 for name, words in json.loads(Path("cases.json").read_text()).items():
     with (
+        few_network_steps(50),
         mock.patch.object(torch.distributed, "all_reduce", wraps=torch.distributed.all_reduce) as exchange,
         mock.patch.object(writing, "replacing", wraps=writing.replacing) as write,
         mock.patch.object(writing, "save", wraps=writing.save) as save,
     ):
         status = main(["lightning", *words, *DDP, "--trainer.enable_progress_bar", "false"])
     sums = sum(call.args[0].dtype == torch.float64 for call in exchange.call_args_list)
-    notes[name] = {"status": status, "sums": sums, "writes": write.call_count + save.call_count}
+    gradients = sum(call.args[0].dtype == torch.float32 for call in exchange.call_args_list)
+    notes[name] = {"status": status, "sums": sums, "gradients": gradients, "writes": write.call_count + save.call_count}
 Path(f"rank{os.environ['LOCAL_RANK']}.json").write_text(json.dumps(notes))
 torch.distributed.barrier()

@@ -6,6 +6,8 @@ from mts_torch.sensor.labs.ledger import Ledger, Novelty
 
 def standing_results(results: list[LabResult]) -> list[LabResult]:
     """The results, in order, without repeats and without those that a later one corrects."""
+    if len({result.sampled for result in results}) == len(results):  # a ledger of an analyser's results is large
+        return sorted(results, key=lambda result: result.known)
     ledger, kept = Ledger(0), dict[int, list[LabResult]]()
     for result in results:
         novelty = ledger.enter(result)

@@ -53,6 +53,8 @@ ARGUMENTS = {
     "processor_time": switch("for a busy machine; set OMP_NUM_THREADS=1 too"),
     "repeats": option("report the shortest of this many times", at_least(1)),
     "rows": option("of the table", at_least(1)),
+    "batch_size": option("rows in a training batch", at_least(1)),
+    "epochs": option("passes over the rows", at_least(1)),
     "tables": option("in the batch: 32, or 1,024 on a GPU", at_least(2)),
     "sizes": option("shares of each job's usual rows", float, "SHARE", nargs="+"),
     "workers": option("CPU jobs at a time, each on two cores of its own", at_least(1)),
