@@ -41,7 +41,8 @@ class LagBatches(PlantData):
     ) -> None:
         super().__init__(**options)
         self.fill, self.batch_size, self.seed = fill, check_count("batch_size", batch_size), check_seed(seed)
-        self._reader = SimpleNamespace(model=SoftSensor(**{"target": ""} | (sensor or {})))
+        arguments: dict[str, Any] = {"target": "", **(sensor or {})}
+        self._reader = SimpleNamespace(model=SoftSensor(**arguments))
 
     def attach(self, module: Any = None) -> None:
         """Read the files. The module's network must already suit the number of tags."""

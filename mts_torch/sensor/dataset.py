@@ -53,7 +53,8 @@ class LagDataset(Dataset[tuple[Tensor, Tensor]]):
         **options: Any,
     ) -> None:
         check_record(record)
-        sensor, end = SoftSensor(target, lab_delay, **options | {"model": "lssvm"}), _moment(until, record)
+        options["model"] = "lssvm"  # the fill needs only the kernel members
+        sensor, end = SoftSensor(target, lab_delay, **options), _moment(until, record)
         teacher = sensor.fit(record, until).snapshot().mixture if fill else None
         config = (teacher or prepare_training_data(sensor.config(), record, end, [], CPU, quiet, grid_rows=0)).config
         if not config.candidates:

@@ -57,8 +57,8 @@ class ScreenedRecord:
         pipeline = InputPipeline(config.statistics, config.basis, config.settling, 0, CPU)
         self._config, self._bounds = config, training_bounds(pipeline)
         self._sampled, self._values = np.empty(0, np.int64), np.empty(0)
-        pieces = (pipeline.push(piece, raw)[0] for piece, raw, _ in row_pieces(inputs, times))
-        pieces = self._taking(sorted(results, key=lambda result: result.sampled), pipeline, pieces, int(times[-1]))
+        pushed = (pipeline.push(piece, raw)[0] for piece, raw, _ in row_pieces(inputs, times))
+        pieces = self._taking(sorted(results, key=lambda result: result.sampled), pipeline, pushed, int(times[-1]))
         self._rows = ScreenedRows(times, len(config.tags), pieces)
 
     def drop_gross_errors(self) -> None:

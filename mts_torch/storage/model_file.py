@@ -88,15 +88,17 @@ def load(path: str | PathLike[str], *, networks: Factories | None = None, device
     version, header, tensors = _read(Path(path))
     with _as_damage(path):
         saved: Saved = _with_tensors(json.loads(header), tensors)
-        kind, needed = str(saved["kind"]), [str(name) for name in saved.get("networks", ())]
+        names: Any = saved.get("networks", ())
+        kind, needed = str(saved["kind"]), [str(name) for name in names]
     if kind not in KINDS:
         raise InputError(f"{path} holds a {kind!r} model, which this mts_torch lacks. Upgrade mts_torch.")
     build = _class_of("soft_sensor" if kind == "stream" else kind)
     factories = _factories(path, needed, networks)
     with _as_damage(path), SizeLimit(tensors.values()):
         migrate(saved, version)
-        own = {"networks": {name: factories[name] for name in saved["config"]["networks"]}} if factories else {}
-        model = build(**saved["config"] | own, device=device)
+        config: Any = saved["config"]
+        own = {"networks": {name: factories[name] for name in config["networks"]}} if factories else {}
+        model = build(**config | own, device=device)
         if factories:
             model.state.networks = factories  # a sister unit's too
         model = _class_of(kind)(model) if kind == "stream" else model
