@@ -1,10 +1,12 @@
-"""What a fit fixes for the life of a sensor."""
+"""What a fit fixes, until the sensor takes up another tag."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from mts_torch.records.conventions import Conventions
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.inputs.lag_basis import LagBasis
+from mts_torch.sensor.inputs.offer import TagOffer
 from mts_torch.sensor.inputs.statistics import TagStatistics
 from mts_torch.sensor.leaks import Leak
 
@@ -27,6 +29,8 @@ class FittedConfig:
         candidates: The tags that may be inputs.
         pool: How many tags those were chosen from; 0 if the user chose.
         signs: The expected sign of each tag's gain, or 0.
+        offer: The watched tags and the spare ones.
+        model, seed: The options that the members were fitted with.
     """
 
     lab_tags: list[str] = saved("lab_tags")
@@ -47,6 +51,9 @@ class FittedConfig:
     candidates: list[int] = saved("candidates")
     pool: int = saved("candidate_pool")
     signs: list[int] = saved("gain_signs")
+    offer: TagOffer = saved("offer")
+    model: str = saved("model")
+    seed: int = saved("seed")
 
     @property
     def target(self) -> str:
@@ -64,6 +71,19 @@ class FittedConfig:
     @property
     def units(self) -> list[str]:
         return [self.conventions.tags[tag].unit for tag in self.tags]
+
+    def taking_up(self, columns: list[int], statistics: TagStatistics) -> Self:
+        """With these columns of the offer among its candidates, as `statistics` describes them."""
+        joined = self.statistics.joined(statistics)
+        offered = self.offer.columns(joined.tags)
+        return replace(
+            self,
+            statistics=joined,
+            delays=[self.offer.delays[column] for column in offered],
+            signs=[self.offer.signs[column] for column in offered],
+            candidates=sorted({*self.candidates, *map(offered.index, columns)}),
+            pool=len(self.offer.candidates) if self.pool else 0,
+        )
 
     def allows(self, value: float) -> bool:
         low, high = self.limits

@@ -50,7 +50,7 @@ class ScreenedRecord:
         delivery = deliver(config, {}, export)
         results = standing_results([r for r in delivery.results if until is None or r.known <= until])
         results = [r for r in results if r.sampled <= export.present and (after is None or r.sampled > after)]
-        inputs = {tag: channel.between(None, until) for tag, channel in delivery.inputs.items()}
+        inputs = {tag: delivery.inputs[tag].between(None, until) for tag in config.tags}
         # With no row yet, the first stands in: it comes after every known result, so none is matched with it.
         self._grid = delivery.rows(None, until if until is None else max(until, int(delivery.times[0]))).times
         times = union([self._grid, *(channel.times for channel in inputs.values())])

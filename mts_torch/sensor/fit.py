@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from mts_torch.cleaning.denoiser import Denoiser
 from mts_torch.numerics.spacing import spaced
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Flags, Floats
 from mts_torch.sensor.labs.outliers import HELD_BACK
 from mts_torch.sensor.model.fitting import MixtureFit
+from mts_torch.sensor.model.network_member import Factories
 from mts_torch.sensor.model.sisters import lent_member
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
-from mts_torch.sensor.progress import Progress
+from mts_torch.sensor.progress import Progress, quiet
 from mts_torch.sensor.state import SensorState
 from mts_torch.sensor.training_data import TrainingData, prepare_training_data
-from mts_torch.training.ranks import Ranks
+from mts_torch.training.ranks import ALONE, Ranks
 from mts_torch.training.stages import Plan, previewed
 
 FEWEST_ROWS, MOST_ROWS = 100, 3000  # of the fast grid, for what the tags say of each other
@@ -45,12 +45,30 @@ def fit_state(
     """
     borrowed = [] if sister is None else [sister.config.tags[column] for column in lent_member(sister).tags]
     data = prepare_training_data(options, record, until, borrowed, device, progress)
-    fit = MixtureFit(data.config, data.labs, device, options["networks"])
-    model, seed = options["model"], options["seed"]
+    progress("Tuning the members", 0.0)
+    odd = _odd_results(data, data.config.seed, device)
+    return (yield from fit_members(data, odd, device, options["networks"], sister, progress, ranks, show))
+
+
+def fit_members(
+    data: TrainingData,
+    odd: Flags,
+    device: torch.device,
+    networks: Factories,
+    sister: MixtureSnapshot | None = None,
+    progress: Progress = quiet,
+    ranks: Ranks = ALONE,
+    show: Callable[[SensorState], None] = lambda _: None,
+) -> Plan[SensorState]:
+    """The second half of a fit, which a running sensor repeats when it takes up a tag.
+
+    Args:
+        odd: The stored results that were sampled on odd rows.
+    """
+    fit, model, seed = MixtureFit(data.config, data.labs, device, networks), data.config.model, data.config.seed
 
     def stages() -> Plan[SensorState]:
-        progress("Tuning the members", 0.0)
-        yield from fit.fit_kernels(_odd_results(data, seed, device))
+        yield from fit.fit_kernels(odd)
         progress("Tuning the members", 0.7)
         further = yield from fit.add_distilled(model, data.grid, seed, ranks)
         further |= {} if sister is None else (yield from fit.add_sister(sister, model))
@@ -67,6 +85,8 @@ def fit_state(
 
 def _odd_results(data: TrainingData, seed: int, device: torch.device) -> Flags:
     """The stored results that were sampled on or soon after a row that a Denoiser finds clearly odd."""
+    from mts_torch.cleaning.denoiser import Denoiser
+
     lag_features = data.labs.table.lag_features
     if len(data.grid) < FEWEST_ROWS or not data.config.candidates:
         return np.zeros(len(lag_features), bool)

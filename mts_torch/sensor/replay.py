@@ -20,6 +20,7 @@ from mts_torch.sensor.labs.held_back import OUTLIER_REASON
 from mts_torch.sensor.labs.outliers import HELD_BACK, coarse
 from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
+from mts_torch.sensor.renewal import Woken, look_again, take_up
 from mts_torch.sensor.samples import with_inputs
 from mts_torch.sensor.state import IssuedRow, SensorState
 from mts_torch.sensor.status import TRAINING, assess
@@ -61,8 +62,8 @@ class Replay:
         fates: list[tuple[int, float, str]] | None = None,
         watch: Callable[[MixtureSnapshot, Floats, Times, Floats | None], None] | None = None,
     ) -> None:
-        self.state, self.config = state, state.config
-        self._inputs, self._labs, self._mixture = state.inputs, state.labs, state.mixture
+        self.state = state
+        self._find_owners()
         self._block_rows = chunk_rows(BLOCK_ROWS * ROW_VALUES, ROW_VALUES, state.device)
         self._unaided, self._stopped, self._fates, self._watch = unaided, stopped, fates, watch
         self._latest: Estimator | None = None
@@ -97,11 +98,26 @@ class Replay:
 
         Args:
             times: Increasing, and none before the state's `now`.
-            raw: (rows, watched tags), NaN where a tag has no new reading.
+            raw: (rows, tags on offer), NaN where a tag has no new reading.
         """
+        issued, woken, start = list[Issued](), look_again(self.state), 0
+        pushed = None
+        while start < len(times):
+            if woken is not None:
+                take_up(self.state, woken, pushed)
+                self._find_owners()
+            part, pushed, woken = self._advance(times[start:], raw[start:], None if wanted is None else wanted[start:])
+            issued, start = issued + part, start + pushed
+        if issued:
+            last = max(issued, key=lambda part: part.times[-1])
+            self.state.last_issued = IssuedRow(
+                int(last.times[-1]), last.numbers[:, -1].tolist(), *last.verdicts[last.codes[-1]]
+            )
+        return issued
+
+    def _advance(self, times: Times, raw: Floats, wanted: Flags | None) -> tuple[list[Issued], int, Woken | None]:
+        """The estimates and the count of the rows up to one after which some tags have woken; then those tags."""
         before, (rows, places) = self._inputs.now, self._inputs.push(times, raw)
-        if self._stopped is not None:
-            self._stopped.append(times[rows.phase >= DOWN])
         chosen = np.arange(len(times)) if wanted is None else np.flatnonzero(wanted)
         results, issued = self._labs.take_due(int(times[-1])), list[Issued]()
         spans, own_rows, start, taking = Spans(), Spans(), 0, self._taking(results, before)
@@ -114,8 +130,8 @@ class Replay:
             del spans[:], own_rows[:]
 
         # Rows wait while results are learnt, for as long as the same posteriors can answer for them.
-        aided = -1
-        for result in results:
+        aided, count, woken = -1, len(times), None
+        for done, result in enumerate(results, 1):
             row, estimator = int(times.searchsorted(result.known)), self._estimator()
             if (end := int(chosen.searchsorted(row))) > start:
                 spans.append((estimator, chosen[start:end]))
@@ -127,15 +143,18 @@ class Replay:
             if not self._mixture.snapshot().shares_posteriors(estimator.mixture):
                 issue()
             start = end
+            # The sensor looks at all tags between two rows, so the next call sees to the last row.
+            between_rows = row + 1 < count and (done == len(results) or results[done].known > times[row])
+            if between_rows and (woken := look_again(self.state)) is not None:
+                self._labs.keep_until_known(results[done:])
+                count, chosen = row + 1, chosen[chosen <= row]
+                break
         if start < len(chosen):
             spans.append((self._estimator(), chosen[start:]))
         issue()
-        if issued:
-            last = max(issued, key=lambda part: part.times[-1])
-            self.state.last_issued = IssuedRow(
-                int(last.times[-1]), last.numbers[:, -1].tolist(), *last.verdicts[last.codes[-1]]
-            )
-        return issued
+        if self._stopped is not None:
+            self._stopped.append(times[:count][rows.phase[:count] >= DOWN])
+        return issued, count, woken
 
     def as_issued(self) -> Issued | None:
         """The estimate for the present, if it was issued."""
@@ -154,6 +173,10 @@ class Replay:
                 for part in self._issue(inputs, own, rows, spans, in_sample=True):
                     yield part._replace(verdicts=[TRAINING] * len(part.verdicts))
 
+    def _find_owners(self) -> None:
+        state = self.state
+        self.config, self._inputs, self._labs, self._mixture = state.config, state.inputs, state.labs, state.mixture
+
     def _estimator(self) -> Estimator:
         mixture, inputs, latest = self._mixture.snapshot(), self._inputs.snapshot(), self._latest
         if latest is None or latest.mixture is not mixture or latest.reconciler.inputs is not inputs:
@@ -166,6 +189,7 @@ class Replay:
         for first in range(0, len(results), BLOCK_ROWS):
             block = results[first : first + BLOCK_ROWS]
             labs, reasons = with_inputs(self.config, self._inputs, block)
+            self._inputs.offered.note(labs.sampled, np.maximum(labs.known, now), self._labs.table.sampled)
             for place, (result, reason) in enumerate(zip(block, reasons, strict=True)):
                 fate, row, removed = self._labs.enter(result, labs[place : place + 1], reason, now)
                 if removed:

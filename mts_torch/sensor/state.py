@@ -30,6 +30,20 @@ class IssuedRow:
     reason: str = saved("reason")
 
 
+@dataclass(frozen=True)
+class Look:
+    """The last look at all tags.
+
+    Attributes:
+        sampled, wait: The latest sample time then, and how many later results the next look needs.
+        taken: The columns of the offer that it took up.
+    """
+
+    sampled: int = saved("sampled")
+    wait: int = saved("wait")
+    taken: list[int] = saved("taken_up")
+
+
 class ParkedState(NamedTuple):
     """A `state_dict` from one side of a jump in time, with its `now` and `resumed`."""
 
@@ -43,6 +57,7 @@ class SensorState(nn.Module):
 
     Attributes:
         last_issued: Kept by the replay.
+        last_look: Kept by `renewal`.
         resumed, parked: The first time after the last jump in time, and the states from its other side. Kept by
             `serving.timelines`.
     """
@@ -59,6 +74,7 @@ class SensorState(nn.Module):
         self.register_buffer("_anchor", torch.empty(0, device=device), persistent=False)
         self.fitted, self.resumed = False, -FOREVER
         self.last_issued: IssuedRow | None = None
+        self.last_look: Look | None = None
         self.parked: list[ParkedState] = []
 
     @classmethod
@@ -74,6 +90,10 @@ class SensorState(nn.Module):
     @property
     def now(self) -> int:
         return self.inputs.now
+
+    def take_over(self, other: "SensorState") -> None:
+        """Go on with another state's config and owners."""
+        self._assemble(other.config, other.inputs, other.labs, other.mixture)
 
     def copy(self) -> "SensorState":
         twin = SensorState(self.device, self.networks)
@@ -92,6 +112,7 @@ class SensorState(nn.Module):
             "config": pack(self.config),
             "labs": self.labs.packed(),
             "last_issued": pack(self.last_issued),
+            "last_look": pack(self.last_look),
             "resumed": self.resumed,
             "parked": [{"now": own.now, "resumed": own.resumed, "state": own.state} for own in self.parked],
         }
@@ -104,9 +125,12 @@ class SensorState(nn.Module):
         if state is not None:
             config = unpack(FittedConfig, state["config"])
             labs = LabStore.unpacked(config, state["labs"])
-            inputs = InputPipeline(config.statistics, config.basis, config.settling, config.horizon, self.device)
+            inputs = InputPipeline(
+                config.statistics, config.basis, config.settling, config.horizon, self.device, config.offer
+            )
             self._assemble(config, inputs, labs, OnlineMixture(config, labs, self.device, self.networks))
             self.last_issued, self.resumed = unpack(IssuedRow, state["last_issued"]), state["resumed"]
+            self.last_look = unpack(Look, state["last_look"])
             self.parked = [ParkedState(own["now"], own["resumed"], own["state"]) for own in state["parked"]]
 
     def _assemble(self, config: FittedConfig, inputs: InputPipeline, labs: LabStore, mixture: OnlineMixture) -> None:

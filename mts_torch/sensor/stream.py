@@ -164,15 +164,17 @@ class Stream(FittedModule):
 
     @cached_property
     def _columns(self) -> dict[str, int]:
-        """Each known tag's column; the last one collects those that the model does not read."""
+        """Each known tag's column; the last one collects those that are not on offer."""
         config = self.sensor.state.config
-        return dict.fromkeys(config.conventions.tags, -1) | {tag: column for column, tag in enumerate(config.tags)}
+        return dict.fromkeys(config.conventions.tags, -1) | {
+            tag: column for column, tag in enumerate(config.offer.tags)
+        }
 
     def _row(self, values: Mapping[str, Any]) -> Floats:
         config, columns = self.sensor.state.config, self._columns
         if not hasattr(values, "items"):
             raise InputError(f"The readings are a {type(values).__name__}. Give a mapping from tag to value.")
-        row = [math.nan] * (len(config.tags) + 1)
+        row = [math.nan] * (len(config.offer.tags) + 1)
         if not math.isnan(_number(config.target, values.get(config.target))):
             raise InputError(f"{config.target!r} is the target. Give its results to lab(), with their sample times.")
         for tag, value in values.items():

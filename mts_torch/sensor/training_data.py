@@ -29,6 +29,7 @@ from mts_torch.sensor.arrivals import (
 )
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.inputs.lag_basis import LagBasis, choose_lags
+from mts_torch.sensor.inputs.offer import TagOffer
 from mts_torch.sensor.inputs.pipeline import InputPipeline
 from mts_torch.sensor.inputs.running_ranges import tag_statistics
 from mts_torch.sensor.inputs.screen import RUNNING
@@ -38,7 +39,7 @@ from mts_torch.sensor.labs.held_back import HeldBack
 from mts_torch.sensor.labs.standing import standing_results
 from mts_torch.sensor.labs.store import CAPACITY, LabStore
 from mts_torch.sensor.labs.table import LabTable
-from mts_torch.sensor.model.fitting import best_candidates, too_many_candidates
+from mts_torch.sensor.model.pool import best_candidates, too_many_candidates
 from mts_torch.sensor.progress import Progress
 from mts_torch.sensor.samples import with_inputs
 from mts_torch.sensor.tag_roles import TagRoles, assign_roles, named_tags
@@ -101,6 +102,7 @@ def prepare_training_data(
 
     config = _watching_few(_configured(options, roles, known), known, keep, device, progress)
     data = _observed(config, known, config.horizon, grid_rows, device, progress)
+    data.inputs.take_offer(config.offer, [inputs[tag] for tag in config.offer.tags], data.labs.table.sampled)
     data.inputs.wait_until(now)
     data.labs.remember_columns(_column_histories(record, config, now))
     if until is None:
@@ -131,12 +133,14 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
     period = min(max(period, int(statistics.period[usable].min()) if usable.any() else 0), interval)
     lateness = max(result.known - result.sampled for result in results[-CAPACITY:])
     candidates = [columns[tag] for tag in roles.candidates if usable[columns[tag]]]
+    delays, signs = list(roles.delays.values()), [roles.signs.get(tag, 0) for tag in statistics.tags]
+    offered = [columns[tag] for tag in roles.candidates if not np.isnan(known.inputs[tag].values).all()]
     return FittedConfig(
         lab_tags=roles.lab_tags,
         conventions=Conventions.of(record, roles.lab_tags, roles.unreported),
         zone=record.zone,
         lab_delay=roles.lab_delay,
-        delays=list(roles.delays.values()),
+        delays=delays,
         leaks=roles.leaks,
         interval=interval,
         horizon=max(3 * lateness, HORIZON_ROWS * period),
@@ -149,15 +153,21 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
         basis=LagBasis(int(times[0]), period, choose_lags(period, interval, int(times[-1] - times[0]))),
         candidates=candidates,
         pool=len(candidates) if options["inputs"] is None else 0,
-        signs=[roles.signs.get(tag, 0) for tag in statistics.tags],
+        signs=signs,
+        offer=TagOffer(statistics, delays, signs, offered, 0),
+        model=options["model"],
+        seed=options["seed"],
     )
 
 
 def _watching_few(
     config: FittedConfig, known: _Known, keep: list[str], device: torch.device, progress: Progress
 ) -> FittedConfig:
-    """With only the best candidates watched, the tags that show shutdowns, and those to `keep`."""
-    statistics, candidates = config.statistics, config.candidates
+    """With only the best candidates watched, the tags that show shutdowns, and those to `keep`.
+
+    The others stay on offer. Of too many, a constant tag goes before one that the results have shown to be idle.
+    """
+    statistics, candidates, odds = config.statistics, config.candidates, np.zeros(len(config.tags))
     if lacking := [tag for tag in keep if tag not in config.tags]:
         raise InputError(
             f"The reference reads {', '.join(map(repr, lacking))}, which this unit's inputs lack. Give the tags the "
@@ -165,11 +175,14 @@ def _watching_few(
         )
     if too_many_candidates(config):
         first = _observed(config, known, 0, 0, device, progress)
-        candidates = best_candidates(first.config, first.labs, device)
+        candidates, odds = best_candidates(first.config, first.labs.table, device)
     needed = [config.tags.index(tag) for tag in (*keep, *(comparison.tag for comparison in statistics.condition))]
     columns = sorted({*needed, *np.flatnonzero(statistics.shutdown_indicator).tolist(), *candidates})
+    spare = sorted(set(config.offer.candidates).difference(columns), key=lambda column: (-odds[column], column))
+    lateness = int(np.quantile([result.known - result.sampled for result in known.results[-CAPACITY:]], 0.9))
     return replace(
         config,
+        offer=config.offer.trimmed(columns, spare, config.basis, lateness),
         statistics=statistics.subset(columns),
         delays=[config.delays[column] for column in columns],
         signs=[config.signs[column] for column in columns],
@@ -210,14 +223,14 @@ def _observed(
             f"Too few lab results: {len(labs)} of {config.target!r} can be used, and a fit needs {FEWEST_RESULTS}. "
             f"{len(refused)} more were {refused[0].reason}. Check --running, --exclude and --limits."
         )
-    config, labs = _standardised(config, labs)
+    config, labs = standardised(config, labs)
     bounds = training_bounds(pipeline)
     labs = replace(labs, lag_features=labs.lag_features.clip(*bounds))
     store = LabStore.of_training(config, labs, refused, known.seen, len(known.results))
     return TrainingData(config, pipeline, store, np.concatenate(grid).clip(*bounds), np.concatenate(dead))
 
 
-def _standardised(config: FittedConfig, labs: LabTable) -> tuple[FittedConfig, LabTable]:
+def standardised(config: FittedConfig, labs: LabTable) -> tuple[FittedConfig, LabTable]:
     """The latest results in order of arrival, on a scale that gross errors do not stretch. `labs` is in time order."""
     gross = outliers.gross_errors(labs.sampled, labs.reading)
     latest = np.argsort(labs.known, kind="stable")[-CAPACITY:]
@@ -238,7 +251,7 @@ def _standardised(config: FittedConfig, labs: LabTable) -> tuple[FittedConfig, L
 
 def _column_histories(record: Record, config: FittedConfig, now: int) -> dict[str, ColumnHistory]:
     histories = {}
-    for name in (config.target, *config.tags):
+    for name in (config.target, *config.offer.tags):
         filling, whole = config.conventions.tags[name].filling, record.channels[name]
         if filling is not None and filling.kind != "listed":
             results = record.results(name)

@@ -42,11 +42,17 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     old = state[f"{prefix}_extra_state"]
     facts, memory = old["facts"], old["memory"]
     basis = _renamed(memory["history"], "origin period lags")
-    config = {"tag_statistics": _statistics(facts["habits"]), "lag_basis": basis, "leaks": []}
+    config = {"tag_statistics": _statistics(facts["habits"]), "lag_basis": basis, "leaks": [], "seed": 0}
+    # It has kept no spare tag, but one that it watches may still wake.
+    config["offer"] = _renamed(facts, "tag_delays:delays gain_signs:signs candidates") | {
+        "tag_statistics": _statistics(facts["habits"]),
+        "reach": min(facts["horizon"], 10_000 * basis["period"]),
+    }
     state[f"{prefix}_extra_state"] = {
         "config": _renamed(facts, CONFIG) | config | {"conventions": _conventions(facts)},
         "labs": _labs(memory),
         "last_issued": None,
+        "last_look": None,
         "resumed": NEVER,
         "parked": [],
     }
@@ -58,6 +64,8 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
         members[role] = {"kind": kind, "config": {MEMBER_ARGUMENTS.get(k, k): v for k, v in arguments.items()}}
         _move(state, f"{prefix}lineup.{place}.", f"{prefix}mixture.members.{role}.")
     weighted = [role for role, mixed in zip(members, memory["mixed"], strict=True) if mixed]
+    model = "auto" if "fuzzy" in members else "lssvm"
+    state[f"{prefix}_extra_state"]["config"]["model"] = model if "lab" in weighted else weighted[0]
     state[f"{prefix}mixture._extra_state"] = _renamed(memory, MIXTURE) | {
         "weighted_roles": weighted,
         "members": members,
@@ -85,6 +93,7 @@ def _inputs(memory: dict[str, Any], basis: dict[str, Any]) -> dict[str, Any]:
         "raw_rows": {"stretches": []},
         "delayed_values": {tag: _renamed(own, "known:times values") for tag, own in memory["waiting_inputs"].items()},
         "checked": _renamed(memory, "low high") | {"faults": torch.zeros_like(memory["low"])},
+        "offered_tags": None,
         "imputer": imputer and _renamed(imputer, IMPUTER),
         "fault_detector": detector and _renamed(detector, DETECTOR),
     }

@@ -1,4 +1,4 @@
-"""Carrying values from row to row, so that rows in a batch give what they would one at a time."""
+"""Carrying values from row to row, so that a batch gives what single rows do; and into a table of more tags."""
 
 from typing import Any
 
@@ -20,3 +20,11 @@ def carry(values: NDArray[Any], keep: Flags, last: NDArray[Any]) -> NDArray[Any]
 def previous(values: NDArray[Any], last: NDArray[Any]) -> NDArray[Any]:
     """The values of the row before, which for the first row are `last`."""
     return last if len(values) == 1 else np.concatenate([last, values[:-1]])
+
+
+def with_columns(table: NDArray[Any], columns: list[int], values: Any) -> NDArray[Any]:
+    """A copy with `values` at these places of its last axis, which grows to hold them."""
+    wider = np.zeros((*table.shape[:-1], max(table.shape[-1], max(columns) + 1)), table.dtype)
+    wider[..., : table.shape[-1]] = table
+    wider[..., columns] = values
+    return wider

@@ -59,7 +59,7 @@ class LagArchive(NamedTuple):
     def of(cls, basis: LagBasis, rows: ScreenedRows, chosen: Rows, bounds: tuple[Floats, Floats]) -> "LagArchive":
         """For the places `chosen` in `rows`, in order. Each tag's features are kept within its `bounds`."""
         tags, step = rows.values.shape[1], max(SUMMED_VALUES // len(rows.times), 1)
-        cells = LagBuffer.empty(basis, 0, tags).cells(rows.times[chosen])
+        cells = basis.cells(rows.times[chosen])
         knots = reduce(lambda found, lag: union([found, cells - lag]), basis.lags, cells[:0])
         sums = np.empty((len(knots), tags), np.int64)
         for columns in spans(tags, step):

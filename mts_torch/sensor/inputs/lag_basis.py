@@ -36,6 +36,10 @@ class LagBasis:
     def lag_times(self) -> Floats:
         return self.lags.astype(np.float64) * self.period
 
+    def cells(self, times: Times) -> Times:
+        """The times' places on the grid. Rounding keeps jittered rows in a cell each."""
+        return (times + (self.period // 2 - self.origin)) // self.period
+
     def responses(self) -> Floats:
         """Each window's weight on the reading so many rows ago, (windows, rows). Each sums to 1."""
         ago, peaks = np.arange(self.lags[-1]), np.eye(len(self.lags))[:-1]

@@ -5,7 +5,7 @@ integers that may wrap around: differences stay exact, so a row's windows are th
 it came alone or in a chunk, and however long the sensor has run.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats, Times
+from mts_torch.sensor.inputs.carrying import with_columns
 from mts_torch.sensor.inputs.lag_basis import LARGEST_VALUE, STEPS_PER_STD, LagBasis
 from mts_torch.sensor.inputs.screen import Screened
 
@@ -79,6 +80,11 @@ class LagBuffer:
         self._write(start, [rows.times, in_steps(rows.values), rows.dead, rows.phase])
         return start
 
+    def with_columns(self, columns: list[int], values: Floats, dead: Flags) -> "LagBuffer":
+        """A copy with other contents in some columns, which may follow its own."""
+        steps = with_columns(self.values, columns, in_steps(values))
+        return replace(self, values=steps, dead=with_columns(self.dead, columns, dead))
+
     def drop_last(self, rows: int) -> None:
         end = max(len(self.times) - rows, 0)
         self.times, self.values, self.dead, self.phase = (store[:end] for store in self._store)
@@ -87,10 +93,6 @@ class LagBuffer:
         """(rows, windows, tags), in standard deviations. Window 0 is the row itself."""
         earlier = self._windows(self.second_sums(self._cells[rows, None] - self.basis.lags))
         return np.concatenate([self.values[rows, None] / STEPS_PER_STD, earlier], axis=1)
-
-    def cells(self, times: Times) -> Times:
-        """The times' places on the basis's grid. Rounding keeps jittered rows in a cell each."""
-        return (times + (self.basis.period // 2 - self.basis.origin)) // self.basis.period
 
     def second_sums(self, knots: Times) -> Times:
         """The twice-summed signal at some cells, (..., tags)."""
@@ -106,7 +108,7 @@ class LagBuffer:
         for store, array in zip(self._store, arrays, strict=True):
             store[start:end] = array
         self.times, self.values, self.dead, self.phase = (store[:end] for store in self._store)
-        self._cells[start:end] = self.cells(arrays[0])
+        self._cells[start:end] = self.basis.cells(arrays[0])
         self._sums[start:end, 0] = arrays[1]
         cells, sums = self._cells[max(start - 1, 0) : end, None], self._sums[max(start - 1, 0) : end]
         lasted, value = cells[1:] - cells[:-1], sums[:-1, 0]

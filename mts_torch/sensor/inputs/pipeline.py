@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,14 @@ from mts_torch.numerics.module import Device
 from mts_torch.numerics.packing import pack, unpack
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Arrivals, Flags, Floats, Rows, Times, known_after, row_pieces
+from mts_torch.sensor.inputs.carrying import carry
 from mts_torch.sensor.inputs.checked import CheckedConditions
 from mts_torch.sensor.inputs.faults import FaultDetector, fit_detector
 from mts_torch.sensor.inputs.imputation import TagImputer, fit_imputer
 from mts_torch.sensor.inputs.lag_basis import LagBasis
 from mts_torch.sensor.inputs.lag_buffer import LagBuffer
+from mts_torch.sensor.inputs.offer import TagOffer
+from mts_torch.sensor.inputs.offer_history import Mark, OfferHistory, OfferRecorder
 from mts_torch.sensor.inputs.recent_rows import STRETCH_ROWS, RecentRows
 from mts_torch.sensor.inputs.reconciler import InputReconciler, InputSnapshot, Reconciled
 from mts_torch.sensor.inputs.screen import RUNNING, InputScreen, Screened, ScreenMemory
@@ -40,6 +43,16 @@ class Samples(NamedTuple):
     phase: Rows
 
 
+class _Push(NamedTuple):
+    """Rows, and what it takes to go back to before them."""
+
+    times: Times
+    raw: Floats
+    now: int
+    screen: ScreenMemory
+    mark: Mark
+
+
 @dataclass
 class _InputState:
     """Ranges are in standard deviations. The imputer and the detector are None if too few tags check each other."""
@@ -54,6 +67,7 @@ class _InputState:
     checked: CheckedConditions = saved("checked")
     imputer: TagImputer | None = saved("imputer", default=None)
     detector: FaultDetector | None = saved("fault_detector", default=None)
+    offered: OfferHistory | None = saved("offered_tags", default=None)
 
 
 class InputPipeline(nn.Module):
@@ -64,13 +78,23 @@ class InputPipeline(nn.Module):
     Args:
         settling: How long a restart lasts.
         horizon: For how long a row's lag features must stay at hand.
+        offer: The columns of the raw rows. Without it they are the watched tags, and no other is kept.
     """
 
     _snapshot: InputSnapshot | None
+    _recorder: OfferRecorder | None
 
-    def __init__(self, statistics: TagStatistics, basis: LagBasis, settling: int, horizon: int, device: Device) -> None:
+    def __init__(
+        self,
+        statistics: TagStatistics,
+        basis: LagBasis,
+        settling: int,
+        horizon: int,
+        device: Device,
+        offer: TagOffer | None = None,
+    ) -> None:
         super().__init__()
-        self._statistics, self._settling, self._device = statistics, settling, device
+        self._statistics, self._settling, self._device, self._offer = statistics, settling, device, offer
         low, high = ((edge - statistics.centre) / statistics.scale for edge in (statistics.low, statistics.high))
         buffer = LagBuffer.empty(basis, horizon + basis.span, len(statistics.tags))
         checked = CheckedConditions(low, high, np.zeros_like(low))
@@ -90,15 +114,23 @@ class InputPipeline(nn.Module):
 
     def blank(self) -> "InputPipeline":
         """One for the same tags that has seen no row."""
-        return InputPipeline(self._statistics, self._memory.buffer.basis, self._settling, 0, self._device)
+        return InputPipeline(self._statistics, self._memory.buffer.basis, self._settling, 0, self._device, self._offer)
 
     def push(self, times: Times, raw: Floats) -> tuple[Screened, Rows]:
         """Take in rows. Returns them as screened, and their places, which hold until the next push.
 
         Args:
             times: Increasing, and none before `now`.
-            raw: (rows, tags), NaN where a tag has no new reading.
+            raw: (rows, tags on offer), NaN where a tag has no new reading.
         """
+        memory = self._memory
+        if self._recorder is None:
+            return self._push_watched(times, raw)
+        self._last_push = _Push(times, raw, memory.now, copy(memory.screen), self._recorder.mark())
+        self._recorder.add(times, raw)
+        return self._push_watched(times, raw[:, self._columns])
+
+    def _push_watched(self, times: Times, raw: Floats) -> tuple[Screened, Rows]:
         memory = self._memory
         memory.recent.add(memory.screen, times, raw)
         rows, memory.now = self._screen(times, raw), max(memory.now, int(times[-1]))
@@ -111,7 +143,7 @@ class InputPipeline(nn.Module):
     def due(self, inputs: Mapping[str, Arrivals], end: int) -> dict[str, Arrivals]:
         """The values that become known after `now` and by `end`, with those kept earlier. Later ones are kept."""
         memory, later = self._memory, {}
-        for tag in self._statistics.tags:
+        for tag in (self._offer or self._statistics).tags:
             given = inputs.get(tag, Arrivals.none()).between(memory.now + 1, None)
             later[tag] = memory.waiting[tag].merged(given) if tag in memory.waiting else given
         memory.waiting = known_after(later, end)
@@ -124,13 +156,16 @@ class InputPipeline(nn.Module):
     def fill_in(self, inputs: Sequence[Arrivals]) -> None:
         """Put values that the latest rows lacked in their places, for the estimates and results to come."""
         memory = self._memory
+        if self._recorder is not None:
+            self._recorder.fill_in(inputs)
+            inputs = [inputs[column] for column in self._columns]
         if (found := memory.recent.take_back(inputs, self._statistics.period)) is not None:
             undone, times, raw = found
             memory.buffer.drop_last(undone.rows)
             memory.screen = copy(undone.screen)
             self._take(memory)
             for start in range(0, len(times), STRETCH_ROWS):
-                self.push(times[start:][:STRETCH_ROWS], raw[start:][:STRETCH_ROWS])
+                self._push_watched(times[start:][:STRETCH_ROWS], raw[start:][:STRETCH_ROWS])
 
     def places(self, times: Times) -> Rows:
         """Of the latest row at each time; -1 if there is none."""
@@ -206,7 +241,56 @@ class InputPipeline(nn.Module):
         memory.detector = fit_detector(validator, grid, memory.buffer.basis.lags, results)
         self.validator, self._snapshot = None if memory.detector is None else validator, None
 
+    # The tags on offer
+
+    def take_offer(self, offer: TagOffer, inputs: Sequence[Arrivals], sampled: Times) -> None:
+        """Begin to keep these tags, from their training channels and the stored results' sample times."""
+        self._offer = offer
+        self._take(self._memory)
+        self.offered.start(inputs, self._memory.buffer.times, sampled)
+
+    @property
+    def offered(self) -> OfferRecorder:
+        """The lag features of every tag on offer, watched or not."""
+        assert self._recorder is not None
+        return self._recorder
+
+    def watching(self, statistics: TagStatistics, woken: list[int], rows: int | None) -> "InputPipeline":
+        """One for more tags, without cross-checks. It takes the offer's history, so this one is spent.
+
+        Args:
+            woken: The columns of `statistics` that are new or described anew. Their past comes from that history.
+            rows: How many rows of the last push it has taken in; None for all.
+        """
+        memory, recorder = self._memory, self.offered
+        if rows is not None:
+            times, raw, memory.now, memory.screen, mark = self._last_push
+            memory.buffer.drop_last(len(times))
+            recorder.go_back(mark)
+            self._take(memory)
+            self.push(times[:rows], raw[:rows])
+        buffer, own = memory.buffer, statistics.subset(woken)
+        twin = InputPipeline(statistics, buffer.basis, self._settling, 0, self._device, self._offer)
+        new, readings = twin._memory, recorder.readings(buffer.times, own.tags)
+        held = carry(readings, ~np.isnan(readings), own.centre[None]).clip(own.low, own.high)
+        new.buffer = buffer.with_columns(woken, (held - own.centre) / own.scale, np.isnan(readings))
+        new.screen = memory.screen.with_columns(woken, held[-1], memory.now)
+        kept = np.setdiff1d(np.arange(len(memory.low)), woken)
+        new.low[kept], new.high[kept] = memory.low[kept], memory.high[kept]
+        twin._take(replace(new, now=memory.now, waiting=memory.waiting, offered=memory.offered))
+        return twin
+
+    def latest_rows(self, most: int) -> tuple[int, Floats, Flags]:
+        """The start of the offer's reach; then the lag features and dead tags of up to `most` running rows since."""
+        buffer = self._memory.buffer
+        start = int(buffer.times[-1]) - min(self.offered.offer.reach, buffer.keep - buffer.basis.span)
+        places = np.flatnonzero((buffer.times >= start) & (buffer.phase == RUNNING) & ~buffer.dead.all(1))
+        places = places[:: len(places) // most + 1]
+        return start, buffer.lag_features(places), buffer.dead[places]
+
     def get_extra_state(self) -> dict[str, Any]:
+        if self._recorder is not None:
+            self._recorder.trim()
         self._memory.buffer.trim()
         self._memory.recent.join()
         return {**pack(self._memory), "validator": None if self.validator is None else self.validator.config()}
@@ -218,4 +302,8 @@ class InputPipeline(nn.Module):
 
     def _take(self, memory: _InputState) -> None:
         self._memory, self._screen = memory, InputScreen(self._statistics, memory.screen, self._settling)
-        self._snapshot = None
+        self._snapshot, self._recorder, basis = None, None, memory.buffer.basis
+        if self._offer is not None:
+            memory.offered = memory.offered or OfferHistory.empty(self._offer, basis)
+            self._recorder = OfferRecorder(self._offer, basis, memory.offered)
+            self._columns = np.array(self._offer.columns(self._statistics.tags), np.intp)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats, Times
-from mts_torch.sensor.inputs.carrying import carry, previous
+from mts_torch.sensor.inputs.carrying import carry, previous, with_columns
 from mts_torch.sensor.inputs.lines import Lines
 from mts_torch.sensor.inputs.shutdowns import ShutdownRule
 from mts_torch.sensor.inputs.statistics import FOREVER, SPIKE_WIDTHS, TagStatistics, within
@@ -35,6 +35,12 @@ class ScreenMemory:
         reading = np.full(long_ago.shape, np.nan)
         down_at, lines = np.array([-2 * FOREVER]), Lines.none(len(statistics.tags))
         return cls(reading, statistics.centre[None].copy(), long_ago, long_ago.copy(), down_at, lines)
+
+    def with_columns(self, columns: list[int], readings: Floats, now: int) -> "ScreenMemory":
+        """A copy in which some tags, which may follow its own, have just had these readings."""
+        reading, held = (with_columns(own, columns, readings) for own in (self.reading, self.held))
+        valid_at, changed_at = (with_columns(own, columns, now) for own in (self.valid_at, self.changed_at))
+        return ScreenMemory(reading, held, valid_at, changed_at, self.down_at, Lines.none(held.shape[1]))
 
 
 @dataclass(frozen=True)

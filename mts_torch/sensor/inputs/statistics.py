@@ -1,6 +1,9 @@
 """What is normal for each tag while the unit runs."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats, Times
@@ -45,9 +48,17 @@ class TagStatistics:
     excluded: Times = saved("excluded_periods")
 
     def subset(self, columns: list[int]) -> "TagStatistics":
-        names = [field.name for field in fields(self) if field.name not in ("tags", "condition", "excluded")]
-        arrays = {name: getattr(self, name)[columns] for name in names}
+        arrays = {name: array[columns] for name, array in self._arrays().items()}
         return replace(self, tags=[self.tags[column] for column in columns], **arrays)
+
+    def joined(self, other: "TagStatistics") -> "TagStatistics":
+        """With the other's tags too. Those that both have keep their places, and are as the other describes them."""
+        places = {tag: place for place, tag in enumerate(self.tags + other.tags)}
+        arrays = {name: np.append(array, getattr(other, name)) for name, array in self._arrays().items()}
+        return replace(self, tags=self.tags + other.tags, **arrays).subset(list(places.values()))
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("tags", "condition", "excluded")}
 
 
 def within(times: Times, periods: Times) -> Flags:

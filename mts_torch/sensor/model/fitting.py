@@ -20,7 +20,6 @@ from mts_torch.sensor.labs import outliers
 from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.distillation import distilled, per_mode, rehearse, teach
-from mts_torch.sensor.model.input_selection import rank_tags
 from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.mixture import OnlineMixture
 from mts_torch.sensor.model.network_member import Factories, NetworkMember
@@ -33,7 +32,6 @@ from mts_torch.sensor.model.tuning import (
     FIRST_STEPS,
     KERNEL_MEMBERS,
     LATER_STEPS,
-    MOST_TAGS,
     optimism,
     select_inputs,
     tuning,
@@ -53,16 +51,6 @@ class IssuedErrors(NamedTuple):
 
     errors: Floats
     variance: Floats
-
-
-def too_many_candidates(config: FittedConfig) -> bool:
-    return config.pool > MOST_TAGS
-
-
-def best_candidates(config: FittedConfig, labs: LabStore, device: torch.device) -> list[int]:
-    """The columns that are worth watching, of too many."""
-    rows = TrainingSet(config, labs, device).tensors()
-    return sorted(rank_tags(rows, config.candidates, count=MOST_TAGS, pool=config.pool).columns)
 
 
 class MixtureFit:

@@ -12,6 +12,7 @@ from mts_torch.sensor.model.nonlinear_terms import LARGEST_EXPONENT
 
 SIGNAL_TO_NOISE = (0.1, 1.0, 10.0, 100.0)
 LEAST_LOG_ODDS = 3.0  # 20 to 1, after allowing for the size of the pool
+NEWCOMER_LOG_ODDS = 10.0  # the same for a tag that would cost a new fit, and is tried again and again
 PARTNERS = 4  # supported tags whose products with the others are tried
 
 
@@ -23,47 +24,76 @@ class Ranking:
         supported: So many each add more to the earlier ones than the best of the pool would by chance.
         related: So many pass that bar at least nonlinearly, or on their own; those repeat the others, and average
             out their noise.
+        alone: Each candidate's log odds on its own.
     """
 
     columns: list[int]
     supported: int
     related: int
+    alone: list[float]
+
+
+class _ForwardSelection:
+    """A linear model with a drifting bias, to which tags are added one at a time, each with a lag shape and strength.
+
+    Attributes:
+        whitening: Takes the results to what the bias and the believed tags leave of them.
+    """
+
+    def __init__(self, labs: LabTensors, columns: list[int]) -> None:
+        self.rows, self.window_count = labs.lag_features.shape[:2]
+        apart = (labs.time.unsqueeze(1) - labs.time).abs()
+        fast, slow = (exponential_(-apart / memory, LARGEST_EXPONENT) for memory in (2, 50))
+        base = 10 + 0.3 * fast + slow
+        base = base + 10 * torch.minimum(labs.shift_variance.unsqueeze(1), labs.shift_variance)
+        noise = 1 + 10 * (labs.outlier_variance + labs.missing_input_variance)
+        factor = torch.linalg.cholesky(base + torch.diag(noise))
+        table = torch.cat([labs.lag_features[:, :, columns].mT.flatten(1), labs.value.unsqueeze(1)], dim=1)
+        self.whitening = torch.linalg.solve_triangular(factor, torch.diag(torch.ones_like(labs.time)), upper=False)
+        self.table, self.shapes = self.whitening @ table, _lag_shapes(self.window_count, like=table)
+
+    @property
+    def left(self) -> Tensor:
+        """What the tags so far leave of the results."""
+        return self.table[:, -1]
+
+    def odds(self, tags: slice = slice(None)) -> tuple[list[float], list[int]]:
+        """How far each tag would raise the log evidence, and its best shape."""
+        x, y, shapes = self._features()[tags], self.left, self.shapes
+        spread = (x.mT @ x).unsqueeze(1) * shapes.unsqueeze(-1) * shapes.unsqueeze(-2)
+        root = torch.linalg.cholesky(torch.eye(self.window_count, dtype=x.dtype, device=x.device) + spread)
+        pull = torch.linalg.solve_triangular(root, ((y @ x).unsqueeze(1) * shapes).unsqueeze(-1), upper=False)
+        unexplained = (1 - pull.square().sum((-2, -1)) / y.square().sum()).clamp_min(1e-12)
+        gains = -self.rows / 2 * unexplained.log() - root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+        return (gains.logsumexp(1) - math.log(len(shapes))).tolist(), gains.argmax(1).tolist()
+
+    def add(self, tag: int, shape: int, *, believed: bool = False) -> None:
+        basis, strengths, _ = torch.linalg.svd(self._features()[tag] * self.shapes[shape], full_matrices=False)
+        shrunk = basis * (1 - (1 + strengths.square()).rsqrt())
+        self.table = self.table - shrunk @ (basis.mT @ self.table)
+        if believed:
+            self.whitening = self.whitening - shrunk @ (basis.mT @ self.whitening)
+
+    def _features(self) -> Tensor:
+        return self.table[:, :-1].view(self.rows, -1, self.window_count).transpose(0, 1)
 
 
 def rank_tags(labs: LabTensors, candidates: list[int], *, count: int, pool: int) -> Ranking:
     """Rank `count` of the candidate columns.
 
-    Each step adds the tag, lag shape and strength that most raise the evidence of a linear model with a drifting
-    bias. A tag may be taken again with another shape.
+    Each step adds the tag, lag shape and strength that most raise the evidence. A tag may be taken again with another
+    shape.
 
     Args:
         pool: How many tags the candidates were themselves chosen from, which sets the bar.
     """
     if not candidates:
-        return Ranking([], 0, 0)
-    rows, window_count = labs.lag_features.shape[:2]
-    apart = (labs.time.unsqueeze(1) - labs.time).abs()
-    fast, slow = (exponential_(-apart / memory, LARGEST_EXPONENT) for memory in (2, 50))
-    base = 10 + 0.3 * fast + slow
-    base = base + 10 * torch.minimum(labs.shift_variance.unsqueeze(1), labs.shift_variance)
-    factor = torch.linalg.cholesky(base + torch.diag(1 + 10 * (labs.outlier_variance + labs.missing_input_variance)))
-    table = torch.cat([labs.lag_features[:, :, candidates].mT.flatten(1), labs.value.unsqueeze(1)], dim=1)
-    whitening = torch.linalg.solve_triangular(factor, torch.diag(torch.ones_like(labs.time)), upper=False)
-    table = whitening @ table
-    shapes = _lag_shapes(window_count, like=table)
-    identity = torch.eye(window_count, dtype=table.dtype, device=table.device)
-
-    order: list[int] = []
+        return Ranking([], 0, 0, [])
+    model, order = _ForwardSelection(labs, candidates), list[int]()
     supported, bar = 0, math.log(pool) + LEAST_LOG_ODDS
-    believed, alone, signals, left = True, list[float](), list[Tensor](), table[:, -1]
+    believed, alone, signals, left = True, list[float](), list[Tensor](), model.left
     while len(order) < min(count, len(candidates)):
-        x, y = table[:, :-1].view(rows, -1, window_count).transpose(0, 1), table[:, -1]
-        spread = (x.mT @ x).unsqueeze(1) * shapes.unsqueeze(-1) * shapes.unsqueeze(-2)
-        root = torch.linalg.cholesky(identity + spread)
-        pull = torch.linalg.solve_triangular(root, ((y @ x).unsqueeze(1) * shapes).unsqueeze(-1), upper=False)
-        unexplained = (1 - pull.square().sum((-2, -1)) / y.square().sum()).clamp_min(1e-12)
-        gains = -rows / 2 * unexplained.log() - root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-        odds, best_shapes = (gains.logsumexp(1) - math.log(len(shapes))).tolist(), gains.argmax(1).tolist()
+        odds, shapes = model.odds()
         alone = alone or odds
         odds = [-math.inf if tag in order and gain < bar else gain for tag, gain in enumerate(odds)]
         tag = max(range(len(odds)), key=odds.__getitem__)
@@ -71,20 +101,35 @@ def rank_tags(labs: LabTensors, candidates: list[int], *, count: int, pool: int)
             order.append(tag)
             believed = believed and odds[tag] >= bar
             supported += believed
-        basis, strengths, _ = torch.linalg.svd(x[tag] * shapes[best_shapes[tag]], full_matrices=False)
-        shrunk = basis * (1 - (1 + strengths.square()).rsqrt())
-        table = table - shrunk @ (basis.mT @ table)
+        model.add(tag, shapes[tag], believed=believed)
         if believed:
-            whitening, left = whitening - shrunk @ (basis.mT @ whitening), table[:, -1]
-            signals.append(labs.lag_features[:, :, candidates[tag]] @ shapes[best_shapes[tag]].square())
-    curved = _curved_odds(labs.lag_features[:, :, candidates], signals[:PARTNERS], whitening, left)
+            left = model.left
+            signals.append(labs.lag_features[:, :, candidates[tag]] @ model.shapes[shapes[tag]].square())
+    curved = _curved_odds(labs.lag_features[:, :, candidates], signals[:PARTNERS], model.whitening, left)
     telling = sorted((tag for tag, gain in enumerate(alone) if gain >= bar), key=lambda tag: -alone[tag])
     bending = sorted((tag for tag, gain in enumerate(curved) if gain >= bar), key=lambda tag: -curved[tag])
     if max(alone) >= math.log(pool):  # the best tag is worth a member's risk at even odds
         telling.append(order[0])
     related = list(dict.fromkeys(order[:supported] + bending + telling))[:count]
     columns = list(dict.fromkeys(related + order))[:count]
-    return Ranking([candidates[tag] for tag in columns], supported, len(related))
+    return Ranking([candidates[tag] for tag in columns], supported, len(related), alone)
+
+
+def newcomers(labs: LabTensors, inputs: int, *, most: int) -> list[int]:
+    """Of the columns after the first `inputs`, the places of up to `most` that add to all that those can explain."""
+    count = labs.lag_features.shape[2]
+    model, found = _ForwardSelection(labs, list(range(count))), dict[int, None]()
+    groups = [(0, inputs, LEAST_LOG_ODDS), (inputs, count, math.log(count) + NEWCOMER_LOG_ODDS)][not inputs :]
+    while len(found) < most:
+        for first, end, bar in groups:
+            odds, shapes = model.odds(slice(first, end))
+            if odds[best := max(range(len(odds)), key=odds.__getitem__)] >= bar:
+                model.add(first + best, shapes[best])
+                found |= {best: None} if end > inputs else {}
+                break
+        else:
+            break
+    return list(found)
 
 
 def _curved_odds(lag_features: Tensor, signals: list[Tensor], whitening: Tensor, left: Tensor) -> list[float]:

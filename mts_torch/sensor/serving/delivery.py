@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mts_torch.errors import InputError
+from mts_torch.records.cells.units import same_unit
 from mts_torch.records.channel import Channel, Filling
 from mts_torch.records.clock import describe_duration, named_zone, to_index, wall_clock
 from mts_torch.records.conform import conform
@@ -50,6 +51,7 @@ class Delivery:
 
     Attributes:
         record: With only the results in its lab columns.
+        inputs: Every tag on offer.
         withdrawn: The sample time and value of each result that the lab has taken back; NaN for any value.
     """
 
@@ -90,6 +92,7 @@ def as_export(config: FittedConfig, record: Record) -> Export:
     check_record(record)
     watched = config.tags
     record = conform(record, config.conventions, [config.target, *watched], config.lab_tags)
+    record = _with_spare_tags(config, record)
     if (config.zone is None) != (record.zone is None):
         have, lack = ("model", "data") if record.zone is None else ("data", "model")
         raise InputError(
@@ -109,6 +112,18 @@ def as_export(config: FittedConfig, record: Record) -> Export:
     if not len(times):
         raise InputError("The data has only blank rows, and they are dated in the future. Export the past hours.")
     return Export(record, times, present, named_zone(config.zone) or record.zone)
+
+
+def _with_spare_tags(config: FittedConfig, record: Record) -> Record:
+    """The sensor does not need them: one that the record lacks, or has in another unit, has no readings."""
+    channels = dict(record.channels)
+    for name in config.offer.tags:
+        unit = config.conventions.tags[name].unit
+        if name not in channels:
+            channels[name] = Channel(name, np.empty(0, np.int64), np.empty(0), unit=unit)
+        elif not same_unit(channels[name].unit, unit):
+            channels[name] = replace(channels[name], values=np.full(len(channels[name].values), np.nan), filling=None)
+    return replace(record, channels=channels)
 
 
 def in_its_autumn_hour(export: Export, now: int) -> Export:
@@ -149,7 +164,7 @@ def refuse_slower(config: FittedConfig, export: Export) -> None:
 def deliver(config: FittedConfig, columns: Mapping[str, ColumnHistory], export: Export) -> Delivery:
     """The export's values and results, given what earlier ones showed of its lab columns."""
     channels, filled = dict(export.record.channels), {}
-    for name in (config.target, *config.tags):
+    for name in (config.target, *config.offer.tags):
         channel, history = channels[name], columns.get(name, ColumnHistory.empty())
         if channel.filling is None:
             channels[name] = replace(channel, verbatim=True)
@@ -166,7 +181,8 @@ def deliver(config: FittedConfig, columns: Mapping[str, ColumnHistory], export: 
     results = lab_results(record, config.target, config.lab_delay) if len(target.times) else []
     if target.recovered and config.target in columns:
         results = _with_corrections(results, columns[config.target], record.held_delay)
-    record, tags = with_report_times(record, config.leaks, results), zip(config.tags, config.delays, strict=True)
+    record = with_report_times(record, config.leaks, results)
+    tags = zip(config.offer.tags, config.offer.delays, strict=True)
     inputs = {tag: arrivals(record.channels[tag], delay) for tag, delay in tags}
     return Delivery(record, export.times, inputs, results, list(target.withdrawn), filled)
 
