@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
     protect([*arguments.files, arguments.model], [arguments.out])
 
     from mts_torch.export.formula_file import export_formula
-    from mts_torch.export.frozen import sensor_of
+    from mts_torch.export.frozen import has_sensor, sensor_of
     from mts_torch.export.onnx_file import export_onnx
     from mts_torch.storage.model_file import load
 
@@ -47,18 +47,26 @@ def run(arguments: Namespace) -> None:
             exported = export_formula(model, arguments.out, record, progress=progress, **options)
     for line in exported.usage.splitlines():
         say(line)
-    _describe_backtest(exported, "ONNX model with bias update" if as_onnx else "Formula with bias update")
+    if has_sensor(model):
+        name = "ONNX model with bias update" if as_onnx else "Formula with bias update"
+        for line in _findings(exported, name, sensor_of(model).compare):
+            say(line)
     say(f"Wrote {arguments.out}")
 
 
-def _describe_backtest(exported: "Exported", name: str) -> None:
-    if (table := exported.comparison) is None or (judged := exported.judged) is None:
-        return
-    from mts_torch.report.tables import ESTIMATOR_NAMES
+def _findings(exported: "Exported", name: str, compare: str | None) -> list[str]:
+    from mts_torch.report.backtest_text import contest_lines, error_lines, left_out
+    from mts_torch.sensor.backtest.advice import estimator_names
 
-    names, outliers = {"exported": name, **ESTIMATOR_NAMES}, len(table) - len(judged)
-    with_outliers, plural = exported.rmse(wild=True), "s" * (outliers > 1)
-    say(f"RMSE on {len(judged)} later lab results, from {table.index[0]}:")
-    for key, rmse in exported.rmse().items():
-        aside = f"  ({with_outliers[key]:.4g} with {outliers} outlier{plural})" if outliers else ""
-        say(f"  {names[key]:<32}{rmse:.4g}{aside}")
+    table, judged, judgement = exported.comparison, exported.judged, exported.judgement
+    if table is None or judgement is None:
+        return [exported.finding, "For one, fit with --until, and give the data files here."]
+    names = estimator_names(exported.inferential)
+    ours = {name: judgement.rmse, names["estimate"]: exported.rmse()["estimate"]}
+    return [
+        *error_lines(judgement, ours, names, str(table.index[0])),
+        *contest_lines(judgement, "export", names),
+        *filter(None, [left_out(exported.left_out, table, judged, "exported")]),
+        *[f"The files have no {compare}, so it is no rival here."] * (compare is not None and not exported.inferential),
+        exported.finding.splitlines()[0],
+    ]

@@ -5,6 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from mts_torch.records.options import quote
+from mts_torch.report.tables import status_shares
+from mts_torch.sensor.periods import longest_hold, status_periods, time_shares
 from mts_torch.sensor.serving.exports import Receipt
 from mts_torch.sensor.stream import Stream
 
@@ -18,10 +20,10 @@ SENTENCES = {
 
 
 def summary(live: Stream, estimates: pd.DataFrame, path: Path) -> list[str]:
-    target, receipt = live.sensor.state.config.target, live.receipt
+    config, receipt = live.sensor.state.config, live.receipt
     assert receipt is not None
-    counts = ", ".join(f"{count} {status}" for status, count in estimates["status"].value_counts().items())
-    estimated = f"Estimated {target} at {len(estimates)} times ({counts}): {path}"
+    target, shares = config.target, time_shares(status_periods(estimates, longest_hold(config)))
+    estimated = f"Estimated {target} at {len(estimates)} times ({status_shares(shares)}): {path}"
     return [*_export(receipt, target), estimated, *_results(receipt.results, target not in receipt.silent)]
 
 

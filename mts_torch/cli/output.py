@@ -88,7 +88,7 @@ def describe_fit(sensor: "SoftSensor") -> None:
     # Set points that merely move look like modes too, so only modes that the lab results bear out are told of.
     if (modes := mixture.leading_modes) is not None:
         say(
-            f"The best model is one for each of {modes} modes of operation."
+            f"At the fit, the best member has a model for each of {modes} modes of operation."
             if modes > 1
             else "The sensors show 1 mode of operation."
         )

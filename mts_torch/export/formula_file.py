@@ -26,20 +26,15 @@ def export_formula(
     """Write a few terms that follow a sensor or a stream, with a bias update, as IEC 61131-3 Structured Text.
 
     Args:
-        record: Data to backtest on, from the end of the model's training. It changes no number of the formula.
+        record: Data to backtest on, from the end of the model's training. The header then has the verdict.
         form: "linear" sums filtered tags. "fuzzy" may also weigh them by the fuzzy member's rules.
         terms: The most terms; by default 8, or 20 with rules.
     """
     frozen = FrozenSensor(model)
     formula = reduce_sensor(frozen, form, terms)
-    exported = Exported(structured_text.usage(formula, frozen.config, frozen.period))
-    note = "It has not been backtested."
-    if record is not None:
-        table = try_out(frozen, partial(run_formula, frozen, formula), formula.update, record, progress)
-        exported = exported._replace(comparison=table)
-        own, full, *_ = exported.rmse().values()
-        assert exported.judged is not None
-        note = f"RMSE on {len(exported.judged)} later lab results: {own:.4g}, where the full sensor has {full:.4g}."
+    usage, run = structured_text.usage(formula, frozen.config, frozen.period), partial(run_formula, frozen, formula)
+    exported = try_out(usage, frozen, run, formula.update, record, progress)
+    text = structured_text.write(formula, frozen.config, frozen.period, exported.finding)
     with replacing(Path(path)) as (draft,):
-        draft.write_text(structured_text.write(formula, frozen.config, frozen.period, note), encoding="utf-8")
+        draft.write_text(text, encoding="utf-8")
     return exported

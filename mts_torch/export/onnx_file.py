@@ -19,6 +19,7 @@ from mts_torch.export.trial import Exported, run_frozen, try_out
 from mts_torch.files import replacing
 from mts_torch.records.clock import describe_duration, to_index
 from mts_torch.records.record import Record
+from mts_torch.sensor.backtest.json_values import as_json
 from mts_torch.sensor.progress import Progress, quiet
 
 COMPARED_HISTORIES, COMPARED_READINGS = 32, 2**20  # the most, of each
@@ -63,23 +64,27 @@ def export_onnx(
     The file is written only once onnxruntime has given the model's own answers with it.
 
     Args:
-        record: For a soft sensor, data to backtest on, from the end of its training. It does not change the file.
+        record: For a soft sensor, data to backtest on, from the end of its training. The metadata then has the
+            verdict; the graph is the same.
     """
     check_packages()
     if record is None and not has_sensor(model):
-        plan, comparison = regressor_plan(model), None
+        plan = regressor_plan(model)
+        exported = Exported(plan.usage)
     else:
         frozen = FrozenSensor(model)
         update = frozen.bias_update()
         plan = sensor_plan(frozen, update)
-        comparison = None if record is None else try_out(frozen, partial(run_frozen, frozen), update, record, progress)
+        exported = try_out(plan.usage, frozen, partial(run_frozen, frozen), update, record, progress)
+        verdict = {"verdict": exported.verdict, "judged": as_json(exported.judgement)}
+        plan = plan._replace(metadata=plan.metadata | verdict, usage=f"{plan.usage}\n{exported.finding}")
     proto = convert(plan.module, plan.reference, type(model).__name__)
     proto.producer_name, proto.producer_version, proto.doc_string = "mts_torch", version("mts_torch"), plan.usage
     for key, value in plan.metadata.items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
     with replacing(Path(path)) as (draft,):
         draft.write_bytes(proto.SerializeToString())
-    return Exported(plan.usage, comparison)
+    return exported
 
 
 def sensor_plan(frozen: FrozenSensor, update: BiasUpdate) -> Plan:

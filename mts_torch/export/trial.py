@@ -15,10 +15,13 @@ from mts_torch.export.frozen import FrozenSensor
 from mts_torch.records.clock import to_index
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Floats, Times, arrivals
-from mts_torch.sensor.backtest.baselines import NAMES
+from mts_torch.sensor.backtest.advice import advice
+from mts_torch.sensor.backtest.baselines import INFERENTIAL, NAMES
 from mts_torch.sensor.backtest.comparison import rehearse, without_outliers
-from mts_torch.sensor.backtest.verdict import root_mean_square
+from mts_torch.sensor.backtest.inferential import Inferential
+from mts_torch.sensor.backtest.verdict import Judgement, estimator_errors, judge
 from mts_torch.sensor.progress import Progress
+from mts_torch.sensor.serving.delivery import check_record
 
 # From a record, the time of the first call and the numbers of some calls, to `unbiased` at those calls.
 Runner = Callable[[Record, int, Times], Floats]
@@ -31,27 +34,58 @@ class Exported(NamedTuple):
         usage: How to run it. The file holds the same text.
         comparison: Given a record, `Backtest.judged` for its later results, with the column `exported`, and with the
             outliers still in it.
+        left_out: Given a record, its later results that are not scored: value and reason.
+        inferential: The tag that the sensor's `compare` names, if the record has it.
     """
 
     usage: str
     comparison: pd.DataFrame | None = None
+    left_out: pd.DataFrame | None = None
+    inferential: str | None = None
 
     @property
     def judged(self) -> pd.DataFrame | None:
         """`comparison` without the outliers, which the verdict of a backtest leaves out too."""
         return None if self.comparison is None else without_outliers(self.comparison)
 
+    @property
+    def judgement(self) -> Judgement | None:
+        """The figures behind the verdict, with the export in the sensor's place."""
+        return None if (judged := self.judged) is None else judge(judged, "exported")
+
+    @property
+    def verdict(self) -> str | None:
+        """The export's own: "better", "not proven" or "worse". None without a record."""
+        return None if (judgement := self.judgement) is None else judgement.outcome
+
+    @property
+    def finding(self) -> str:
+        """The verdict in words, as the file has it under its usage."""
+        if (judgement := self.judgement) is None:
+            return "It has not been backtested, so it has no verdict. The full sensor's does not hold for it."
+        return (
+            f"Verdict on this export: {judgement.outcome}. {advice(judgement, self.inferential)}\n"
+            f"RMSE on {judgement.results} later lab results: {judgement.rmse:.4g}, "
+            f"where the full sensor has {self.rmse()['estimate']:.4g}."
+        )
+
     def rmse(self, *, wild: bool = False) -> dict[str, float]:
-        """Of the export, the full sensor (`estimate`) and the baselines; `wild` counts the outliers too."""
-        if (table := self.comparison if wild else self.judged) is None:
-            return {}
-        names = [name for name in ("exported", "estimate", *NAMES) if table[name].notna().any()]
-        return {name: root_mean_square((table[name] - table["lab"]).to_numpy()) for name in names}
+        """Of the export, the full sensor (`estimate`) and the rivals; `wild` counts the outliers too."""
+        table = self.comparison if wild else self.judged
+        return {} if table is None else estimator_errors(table, ("exported", "estimate", *NAMES, INFERENTIAL))
 
 
-def try_out(frozen: FrozenSensor, run: Runner, update: BiasUpdate, record: Record, progress: Progress) -> pd.DataFrame:
-    """The comparison. The bias meets every result that is reported after the export, outliers too."""
-    config, start, rehearsal = frozen.config, frozen.start, rehearse(frozen.sensor, record, progress)
+def try_out(
+    usage: str, frozen: FrozenSensor, run: Runner, update: BiasUpdate, record: Record | None, progress: Progress
+) -> Exported:
+    """Backtest on any record. The bias meets every result that is reported after the export, outliers too."""
+    if record is None:
+        return Exported(usage)
+    check_record(record)
+    config, start, sensor = frozen.config, frozen.start, frozen.sensor
+    # The model never reads that tag, so a later export need not have it.
+    rival = Inferential.of(sensor, record) if sensor.compare is not None and record.get(sensor.compare) else None
+    rehearsal = rehearse(sensor, record, progress, rival)
     record, results, table = rehearsal.delivery.record, rehearsal.delivery.results, rehearsal.spared
     table = table[table.index.asi8 >= start]
     if without_outliers(table).empty:
@@ -68,7 +102,11 @@ def try_out(frozen: FrozenSensor, run: Runner, update: BiasUpdate, record: Recor
     calls = table.index.asi8 - (table.index.asi8 - first) % frozen.period
     # With no delay, a result must not reach the estimate that it scores.
     counts = np.maximum.accumulate(np.maximum(known, sampled + 1)).searchsorted(calls, "right")
-    return table.assign(exported=pd.Series(unbiased[len(results) :] + levels[counts], table.index).clip(*config.limits))
+    table = table.assign(
+        exported=pd.Series(unbiased[len(results) :] + levels[counts], table.index).clip(*config.limits)
+    )
+    left_out = rehearsal.left_out[rehearsal.left_out.index.asi8 >= start]
+    return Exported(usage, table, left_out, None if rival is None else rival.tag)
 
 
 def run_formula(frozen: FrozenSensor, formula: Formula, record: Record, first: int, calls: Times) -> Floats:

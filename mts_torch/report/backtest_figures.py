@@ -1,91 +1,60 @@
-"""The plots of a backtest's report."""
-
-from typing import Any
+"""The smaller plots of a backtest's report."""
 
 import numpy as np
 import pandas as pd
 
 from mts_torch.fuzzy.rules import RuleBase
 from mts_torch.records.clock import describe_duration, to_index
-from mts_torch.report.figures import (
-    BAND,
-    BLUE,
-    COLOURS,
-    GREY,
-    ORANGE,
-    RED,
-    Figure,
-    Trace,
-    bands,
-    dots,
-    figure,
-    line,
-    numbers,
-    places,
-    thinned,
-)
+from mts_torch.report.backtest_marks import LAB_POINTS, USUAL, marked, rule, scored_points, spec_lines
+from mts_torch.report.backtest_trend import time_range
+from mts_torch.report.figures import BLUE, COLOURS, GREY, ORANGE, Figure, Trace, figure, line, numbers, places, thinned
 from mts_torch.sensor.arrivals import Floats
 from mts_torch.sensor.backtest import Backtest
 from mts_torch.sensor.backtest.explanation import InputEffect
 
-TREND_POINTS, LAB_POINTS = 12_000, 2_000
-PALE = "rgba(31,95,168,0.35)"
-STATUS_COLOURS = ("#8fc7a3", "#f0b24a", RED)
-
-
-def trend(result: Backtest, label: str) -> Figure:
-    """The estimate and its interval, with the lab results, the specification and the masked periods."""
-    shown, labs = result.estimates.iloc[thinned(result.estimates["estimate"], TREND_POINTS)], result.comparison
-    times, wild = places(shown.index), labs["lab"][labs["held_back"]]
-    edge = {"x": times, "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip", "legendgroup": "interval"}
-    traces: list[Trace] = [
-        {**edge, "y": numbers(shown["lower"]), "showlegend": False},
-        {**edge, "y": numbers(shown["upper"]), "fill": "tonexty", "fillcolor": BAND, "name": "90% interval"},
-        line(shown["estimate"], "Estimate", BLUE, TREND_POINTS),
-        dots(labs["lab"][~labs["held_back"]], "Lab result"),
-    ]
-    if len(wild):  # hidden at first, since one typing error would flatten the whole trend
-        marker = {"color": RED, "symbol": "x", "size": 7}
-        traces.append({**dots(wild, "Held back"), "marker": marker, "visible": "legendonly"})
-    shapes = bands(result.masked["start"], result.masked["end"]) + _limits(result, "y")
-    return figure(traces, "", label, 380, shapes=shapes)
-
 
 def scatter(result: Backtest, label: str) -> Figure:
-    """Estimates against the lab results that came later."""
-    rows = result.judged.iloc[thinned(result.judged["estimate"] - result.judged["lab"], LAB_POINTS)]
-    ends = numbers(rows["lab"].agg(["min", "max"]))
+    """Estimates against the lab results that came later. A result that is far off stands at the edge."""
+    points, judged = scored_points(result), result.judged
+    lab = _at_the_edge(points["lab"], points["far"])
+    ends, rows = numbers(lab.agg(["min", "max"])), judged.iloc[thinned(judged["linear"] - judged["lab"], LAB_POINTS)]
+    rows, grey = rows[rows["lab"].between(*ends)], {"color": GREY, "size": 4, "opacity": 0.35}
     traces: list[Trace] = [
-        {"x": ends, "y": ends, "mode": "lines", "line": {"color": GREY, "width": 1}, "showlegend": False}
+        {"x": ends, "y": ends, "mode": "lines", "line": {"color": GREY, "width": 1}, "showlegend": False},
+        {
+            "x": numbers(rows["lab"]),
+            "y": numbers(rows["linear"]),
+            "mode": "markers",
+            "marker": grey,
+            "name": "Linear model",
+        },
+        *_marked(points.assign(x=numbers(lab), y=points["estimate"]), "Soft sensor"),
     ]
-    for column, name, marker in (
-        ("linear", "Linear model", {"color": GREY, "size": 4, "opacity": 0.45}),
-        ("estimate", "Soft sensor", {"color": BLUE, "size": 5, "opacity": 0.8}),
-    ):
-        points = {"x": numbers(rows["lab"]), "y": numbers(rows[column])}
-        traces.append({**points, "mode": "markers", "name": name, "marker": marker})
-    return figure(traces, f"Lab result: {label}", "Estimate", 340, shapes=_limits(result, "x") + _limits(result, "y"))
+    shapes = spec_lines(result, "x") + spec_lines(result, "y")
+    return figure(traces, f"Lab result: {label}", "Estimate", 340, shapes=shapes)
 
 
-def bias(judged: pd.DataFrame) -> Figure:
+def bias(result: Backtest) -> Figure:
     """The sensor's error at each lab result, and its running mean beside the linear model's."""
-    errors, count = judged[["estimate", "linear"]].sub(judged["lab"], axis=0), running_count(judged)
-    means = _running(errors, count)
+    points, judged = scored_points(result), result.judged
+    errors = _at_the_edge(points["estimate"] - points["lab"], points["far"])
+    means = _running(judged[["estimate", "linear"]].sub(judged["lab"], axis=0), running_count(judged))
     traces = [
-        dots(errors["estimate"], "Each result", PALE, LAB_POINTS),
+        *_marked(points.assign(x=places(points.index), y=errors), "Each result"),
         line(means["linear"], "Linear model's bias", GREY, LAB_POINTS),
         _bold(line(means["estimate"], "Sensor's bias", BLUE, LAB_POINTS)),
     ]
-    return figure(traces, "", "Estimate minus lab result", 340)
+    return _over_time(figure(traces, "", "Estimate minus lab result", 340), result)
 
 
-def coverage(comparison: pd.DataFrame) -> Figure:
+def coverage(result: Backtest) -> Figure:
     """The running share of lab results inside the interval."""
-    held = comparison["lab"].between(comparison["lower"], comparison["upper"]).astype(float)
-    running = _bold(line(_running(held, 2 * running_count(comparison)), "Inside", BLUE, LAB_POINTS))
-    plot = figure([running], "", "Inside the interval", 220, shapes=[_rule("y", 0.9, GREY)])
+    rows = result.comparison
+    held = rows["lab"].between(rows["lower"], rows["upper"]).astype(float)
+    running = _bold(line(_running(held, 2 * running_count(rows)), "Inside", BLUE, LAB_POINTS))
+    plot = figure([running], "", "Inside the interval", 200, shapes=[rule("y", 0.9, GREY)])
     plot["layout"]["yaxis"] |= {"tickformat": ".0%", "range": [0, 1.03]}
-    return plot
+    return _over_time(plot, result)
 
 
 def lag_profile(effect: InputEffect) -> Figure:
@@ -111,12 +80,12 @@ def memberships(rules: RuleBase, column: int) -> Figure:
     traces = [
         {
             "x": numbers(x),
-            "y": numbers(np.exp(-0.5 * ((x - rule.centres[column]) / rule.widths[column]) ** 2)),
+            "y": numbers(np.exp(-0.5 * ((x - own.centres[column]) / own.widths[column]) ** 2)),
             "name": f"Rule {number + 1}",
             "mode": "lines",
             "line": {"color": COLOURS[number % len(COLOURS)], "width": 1.5},
         }
-        for number, rule in enumerate(rules.rules)
+        for number, own in enumerate(rules.rules)
     ]
     plot = figure(traces, "", "", 160, showlegend=False)
     plot["layout"]["yaxis"]["range"] = [0, 1.05]
@@ -140,15 +109,27 @@ def _signed_bars(names: list[str], values: Floats, title: str) -> Figure:
     return plot
 
 
-def _limits(result: Backtest, axis: str) -> list[dict[str, Any]]:
-    """The specification limits that are near enough to be drawn without flattening the plot."""
-    low, high = result.estimates["estimate"].min(), result.estimates["estimate"].max()
-    limits = [limit for limit in result.sensor.spec or () if limit is not None]
-    return [_rule(axis, limit, RED) for limit in limits if 2 * low - high <= limit <= 2 * high - low]
+def _marked(points: pd.DataFrame, usual_name: str) -> list[Trace]:
+    """The points as in the trend, whose legend serves for these too, and a frame round those that are far off."""
+    points = points.assign(error=points["estimate"] - points["lab"])
+    traces = [
+        {**own, "name": usual_name} if kind == USUAL else {**own, "showlegend": False}
+        for kind, own in marked(points, "error").items()
+    ]
+    if len(edge := points[points["far"]].head(LAB_POINTS)):
+        marker = {"symbol": "square-open", "size": 20, "color": GREY}
+        where = {"x": edge["x"].tolist(), "y": numbers(edge["y"]), "mode": "markers", "marker": marker}
+        traces.append({**where, "name": "Off the scale", "hoverinfo": "skip"})
+    return traces
 
 
-def _rule(axis: str, value: float, colour: str) -> dict[str, Any]:
-    """A dashed line across the plot, at a value of one axis."""
-    other = "x" if axis == "y" else "y"
-    ends = {f"{axis}0": value, f"{axis}1": value, f"{other}ref": "paper", f"{other}0": 0, f"{other}1": 1}
-    return {"type": "line", "line": {"color": colour, "width": 1, "dash": "dash"}, **ends}
+def _at_the_edge(values: pd.Series, far: pd.Series) -> pd.Series:
+    """Those that are far off, drawn in to just beyond the others."""
+    low, high = values[~far].min(), values[~far].max()
+    return values.clip(low - (high - low) / 4, high + (high - low) / 4)
+
+
+def _over_time(plot: Figure, result: Backtest) -> Figure:
+    """It then zooms with the trend."""
+    plot["layout"]["meta"], plot["layout"]["xaxis"]["range"] = "time", time_range(result)
+    return plot

@@ -4,56 +4,70 @@ import calendar
 import math
 from itertools import groupby
 
-from mts_torch.report.tables import ESTIMATOR_NAMES, rounded
-from mts_torch.sensor.backtest import Backtest
+import pandas as pd
+
+from mts_torch.report.tables import rounded, status_shares
+from mts_torch.sensor.backtest import Backtest, scores
+from mts_torch.sensor.backtest.advice import BASELINE_NAMES, advice, estimator_names
 from mts_torch.sensor.backtest.repeatability import FEWEST_REPEATS
 from mts_torch.sensor.backtest.unchecked import Unchecked
-from mts_torch.sensor.backtest.verdict import BETTER, FEWEST_RESULTS, WORSE, Contest
+from mts_torch.sensor.backtest.verdict import Contest, Judgement, estimator_errors
 
-NOTHING_TO_SCORE = "No lab result after the split can be compared with an estimate, so there is nothing to score."
-SLIGHT_GAIN = 0.1
+LISTED = 5  # missed results
 
 
 def summary(result: Backtest) -> list[str]:
     """The page's first screen as lines for a terminal."""
-    judgement, metrics, lines = result.judgement, result.metrics, []
+    judgement, metrics, names, lines = result.judgement, result.metrics, estimator_names(result.inferential), []
     if judgement is not None:
-        wild = metrics["results"] - judgement.results
-        aside = f" (and {wild} wild, with which it is {rounded(metrics['rmse'], 4)})" if wild else ""
         lines += [
-            f"RMSE on {judgement.results} later lab results{aside}, from {metrics['split']}:",
-            f"  {ESTIMATOR_NAMES['estimate']:<32}{rounded(judgement.rmse, 4)}",
+            *error_lines(judgement, {names["estimate"]: judgement.rmse}, names, metrics["split"]),
+            *contest_lines(judgement, "sensor", names),
         ]
-        for contest in (judgement.linear, judgement.sensor_free):
-            doubt = "" if contest.low is None else f" (90% interval {interval(contest)})"
-            against = "" if contest.ratio is None else f"the sensor's error: {change(contest.ratio)}{doubt}"
-            lines.append(f"  {ESTIMATOR_NAMES[contest.rival]:<32}{rounded(contest.rmse, 4):<11}{against}")
+    lines += filter(None, [left_out(result.left_out, result.comparison, result.judged)])
+    lines.append(f"Status: {status_shares(result.by_status['share'])}.")
+    if judgement is not None:
         lines.append(f"The estimates' 90% interval held {metrics['coverage']:.0%} of the results.")
-        if result.alarms is not None:
-            caught, missed, false = result.alarms.loc["estimate"]
-            lines.append(f"Off specification: {caught} caught, {missed} missed; false alarms: {false}.")
-        if result.repeatability.std is not None:
-            lines.append(floor(result))
-    return [*lines, f"Verdict: {result.verdict}. {advice(result)}", *(f"  ! {line}" for line in result.cautions)]
+        lines += _alarm_lines(result)
+        lines += [floor(result)] if result.repeatability.std is not None else []
+    verdict = f"Verdict: {result.verdict}. {advice(judgement, result.inferential)}"
+    return [*lines, verdict, *(f"  ! {line}" for line in result.cautions)]
 
 
-def advice(result: Backtest) -> str:
-    """What the verdict means for the plant."""
-    judgement = result.judgement
-    if judgement is None:
-        return NOTHING_TO_SCORE
-    if judgement.outcome == WORSE:
-        winner = judgement.sensor_free if judgement.sensor_free.outcome == WORSE else judgement.linear
-        return f"Do not put it on the plant as it is: the {ESTIMATOR_NAMES[winner.rival].lower()} did clearly better."
-    if judgement.outcome == BETTER:
-        return "It beats both a linear model and lab values alone, by more than chance would explain."
-    if judgement.results < FEWEST_RESULTS:
-        return f"A verdict needs {FEWEST_RESULTS} lab results after the split, and there are {judgement.results}."
-    if judgement.sensor_free.outcome == BETTER:
-        return "It clearly beats lab values alone, but a linear model with bias update may do as well."
-    if (low := judgement.sensor_free.low) is not None and low > 1 - SLIGHT_GAIN:
-        return f"It gains under {SLIGHT_GAIN:.0%} on lab values alone, if anything. Look for better tags."
-    return "These results do not show that it beats lab values alone. Collect more before relying on it."
+def error_lines(judgement: Judgement, ours: dict[str, float], names: dict[str, str], start: str) -> list[str]:
+    """The RMSE of `ours`, by name, then of every rival and every member."""
+    rows = [(name, rmse, "") for name, rmse in ours.items()]
+    if (present := judgement.inferential) is not None and present.results:
+        rows.append((names[present.rival], present.rmse, fewer(present, judgement)))
+    rows += [(name, judgement.baselines[key], "") for key, name in BASELINE_NAMES.items() if key in judgement.baselines]
+    rows += [(f"Member: {name}", rmse, "") for name, rmse in judgement.members.items()]
+    table = _aligned([(name, f"{rounded(rmse, 4)} {remark}") for name, rmse, remark in rows])
+    return [f"RMSE on {judgement.results} later lab results, from {start}:", *table]
+
+
+def contest_lines(judgement: Judgement, subject: str, names: dict[str, str]) -> list[str]:
+    """How the subject's RMSE stands to each rival's."""
+    rows = [
+        (names[own.rival], f"{change(own.ratio)} {likely_range(own)}".strip() + f": {own.outcome}")
+        for own in judgement.contests
+        if own.ratio is not None
+    ]
+    return [f"The {subject}'s RMSE against each rival's (and its likely range):", *_aligned(rows)] if rows else []
+
+
+def left_out(unscored: pd.DataFrame, comparison: pd.DataFrame, judged: pd.DataFrame, column: str = "estimate") -> str:
+    """How many later results the verdict does not rest on, and why; "" if there are none."""
+    reasons = [f"{count} {reason}" for reason, count in unscored["reason"].value_counts().items()]
+    if wild := len(comparison) - len(judged):
+        rmse = rounded(estimator_errors(comparison, [column])[column], 4)
+        reasons.append(f"{wild} held back as wild, which no rival came near either (else the RMSE would be {rmse})")
+    whole = len(unscored) + len(comparison)
+    return f"{whole - len(judged)} of the {whole} later results were left out: {'; '.join(reasons)}." if reasons else ""
+
+
+def fewer(contest: Contest, judgement: Judgement) -> str:
+    """A remark for a rival that lacks an estimate for some of the results."""
+    return f"(on {contest.results} of them)" if contest.results < judgement.results else ""
 
 
 def change(ratio: float | None) -> str:
@@ -63,8 +77,8 @@ def change(ratio: float | None) -> str:
     return f"{ratio - 1:+.0%}" if ratio < 3 else f"{ratio:.1f} times" if ratio < 100 else "over 100 times"
 
 
-def interval(contest: Contest) -> str:
-    return "" if contest.low is None else f"{change(contest.low)} to {change(contest.high)}"
+def likely_range(contest: Contest) -> str:
+    return "" if contest.low is None else f"({change(contest.low)} to {change(contest.high)})"
 
 
 def floor(result: Backtest) -> str:
@@ -106,6 +120,26 @@ def condition(unchecked: Unchecked) -> str:
     if low is None or high is None:
         return f"{tag} well below {high:.7g}" if low is None else f"{tag} well above {low:.7g}"
     return f"{tag} between {low:.7g} and {high:.7g}"
+
+
+def _alarm_lines(result: Backtest) -> list[str]:
+    if result.alarms is None:
+        return []
+    caught, missed, false = result.alarms.loc["estimate"]
+    worst = result.misses[result.misses["miss"] == scores.NO_ALARM].head(LISTED)
+    return [
+        f"Off specification: {caught} caught, {missed} missed; false alarms: {false}.",
+        *(
+            f"  Missed {row.lab:g} of {row.Index}: the estimate was {rounded(row.estimate, 4)}, {row.status}."
+            for row in worst.itertuples()
+        ),
+        *[f"  And {missed - len(worst)} more, nearer to the estimate."] * bool(missed > len(worst)),
+    ]
+
+
+def _aligned(rows: list[tuple[str, str]]) -> list[str]:
+    width = max(len(name) for name, _ in rows)
+    return [f"  {name:<{width}}   {text}".rstrip() for name, text in rows]
 
 
 def _runs(numbers: tuple[int, ...]) -> list[tuple[int, int]]:

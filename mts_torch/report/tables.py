@@ -1,14 +1,6 @@
-"""A backtest's errors as rows for people."""
+"""Numbers as people read them."""
 
-from typing import Any
-
-ESTIMATOR_NAMES = {
-    "estimate": "Soft sensor",
-    "linear": "Linear model with bias update",
-    "last_lab": "Last lab value",
-    "smoothed_lab": "Smoothed lab value",
-    "mean_lab": "Mean of lab values",
-}
+import pandas as pd
 
 
 def rounded(value: float, digits: int = 3, sign: str = "") -> str:
@@ -16,10 +8,10 @@ def rounded(value: float, digits: int = 3, sign: str = "") -> str:
     return f"{float(f'{value:.{digits}g}'):{sign}.9g}"
 
 
-def error_rows(metrics: dict[str, Any]) -> list[tuple[str, str, float, float | None]]:
-    """Each estimator's key, name and RMSE: on all results, and without the held-back ones if there are any."""
-    whole = {"estimate": metrics["rmse"], **metrics["baselines"]}
-    without = {"estimate": metrics["rmse_without_held_back"], **metrics["baselines_without_held_back"]}
-    return [
-        (key, name, whole[key], without[key] if metrics["held_back"] else None) for key, name in ESTIMATOR_NAMES.items()
-    ]
+def status_shares(shares: pd.Series) -> str:
+    """Such as "good 97% of the time, bad 3%". A share is never rounded to all or nothing."""
+    shares, parts = shares[shares > 0], list[str]()
+    for status, share in shares.items():
+        amount = "under 1%" if share < 0.01 else "over 99%" if share > 0.99 and len(shares) > 1 else f"{share:.0%}"
+        parts.append(f"{status} {amount}{'' if parts else ' of the time'}")
+    return ", ".join(parts)

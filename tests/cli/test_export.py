@@ -1,3 +1,4 @@
+import json
 import logging
 import subprocess
 import sys
@@ -44,6 +45,7 @@ def test_the_usage_and_the_backtest_are_printed(folder, unconverted, capsys):
     said = capsys.readouterr().out
     for phrase in ("history (batch, ", "bias += ", "Formula with bias update", "Soft sensor", "Last lab value"):
         assert phrase in said
+    assert said.index("has no verdict") < said.index("Verdict on this export: ")
 
 
 def test_without_training_results_the_baselines_are_left_out(folder, unconverted, capsys):
@@ -51,6 +53,17 @@ def test_without_training_results_the_baselines_are_left_out(folder, unconverted
     said = capsys.readouterr().out
     assert "ONNX model with bias update" in said
     assert "nan" not in said
+    assert "not proven. The data has no earlier results" in said
+
+
+def test_an_onnx_file_holds_the_verdict_that_is_printed(folder, unconverted, capsys):
+    assert main(["export", "purity.mts", "sensors.csv", "lab.csv", "--out", "tried.onnx"]) == 0
+    model = onnx.load("tried.onnx")
+    facts = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
+    assert facts["verdict"] == facts["judged"]["outcome"] == "better"
+    for text in (model.doc_string, capsys.readouterr().out):
+        assert "Verdict on this export: better" in text
+        assert f"{facts['judged']['rmse']:.4g}" in text
 
 
 @pytest.mark.parametrize(

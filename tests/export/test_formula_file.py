@@ -6,6 +6,7 @@ import pytest
 
 import mts_torch as mts
 from mts_torch.export.bias import BiasUpdate
+from mts_torch.sensor.backtest.verdict import judge
 from mts_torch.simulate.reactor import lagged
 from tests.export.runtimes import FunctionBlock
 from tests.plants import HOUR, SPLIT
@@ -48,9 +49,35 @@ def test_the_backtest_is_the_printed_text_run_as_deployed(export, sensor, plant,
     assert f"{exported.rmse()['exported']:.4g}, where the full sensor" in text
 
 
+def test_an_export_has_a_verdict_of_its_own(export, sensor, plant, record):
+    text, exported = export(sensor, record)
+    assert exported.verdict == "better"
+    assert "Verdict on this export: better" in text.partition("*)")[0]
+    flow = plant.sensors[["feed_flow"]]
+    curved = (((flow - flow.mean()) / flow.std()) ** 2).loc[plant.lab.index].add_prefix(
+        "y of "
+    ) + plant.lab.to_numpy() / 50
+    text, straight = export(fitted(flow, curved), mts.read(flow, curved))
+    assert judge(straight.judged).outcome == "better"  # the full sensor's
+    assert straight.judgement.rmse == straight.rmse()["exported"]
+    assert straight.verdict != "better"
+    assert f"Verdict on this export: {straight.verdict}" in text
+
+
+def test_the_present_inferential_is_its_rival_where_the_data_has_it(export, plant, record):
+    readings = plant.sensors.assign(AI=plant.lab.iloc[:, 0].reindex(plant.sensors.index).interpolate().bfill() + 0.01)
+    sensor = fitted(readings, plant.lab, compare="AI")
+    assert (
+        "worse. Do not put it on the plant as it is: the present inferential AI"
+        in export(sensor, mts.read(readings, plant.lab))[0]
+    )
+    assert export(sensor, record)[1].judgement.inferential is None
+
+
 def test_the_scored_results_change_no_number(export, sensor, record):
     alone, exported = export(sensor)
-    assert exported.comparison is None
+    assert exported.comparison is exported.verdict is None
+    assert "has no verdict" in alone
     assert alone.partition("*)")[2] == export(sensor, record)[0].partition("*)")[2]
 
 

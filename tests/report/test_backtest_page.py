@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,22 @@ from mts_torch.report.figures import thinned
 from mts_torch.report.tables import rounded
 from mts_torch.sensor.backtest.unchecked import Unchecked
 from mts_torch.sensor.backtest.verdict import judge
+from tests.browser import CHROMIUM, chromium
 from tests.pages import MARKUP, Page
 from tests.plants import HOUR, SPLIT, run, small_plant
+
+OUT_OF_SIGHT = """(() => {
+  const box = document.querySelector(".plot");
+  return box.data.filter((trace) => trace.mode === "markers").flatMap((trace) => {
+    const [low, high] = box.layout[(trace.yaxis ?? "y").replace("y", "yaxis")].range;
+    return trace.y.filter((y) => y < low || y > high);
+  });
+})()"""
+ZOOM = """(async () => {
+  const boxes = [...document.querySelectorAll(".plot")].filter((box) => box.layout.xaxis.type === "date");
+  await Plotly.relayout(boxes[0], { "xaxis.range": ["2024-01-14", "2024-01-15"] });
+  return boxes.map((box) => box.layout.xaxis.range);
+})()"""
 
 
 def test_the_page_is_offline_complete_and_keeps_names_as_text():
@@ -37,10 +52,13 @@ def test_the_page_is_offline_complete_and_keeps_names_as_text():
     ):
         assert expected in text
     assert result.metrics["rmse_without_held_back"] < 1 < result.metrics["rmse"]
-    assert f"{result.metrics['baselines_without_held_back']['linear']:.4g}" in text
+    for rmse in (result.metrics["baselines"]["linear"], *result.member_errors.values()):
+        assert f"{rmse:.4g}" in text
     trend = {trace.get("name"): trace for trace in page.figures[0]["data"]}
     np.testing.assert_allclose(trend["Estimate"]["y"], result.estimates["estimate"], rtol=1e-6)
     assert trend["Held back"]["y"] == [7654]
+    assert trend["Held back"]["yaxis"] != trend["Lab result"].get("yaxis", "y")  # or it would flatten the trend
+    assert not [trace for figure in page.figures for trace in figure["data"] if "visible" in trace]
     assert any(figure["data"][0].get("type") == "bar" for figure in page.figures)
 
 
@@ -48,13 +66,22 @@ def test_a_backtest_with_nothing_to_score_says_so():
     plant = small_plant(days=14)
     result = run(plant._replace(lab=plant.lab[: SPLIT - HOUR]), spec=(5, None), model="lssvm")
     assert "nothing to score" in render(result, [])
-    assert "Verdict: not proven" in summary(result)[0]
+    assert "Verdict: not proven" in summary(result)[1]
     assert json.loads(json.dumps(result.metrics, allow_nan=False))["judged"] is None
 
 
 @pytest.fixture(scope="module")
 def few():
     return run(small_plant(days=13), spec=(None, 6), model="lssvm")
+
+
+@pytest.fixture(scope="module")
+def eventful():
+    plant = small_plant(days=17)
+    lab = plant.lab.copy()
+    lab.iloc[[-15, -8], 0] = -1, 76
+    sensors = plant.sensors.assign(AI=plant.sensors["feed_flow"] * 2 + 5)
+    return run(plant._replace(sensors=sensors, lab=lab), model="fuzzy", limits=(0, 100), spec=(None, 7), compare="AI")
 
 
 def test_few_results_prove_nothing(few):
@@ -70,6 +97,51 @@ def test_a_worse_sensor_is_told_which_rival_won(few):
     assert any(line.startswith("Verdict: worse. Do not") and "lab value" in line for line in lines)
 
 
+def test_the_rules_of_a_member_without_weight_are_folded_away(eventful):
+    weighted, idle = (Page(render(replace(eventful, members={"fuzzy": weight}), [])) for weight in (1.0, 0.0))
+    assert ("details", {"open": None}) in weighted.elements
+    assert ("details", {"open": None}) not in idle.elements
+    assert len(idle.figures) < len(weighted.figures)
+
+
+def test_the_terminal_tells_of_left_out_and_missed_results_and_of_each_rival(eventful):
+    said, count = "\n".join(summary(eventful)), eventful.metrics["results"]
+    assert (
+        f"2 of the {count + 1} later results were left out: 1 outside the physical limits; 1 held back as wild" in said
+    )
+    assert f"Missed 76 of {eventful.comparison['lab'].idxmax()}" in said
+    assert "of the time" in said
+    assert "Present inferential AI" in said
+    assert "AI is far from the lab's results" in said
+    for name, rmse in eventful.member_errors.items():
+        assert re.search(rf"Member: {name} +{rmse:.4g}\n", said)
+
+
+def test_misses_are_marked_and_listed(eventful):
+    page, rows = Page(render(eventful, [])), eventful.comparison
+    missed = rows["lab"][(rows["lab"] > 7) & (rows["estimate"] <= 7)]
+    outside = rows["lab"][~rows["lab"].between(rows["lower"], rows["upper"])]
+    assert set(eventful.misses["lab"]) == {*missed, *outside}
+    assert eventful.misses["lab"].iloc[0] == 76
+    assert page.text.count("off spec with no alarm") == len(missed)
+    drawn = [(trace.get("name"), y) for trace in page.figures[0]["data"] for y in trace["y"]]
+    assert sorted(y for name, y in drawn if name == "Off specification, missed") == pytest.approx(sorted(missed))
+    assert {("Held back", 76), ("Not scored", -1)} <= set(drawn)
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="no chromium on the PATH")
+def test_on_a_phone_nothing_is_cut_off_and_the_trends_zoom_together(eventful, tmp_path):
+    (tmp_path / "report.html").write_text(render(eventful, []), encoding="utf-8")
+    with chromium(tmp_path / "profile") as browser:
+        browser.call("Emulation.setDeviceMetricsOverride", width=390, height=800, deviceScaleFactor=1, mobile=True)
+        browser.open(tmp_path / "report.html")
+        assert browser.evaluate("document.documentElement.scrollWidth") == 390
+        assert browser.evaluate("[...document.querySelectorAll('table')].every((t) => t.offsetWidth <= 366)")
+        assert browser.evaluate(OUT_OF_SIGHT) == []
+        assert browser.evaluate(ZOOM) == [["2024-01-14", "2024-01-15"]] * 3
+        assert browser.complaints() == []
+
+
 def test_a_huge_backtest_gives_a_small_page(few):
     def stretched(frame, rows):
         clock = pd.date_range(SPLIT, SPLIT + 9000 * HOUR, rows, name="time")
@@ -82,6 +154,7 @@ def test_a_huge_backtest_gives_a_small_page(few):
         estimates=estimates,
         comparison=results,
         judged=results,
+        periods=pd.DataFrame({"start": starts, "end": starts + HOUR, "status": "bad", "reason": "unit down"}),
         masked=pd.DataFrame({"start": starts, "end": starts + HOUR, "reason": "unit down"}),
         held_back=pd.DataFrame({"value": 1.5, "expected": 2.5, "reason": "far"}, starts),
         inputs=[replace(few.inputs[0], tag=f"tag {number}") for number in range(500)],
@@ -91,6 +164,8 @@ def test_a_huge_backtest_gives_a_small_page(few):
     assert len(html.encode()) < 8e6
     assert len(page.figures) < 30
     assert len(page.elements) < 8000
+    for remark in ("Of 1,000,000 estimates", "Of 50,000 lab results", "the nearest are joined"):
+        assert remark in " ".join(page.text)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ FOREIGN = "document.querySelectorAll('img, a[href], svg a, tspan i, h1 *, td > :
 HOVER = """(() => [...document.querySelectorAll(".plot")].flatMap((box) => box.data.map((trace, curveNumber) => {
   if (trace.visible === "legendonly" || trace.type === "heatmap" || !trace.y.length) return "";
   Plotly.Fx.unhover(box);
-  Plotly.Fx.hover(box, [{ curveNumber, pointNumber: Math.max(trace.y.findIndex((y) => y !== null), 0) }]);
+  const point = { curveNumber, pointNumber: Math.max(trace.y.findIndex((y) => y !== null), 0) };
+  Plotly.Fx.hover(box, [point], `x${trace.yaxis ?? "y"}`);
   return box.querySelector(".hoverlayer").textContent + (box.querySelector(".hoverlayer a") ? "A LINK" : "");
 })).join(" "))()"""
 
@@ -103,6 +104,7 @@ def test_a_report_loads_offline_and_shows_names_as_text(browser, outputs, comman
     if command == "modes":
         assert LINK in hovered
     if command == "backtest":
+        assert re.search(r"Lab result: [\d.]+Estimate [\d.]+ \([\d.]+ to [\d.]+\)Status: good", hovered)
         assert browser.evaluate("document.querySelector('.ytitle').textContent") == f"{IMAGE} [{UNIT}]"
         assert browser.evaluate("document.querySelector('#answer').getBoundingClientRect().bottom") < 600
 

@@ -1,6 +1,7 @@
 """The plant's present inferential as a rival: the value that its tag showed when each lab sample was taken."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -46,7 +47,8 @@ class Inferential:
         # A table that has both columns has one reported time, which is the lab's.
         if channel.known is not None and lab.known is not None and np.array_equal(channel.known, lab.known):
             channel = replace(channel, known=None)
-        delays = [delay for name, delay in sensor.delays.items() if record.get(name) is record.get(channel.name)]
+        named = sorted(filter(partial(_names, record, channel.name), sensor.delays), key=record.is_pattern)
+        delays = [sensor.delays[name] for name in named]
         shown = arrivals(channel, to_duration(delays[0]) if delays else 0).present()
         if len(shown.times) < 2:
             raise InputError(f"{channel.name!r} has next to no values, so it cannot be compared. Check --compare.")
@@ -67,3 +69,8 @@ class Inferential:
         sampled = sampled - (self.lead or 0)
         rows = self.shown.times.searchsorted(sampled, "left" if self.dated_back else "right") - 1
         return np.where((rows >= 0) & (sampled - self.shown.times[rows] <= self.hold), self.shown.values[rows], np.nan)
+
+
+def _names(record: Record, tag: str, name: str) -> bool:
+    """Whether a name or a pattern stands for the tag."""
+    return tag in record.select([name]) if record.is_pattern(name) else record.get(name) is record.channels[tag]

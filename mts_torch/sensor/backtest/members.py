@@ -27,10 +27,10 @@ class MemberEstimates:
         rows = np.flatnonzero((self._times.searchsorted(times, "right") > places) & (latest < times))
         if not len(rows):
             return
-        config = mixture.config
+        config, (low, high) = mixture.config, mixture.config.limits
         for name, means in mixture.member_estimates(lag_features, times, lost, rows).items():
             column = self._estimates.setdefault(name, np.full(len(self._times), np.nan))
-            column[places[rows]] = np.clip(means * config.std + config.mean, *config.limits)
+            column[places[rows]] = np.clip(means * config.std + config.mean, low, high)
 
     def columns(self, times: Times) -> dict[str, Floats]:
         """Each member's estimates on some of those rows."""

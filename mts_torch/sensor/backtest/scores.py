@@ -15,7 +15,7 @@ from mts_torch.sensor.periods import time_shares
 STATUSES = ("good", "uncertain", "bad")
 WARNING_PROBABILITY = 0.2
 MOST_REASONS = 8
-NO_ALARM, OUTSIDE = "off specification without an alarm", "outside the interval"
+NO_ALARM, OUTSIDE = "off spec with no alarm", "outside the interval"
 
 
 def error_scores(comparison: pd.DataFrame) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def test_an_inferential_counts_as_it_was_known_and_in_the_labs_unit(short):
     times, sampled = lab.index[3:], lab.index[3:].as_unit("ns").asi8
     np.testing.assert_allclose(inferential(short, model).at(sampled), model[times])
     np.testing.assert_allclose(inferential(short, model * 1e4, "AI [ppm]", " [%]").at(sampled), model[times])
-    np.testing.assert_allclose(inferential(short, model, delays={"AI": "1h"}).at(sampled), model[times - HOUR])
+    np.testing.assert_allclose(inferential(short, model, delays={"A?": "1h"}).at(sampled), model[times - HOUR])
     hourly = model.resample("h").first().reindex(model.index, method="ffill")
     assert not inferential(short, hourly).dated_back
     hindsight = model + (lab - model[lab.index]).reindex(model.index).ffill()
