@@ -31,6 +31,8 @@ ACCURACY = {
     "refinery": Part("damage:refineries", "finding the one useful tag among 45, with shutdowns"),
     "plants": Part("plants:plants", "the soft sensor on awkward simulated plants"),
     "transfer": Part("sensor:transfer", "what a sister unit's sensor gives a new reactor"),
+    "networks": Part("networks:networks", "a network that is taught on the fill, beside one on the lab rows alone"),
+    "joining": Part("networks:joining", "what the GRU and the TCN would add to the default mixture, and cost"),
     "agreement": Part("sensor:agreement", "fit and predict, and a stream, against the backtest"),
     "export": Part("export:export", "exported sensors beside the full one"),
     "verdicts": Part("report:verdicts", "how often a backtest gives each verdict"),

@@ -20,7 +20,6 @@ STEPS_A_ROUND = 25  # the host waits for the device once a round
 WARM_UP = 0.1  # of the steps
 LONGEST_GRADIENT = 1.0
 PRECISIONS_RATE = 0.1  # alpha and beta are logarithms, and may have decades to go
-WEIGHT_DECAY = 0.0
 
 
 class MiniBatchStage(Stage):
@@ -54,12 +53,9 @@ class MiniBatchStage(Stage):
         weights = [weight for weight in network.parameters() if weight.requires_grad]
         extra = [] if precisions is None else list(precisions.parameters())
         super().__init__(name, [*weights, *extra, *network.buffers()], math.ceil(steps / STEPS_A_ROUND))
-        groups = [
-            {"params": weights, "peak": rate, "weight_decay": 0 if extra else WEIGHT_DECAY},
-            {"params": extra, "peak": PRECISIONS_RATE, "weight_decay": 0},
-        ]
+        groups = [{"params": weights, "peak": rate}, {"params": extra, "peak": PRECISIONS_RATE}]
         self._learnt, self._device = [*weights, *extra], table[0].device
-        self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(
+        self.optimizer: torch.optim.Optimizer = torch.optim.Adam(
             groups, betas=(0.9, 0.99), fused=all(weight.is_floating_point() for weight in weights)
         )
         self._network, self._table, self._loss, self._precisions = network, table, loss, precisions

@@ -14,22 +14,29 @@ from mts_torch.numerics.spacing import spaced
 from mts_torch.training.ranks import Ranks
 from mts_torch.training.stages import Plan
 
-REFERENCE_STEPS, TRANSFER_STEPS = 800, 50
-RATE, SMALL_NETWORK = 0.01, 10_000  # with more parameters, a step moves the output further, so the rate falls
+REFERENCE_STEPS, TRANSFER_STEPS = 350, 50
+RATE, SMALL_NETWORK = 0.01, 20_000  # with more parameters, a step moves the output further, so the rate falls
 TRANSFER_SLOWDOWN = 30
-SPECTRUM_ROWS = 96
+SPECTRUM_ROWS = 48
 FIRST_CHANGE = 0.1  # the variance that the transfer is first expected to add, as a share of the errors'
 
 
 def learn_reference(
-    network: Network, x: Tensor, fill: Tensor, variance: Tensor, *, steps: int, seed: int, ranks: Ranks
+    network: Network, x: Tensor, fill: Tensor, variance: Tensor, *, seed: int, ranks: Ranks
 ) -> Plan[None]:
     """Train on the fill, each row weighted by the inverse of its variance."""
     weight = variance.reciprocal()
     table = x.float(), fill.float(), (weight / weight.mean()).float()
     yield from _run(
         MiniBatchStage(
-            "reference", network, table, _weighted_error, steps=steps, rate=_rate(network), seed=seed, ranks=ranks
+            "reference",
+            network,
+            table,
+            _weighted_error,
+            steps=REFERENCE_STEPS,
+            rate=_rate(network),
+            seed=seed,
+            ranks=ranks,
         )
     )
     _check_outputs(network, x)

@@ -1,6 +1,4 @@
-"""Members that learn from the best kernel member."""
-
-import copy
+"""Members that learn from the kernel members."""
 
 import numpy as np
 import torch
@@ -9,7 +7,6 @@ from torch import Tensor
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
 from mts_torch.numerics.spacing import spaced
 from mts_torch.selection.selector import SampleSelector
-from mts_torch.sensor.arrivals import Flags
 from mts_torch.sensor.model.averages import Average, choose_averages, projection
 from mts_torch.sensor.model.ensemble_member import EnsembleMember
 from mts_torch.sensor.model.fuzzy_member import FuzzyMember
@@ -19,7 +16,7 @@ from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.roles import Role
 from mts_torch.sensor.model.student import Lesson, Student
 from mts_torch.sensor.model.training_set import TrainingSet
-from mts_torch.sensor.model.tuning import FIRST_STEPS, LATER_STEPS, TOLERANCE, tuning
+from mts_torch.sensor.model.tuning import LATER_STEPS, TOLERANCE, tuning
 from mts_torch.training.ranks import Ranks
 from mts_torch.training.stages import Plan
 
@@ -27,42 +24,29 @@ MOST_AVERAGES, RESULTS_AN_AVERAGE = 16, 6
 MOST_RULES, RESULTS_A_RULE = 6, 30
 REFERENCE_ROWS, SELECTED_ROWS = 3000, 1000
 MODE_ROWS, MODE_TAGS = 6000, 12
-HELD_OUT_OF, MOST_HELD_OUT = 4, 60  # one result in so many; the weights have all but forgotten any earlier ones
-HIDDEN = 1e8  # the outlier variance of a result that teaches nothing
 FAR_FUTURE = 1e9  # in lab intervals: every drift has faded
+
+Teachers = list[tuple[Posterior, float]]  # with weights that sum to 1
 
 
 @torch.no_grad()
-def teach(data: TrainingSet, student: Student, teacher: Posterior, grid: Tensor, seed: int, ranks: Ranks) -> Plan[None]:
-    """The teacher fills the target on the fast grid, a reference learns that, and is transferred to the results.
+def teach(data: TrainingSet, student: Student, teachers: Teachers, grid: Tensor, seed: int, ranks: Ranks) -> Plan[None]:
+    """The teachers fill the target on the fast grid, a reference learns that, and is transferred to the results.
 
     Drift is taken out of both, since nothing in the inputs could explain it; the student's kernel follows it instead.
     """
     rows = data.tensors()
+
+    def taught(*points: Tensor) -> Tensor:
+        return torch.stack([weight * torch.stack(own.predict_in_sample(*points)) for own, weight in teachers]).sum(0)
+
     believed = (rows.outlier_variance == 0) & (rows.missing_input_variance == 0)
     lag_features = torch.cat([rows.lag_features[believed], grid])
     far = lag_features.new_full((len(lag_features),), FAR_FUTURE)
-    fill, variance = teacher.predict_in_sample(lag_features, far, rows.shift_variance.max().expand(len(lag_features)))
-    residual = (rows.value - teacher.predict_in_sample(rows.lag_features, rows.time, rows.shift_variance)[0])[believed]
+    fill, variance = taught(lag_features, far, rows.shift_variance.max().expand(len(lag_features)))
+    residual = (rows.value - taught(rows.lag_features, rows.time, rows.shift_variance)[0])[believed]
     yield from student.learn(Lesson(lag_features, fill, variance, fill[: len(residual)] + residual), seed, ranks)
     yield from tuning(data, [student], 2 * LATER_STEPS)
-
-
-@torch.no_grad()
-def rehearse(
-    data: TrainingSet, student: Student, teacher: Member, grid: Tensor, seed: int, ranks: Ranks
-) -> Plan[Flags]:
-    """Teach the student without the latest results, by a teacher that is tuned afresh without them; say which."""
-    labs = data.labs.table
-    held = np.arange(len(labs)) >= len(labs) - min(len(labs) // HELD_OUT_OF, MOST_HELD_OUT)
-    hidden = data._replace(labs=copy.deepcopy(data.labs))
-    hidden.labs.revise(value=labs.value * ~held, outlier_variance=np.where(held, HIDDEN, labs.outlier_variance))
-    teacher = copy.deepcopy(teacher)
-    for parameter in teacher.parameters():
-        parameter.zero_()  # the prior's mean
-    yield from tuning(hidden, [teacher], FIRST_STEPS)
-    yield from teach(hidden, student, hidden.posterior(teacher), grid, seed, ranks)
-    return held
 
 
 def distilled(
@@ -118,7 +102,7 @@ def _distilled_fuzzy(
     member = new_fuzzy_member(data, "fuzzy", averages)
     rules = int(np.clip(len(data.labs.table) // RESULTS_A_RULE, 2, MOST_RULES))
     member.model = MultiRateFuzzy(rules, consequents="linear", restarts=1, seed=seed, device=data.device)
-    yield from teach(data, member, teacher, _thinned(grid, member.inputs(grid)), seed, ranks)
+    yield from teach(data, member, [(teacher, 1.0)], _thinned(grid, member.inputs(grid)), seed, ranks)
     return member
 
 

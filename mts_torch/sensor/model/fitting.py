@@ -5,7 +5,7 @@ A function that trains is a plan: it yields its stages (`yield from`), and Light
 
 import copy
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +19,11 @@ from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.labs import outliers
 from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.labs.table import LabTable
-from mts_torch.sensor.model.distillation import distilled, per_mode, rehearse, teach
+from mts_torch.sensor.model.distillation import distilled, per_mode
 from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.mixture import OnlineMixture
-from mts_torch.sensor.model.network_member import Factories, NetworkMember
+from mts_torch.sensor.model.network_fit import NetworkFit
+from mts_torch.sensor.model.network_member import Factories
 from mts_torch.sensor.model.review import find_shifts, left_out, review_outliers
 from mts_torch.sensor.model.roles import Members, Role
 from mts_torch.sensor.model.sisters import lent_factories, transferred
@@ -91,7 +92,9 @@ class MixtureFit:
         if model in self.networks or model in BUILT_IN:
             return (yield from self._networks([model], rows, seed, ranks, required=True))
         readers = [role for role, member in members.items() if member.tags]
-        further = yield from self._networks(self.networks if model == "auto" else [], rows, seed, ranks, required=False)
+        further = yield from self._networks(
+            list(self.networks) if model == "auto" else [], rows, seed, ranks, required=False
+        )
         if model not in ("auto", "lssvm") and not (readers and len(grid)):
             raise InputError(
                 f"The {model} model needs an input, and the lab results support none. Name one with --inputs."
@@ -159,36 +162,22 @@ class MixtureFit:
                 missing_input_variance=missing + odd * outliers.coarse(excess.clip(0, LARGEST_DISCOUNT))
             )
 
-    def _networks(
-        self, names: Iterable[str], grid: Tensor, seed: int, ranks: Ranks, *, required: bool
-    ) -> Plan[Members]:
+    def _networks(self, names: list[str], grid: Tensor, seed: int, ranks: Ranks, *, required: bool) -> Plan[Members]:
         further: Members = {}
+        if not names:
+            return further
+        fit = NetworkFit(self.data, self._members, self._errors, grid, self._tuned_errors, seed, ranks)
         for number, name in enumerate(names):
-            role = Role.network(number)
             try:
-                further[role], self._errors[role] = yield from self._network(name, grid, seed, ranks)
+                member = fit.untrained(name, self.networks)
+                errors = yield from fit.train(member)
             except NetworkError as error:
                 if required:
                     raise
                 warnings.warn(f"{error} The other members carry on without it.", stacklevel=1)
+            else:
+                further[Role.network(number)], self._errors[Role.network(number)] = member, IssuedErrors(*errors)
         return further
-
-    def _network(self, name: str, grid: Tensor, seed: int, ranks: Ranks) -> Plan[tuple[Member, IssuedErrors]]:
-        """It is taught twice: first without the latest results, which then show its errors, and then with all."""
-        data, kernels = self.data, self._members
-        readers = [role for role in kernels if kernels[role].tags]
-        best = min(readers or [Role.LAB], key=lambda role: np.square(self._errors[role].errors).mean())
-        if not (tags := kernels[best].tags or data.config.candidates):
-            raise NetworkError(name, "needs an input, and no tag can be one. Check --inputs and --exclude-tags.")
-        member = NetworkMember(name, tags, data.config.basis.window_count, seed, self.networks, data.device)
-        member.network.check(data.device)
-        held = yield from rehearse(data, member, kernels[best], grid, seed, ranks)
-        unseen, theirs = self._tuned_errors(member), self._errors[best]
-        yield from teach(data, member, data.posterior(kernels[best]), grid, seed, ranks)
-        # On the earlier results it has no error of its own, and is credited with no less than its teacher's.
-        ratio = max(np.square(unseen.errors[held]).sum() / (np.square(theirs.errors[held]).sum() + 1e-12), 1)
-        earlier = theirs.errors * np.sqrt(ratio), theirs.variance * ratio
-        return member, IssuedErrors(*np.where(held, unseen, earlier))
 
     def _modes(self, grid: Tensor, seed: int, *, required: bool) -> Plan[Members]:
         widest = self._members[Role.NONLINEAR]

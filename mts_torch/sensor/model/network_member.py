@@ -11,16 +11,21 @@ from mts_torch.networks.models import BUILT_IN, Factory
 from mts_torch.networks.network import Network
 from mts_torch.numerics.module import Device
 from mts_torch.sensor.model.bridge import Bridge
-from mts_torch.sensor.model.members import FeatureMap
+from mts_torch.sensor.model.members import PRIORS, FeatureMap
 from mts_torch.sensor.model.student import Lesson, Student
 from mts_torch.training.ranks import Ranks
 from mts_torch.training.stages import Plan
 
 Factories = Mapping[str, Factory]
 
+# The results that taught a network would speak for a gain above 1, which undoes the caution of its teachers.
+TAUGHT_PRIORS = PRIORS | {"linear": (0.01, 0.3)}
+WILDEST = 100.0  # in standard deviations of the target
+LOST = 10.0  # times the gain's deviation, it is about the target's own
+
 
 class NetworkMember(Student):
-    """The network is the prior mean, and its output the kernel's one feature: a bias and a gain follow the results.
+    """The network is the prior mean, and the kernel is linear in its output: a bias and a gain follow the results.
 
     Args:
         name: That of its factory.
@@ -66,17 +71,21 @@ class NetworkMember(Student):
         """A second lesson goes on from the first."""
         from mts_torch.networks.transfer import learn_reference, transfer
 
+        self.priors = self.as_tensor(list(TAUGHT_PRIORS.values()))
         x = self.inputs(lesson.lag_features).float()
-        yield from learn_reference(self.network, x, lesson.fill, lesson.variance, steps=400, seed=seed, ranks=ranks)
+        yield from learn_reference(self.network, x, lesson.fill, lesson.variance, seed=seed, ranks=ranks)
         yield from transfer(self.network, x[: len(lesson.measured)], lesson.measured, seed=seed, ranks=ranks)
 
     def feature_map(self) -> FeatureMap:
         def features(lag_features: Tensor) -> tuple[Tensor, Tensor]:
             output = self.network(self.inputs(lag_features))
             output = output if self.bridge is None else self.bridge.output(output)
-            return output.unsqueeze(1), output
+            # One NaN would spoil the factor for good. Such a row gets the bias alone, and a wide interval.
+            sound = output.abs() < WILDEST
+            output = torch.where(sound, output, torch.zeros_like(output))
+            return torch.stack([output, LOST * (~sound).to(output.dtype)], dim=1), output
 
         return features
 
     def feature_weights(self) -> tuple[Tensor, Tensor | None]:
-        return self.scalars.new_ones(1), None
+        return self.scalars.new_ones(2), None

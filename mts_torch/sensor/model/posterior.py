@@ -211,9 +211,9 @@ class Posterior:
         with torch.enable_grad():
             lag_features = lag_features.clone().requires_grad_()
             total = Posterior.predict_mean(self, lag_features, latest.expand(len(lag_features))).sum()
-            return (
-                torch.autograd.grad(total, lag_features)[0] if total.requires_grad else torch.zeros_like(lag_features)
-            )
+            if not total.requires_grad:
+                return torch.zeros_like(lag_features)
+            return torch.autograd.grad(total, lag_features)[0].nan_to_num(0, 0, 0)  # a user's network may have poles
 
     def issued_errors(self, known_counts: Tensor) -> tuple[Tensor, Tensor]:
         """Each stored result's error and variance when only the first `known_counts` were known."""
