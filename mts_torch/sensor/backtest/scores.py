@@ -92,7 +92,8 @@ def status_scores(periods: pd.DataFrame, judged: pd.DataFrame) -> pd.DataFrame:
 
 def troubles(periods: pd.DataFrame) -> pd.DataFrame:
     """The statuses other than good and their reasons that lasted longest, with their share of the time."""
-    shares = time_shares(periods, ["status", "reason"]).reset_index()
+    reasons = periods["reason"].str.replace(r"(?<=the lab reported )\S+,", "a value", regex=True)  # one cause
+    shares = time_shares(periods.assign(reason=reasons), ["status", "reason"]).reset_index()
     return shares[shares["status"] != "good"].head(MOST_REASONS)
 
 

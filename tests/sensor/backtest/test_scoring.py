@@ -1,11 +1,15 @@
 """Which results are scored, against whom, and how the time is shared out."""
 
+from argparse import ArgumentParser
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import mts_torch as mts
+from mts_torch.cli.sensor_options import add_sensor_arguments, sensor_options
 from mts_torch.sensor.backtest.inferential import Inferential
+from mts_torch.sensor.backtest.scores import troubles
 from mts_torch.sensor.backtest.unchecked import evenly_in_time
 from mts_torch.sensor.periods import status_periods, time_shares
 from tests.plants import HOUR, SPLIT, run, small_plant
@@ -46,6 +50,14 @@ def test_shares_are_of_time_and_much_that_is_not_good_is_a_caution(short):
     assert result.metrics["status"]["bad"] == pytest.approx(48.25 / 120)
     assert sum(result.metrics["status"].values()) == pytest.approx(1)
     assert any("not good" in caution and "unit down" in caution for caution in result.metrics["cautions"])
+
+
+def test_contradicting_results_of_any_value_are_one_reason(short):
+    lab = short.lab.copy()
+    lab.iloc[[-20, -8], 0] = 52.5, -31
+    periods = run(short._replace(lab=lab), model="lssvm").periods
+    assert periods["reason"][periods["reason"].str.contains("lab reported")].nunique() >= 2
+    assert "the lab reported a value far from the estimate" in troubles(periods)["reason"].tolist()
 
 
 def test_a_gap_in_the_rows_is_bad_once_the_estimate_is_stale():
@@ -95,6 +107,18 @@ def test_the_present_inferential_is_a_rival_and_no_input(short):
     assert f"AI 7 had no value for {lacking} of" in " ".join(result.cautions)
     assert result.metrics["compare"] == "AI 7"
     assert result.metrics["alarms"]["inferential"]["caught"] > 0
+
+
+def test_each_target_has_its_own_rival_by_option_or_config_key(tmp_path):
+    parser, config = ArgumentParser(), tmp_path / "sensor.yaml"
+    add_sensor_arguments(parser)
+    config.write_text("target: [a, b]\ncompare: {a: AI}")
+    for words in (
+        ["--config", str(config)],
+        ["--target", "a", "--target", "b", "--compare", "AI", "--compare", "none"],
+    ):
+        options = sensor_options(parser.parse_args(words))
+        assert [mts.SoftSensor(**own).compare for own in options.values()] == ["AI", None]
 
 
 def inferential(plant, column, name="AI", unit="", **options):
