@@ -28,6 +28,9 @@ class Command(NamedTuple):
 ACCURACY = {
     "cases": Part("sensor:backtests", "`mts backtest` on each case, beside three peers"),
     "damage": Part("damage:damage", "what mistyped results, spikes, shutdowns and faulty tags cost the soft sensor"),
+    "status": Part("status:status", "how often each case is `good`, and how often that misleads"),
+    "alarms": Part("status:alarms", "the status under upsets, placeholders, a cold unit and wrongly mapped tags"),
+    "health": Part("status:health", "how many healthy simulated plants are ever called degraded"),
     "refinery": Part("damage:refineries", "finding the one useful tag among 45, with shutdowns"),
     "plants": Part("plants:plants", "the soft sensor on awkward simulated plants"),
     "transfer": Part("sensor:transfer", "what a sister unit's sensor gives a new reactor"),

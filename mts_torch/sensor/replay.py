@@ -194,6 +194,8 @@ class Replay:
                 fate, row, removed = self._labs.enter(result, labs[place : place + 1], reason, now)
                 if removed:
                     self._mixture.recondition()
+                elif row is None and fate != "repeat":
+                    self._mixture.note_refusals()
                 if row is not None and not self._learn(row, labs[place + 1 :]):
                     fate = f"held back: {OUTLIER_REASON}"
                 if self._fates is not None and fate != "repeat":
@@ -220,6 +222,8 @@ class Replay:
     def _after_withdrawal(self, before: LabTable, taken: list[tuple[int, float]]) -> None:
         if self._labs.table is not before:
             self._mixture.recondition()
+        elif taken:
+            self._mixture.note_refusals()
         if self._fates is not None:
             self._fates += [(sampled, value, "withdrawn") for sampled, value in taken]
 

@@ -6,11 +6,12 @@ from mts_torch.sensor.arrivals import LabResult
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.inputs.pipeline import InputPipeline
 from mts_torch.sensor.inputs.screen import DOWN, EXCLUDED, RESTARTING
+from mts_torch.sensor.labs.held_back import RESTART_REASON
 from mts_torch.sensor.labs.outliers import FARTHEST
 from mts_torch.sensor.labs.table import LabTable
 
 PHASE_REASONS = {
-    RESTARTING: "sampled during a restart",
+    RESTARTING: RESTART_REASON,
     DOWN: "sampled while the unit was down",
     EXCLUDED: "sampled in an excluded period",
 }

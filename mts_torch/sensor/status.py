@@ -19,7 +19,7 @@ from mts_torch.sensor.model.snapshot import MixtureSnapshot
 
 DEAD_TOLERANCE = 0.1  # the variance that dead tags may add, as a share of the sensor's recent squared error
 RANGE_TOLERANCE = 1.0  # the same for a tag outside its known range
-WAIT_TOLERANCE = 0.5  # and for a wait that is too long by the lab's rhythm
+WAIT_TOLERANCE = 1.0  # and for a wait that is too long by the lab's rhythm
 LONGEST_WAIT = 3  # times that wait; the members know little of drift over spans that they have never bridged
 LOST_SHARE = 0.5  # of all tags' contributions; beyond it the estimate is bad
 CROWD_SHARE = 0.25  # with so many of the tags far outside their ranges, the unit is in another state

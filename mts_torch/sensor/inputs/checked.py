@@ -8,6 +8,7 @@ from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats, Rows
 
 TRAINING_MARGIN = 0.25  # of the range at the training results, which fall short of the extremes by chance
+LATER_MARGIN = 0.1  # of the range; without it, a tag that drifts would be outside again right after each result
 FOLLOWING, FORGETTING = 0.5, 0.1  # at a result with a tag's fault, and at one without
 FAULT_GROWTH = 1.5  # so it takes two results to check a fault
 
@@ -39,9 +40,11 @@ class CheckedConditions:
 
     def after(self, readings: Floats, faults: Floats, agreed: Flags) -> "CheckedConditions":
         """With one more result; `agreed` are its live tags if it agreed with the estimate, and else none."""
-        values = np.where(agreed, readings, self.low)
+        values, margin = np.where(agreed, readings, self.low), LATER_MARGIN * (self.high - self.low) * agreed
         followed = self.faults + (faults * agreed - self.faults) * np.where(faults != 0, FOLLOWING, FORGETTING)
-        return CheckedConditions(np.minimum(self.low, values), np.maximum(self.high, values), followed)
+        return CheckedConditions(
+            np.minimum(self.low, values - margin), np.maximum(self.high, values + margin), followed
+        )
 
     def excess(self, readings: Floats) -> Floats:
         """How far each reading is outside its range."""

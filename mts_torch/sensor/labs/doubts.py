@@ -1,6 +1,6 @@
 """What the latest lab results say against the estimate.
 
-It is read from the stored results alone, so one that is corrected or withdrawn leaves no doubt behind.
+It is read from the store alone, so one that is corrected or withdrawn leaves no doubt behind.
 """
 
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 from mts_torch.numerics.robust import SHIFT_RUN
 from mts_torch.sensor.arrivals import Flags, Floats, Rows, Times
+from mts_torch.sensor.labs.held_back import RESTART_REASON, HeldBack
 from mts_torch.sensor.labs.outliers import HELD_BACK, NORMAL_90, at_rank
 from mts_torch.sensor.labs.table import LabTable
 
@@ -36,15 +37,18 @@ class LabDoubts(NamedTuple):
     patience: int | Times
 
     @classmethod
-    def of(cls, labs: LabTable, factor: float) -> "LabDoubts":
+    def of(cls, labs: LabTable, last_refused: HeldBack | None, factor: float) -> "LabDoubts":
         """`factor` is the interval's half-width in the model's deviations."""
         # A result that comes late has been settled by those of later samples.
         latest = labs.sampled.argsort(kind="stable")[-LATEST_RESULTS:]
-        sampled, misses = labs.sampled[latest], _misses(labs, latest, factor)
+        sampled, (misses, agree) = labs.sampled[latest], _compared(labs, latest, factor)
+        contradiction = labs.reading.item(latest[-1]) if _contradicted(misses, agree) else math.nan
+        if last_refused is not None and last_refused.sampled > sampled[-1] and _shows_upset(last_refused, labs):
+            contradiction = last_refused.value
         return cls(
-            labs.reading.item(latest[-1]) if _contradicted(misses) else math.nan,
+            contradiction,
             min(labs.outlier_variance[latest[-2:]].tolist()) >= HELD_BACK,
-            _newly_shifted(labs.shift_variance[latest], misses),
+            _newly_shifted(labs.shift_variance[latest], agree),
             sampled.item(-1),
             _patience(sampled, labs.known[latest]),
         )
@@ -57,31 +61,39 @@ class LabDoubts(NamedTuple):
 
 def last_agrees(labs: LabTable, factor: float) -> bool:
     """Whether the result that came last agrees with the estimate for its sample time."""
-    return _misses(labs, np.array([-1]), factor).item() <= AGREES
+    return bool(_compared(labs, np.array([-1]), factor)[1][0])
 
 
-def _misses(labs: LabTable, rows: Rows, factor: float) -> Floats:
-    """In half-widths, from the estimate that was issued or from that on arrival, whichever is farther."""
-    misses = np.fmax(labs.score[rows] / factor, np.abs(labs.standardised_innovation[rows]) / NORMAL_90)
-    return np.where(labs.outlier_variance[rows] > 0, np.inf, misses)
+def _compared(labs: LabTable, rows: Rows, factor: float) -> tuple[Floats, Flags]:
+    """By how many half-widths the issued estimates missed, and which results agree with those and the later ones.
+
+    The two differ if other results became known between a sample and its result, and moved the estimate.
+    """
+    misses = np.where(labs.outlier_variance[rows] > 0, np.inf, np.fmax(labs.score[rows] / factor, 0))
+    return misses, np.maximum(misses, np.abs(labs.standardised_innovation[rows]) / NORMAL_90) <= AGREES
 
 
-def _contradicted(misses: Floats) -> bool:
+def _contradicted(misses: Floats, agree: Flags) -> bool:
     """By the results since the last that agreed. Their excesses add up, since an upset may grow gradually."""
     excess = 0.0
-    for miss in reversed(misses.tolist()):
-        if miss <= AGREES:
+    for miss, agrees in zip(misses[::-1], agree[::-1], strict=True):
+        if agrees:
             break
-        excess += miss - AGREES
+        excess += max(miss - AGREES, 0)
     return excess > CONTRADICTS - AGREES
 
 
-def _newly_shifted(shift_variance: Floats, misses: Floats) -> bool:
+def _shows_upset(refused: HeldBack, labs: LabTable) -> bool:
+    """A result from a restart has no sound estimate to be compared with, but may lie far from all usual results."""
+    low, middle, high = np.quantile(labs.reading, [0.05, 0.5, 0.95])
+    return refused.reason == RESTART_REASON and bool(abs(refused.value - middle) > high - low)
+
+
+def _newly_shifted(shift_variance: Floats, agree: Flags) -> bool:
     """The results that made the shift believed cannot also bear it out."""
     if shift_variance[0] == shift_variance[-1]:
         return False
-    since = misses[shift_variance == shift_variance[-1]][SHIFT_RUN:]
-    return bool(np.count_nonzero(since <= AGREES) < BEARING_OUT)
+    return bool(agree[shift_variance == shift_variance[-1]][SHIFT_RUN:].sum() < BEARING_OUT)
 
 
 def _patience(sampled: Times, known: Times) -> int:

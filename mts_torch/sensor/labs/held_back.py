@@ -11,6 +11,7 @@ from mts_torch.sensor.labs.outliers import HELD_BACK
 from mts_torch.sensor.labs.table import LabTable
 
 OUTLIER_REASON = "far from the estimate for its sample time"
+RESTART_REASON = "sampled during a restart"
 
 
 @dataclass(frozen=True)

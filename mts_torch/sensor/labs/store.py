@@ -98,6 +98,10 @@ class LabStore:
         """What the exports so far showed of each held or interpolated lab column."""
         return self._memory.columns
 
+    @property
+    def last_refused(self) -> HeldBack | None:
+        return self._memory.refused[-1] if self._memory.refused else None
+
     def held_back(self) -> list[HeldBack]:
         return self._memory.refused + outliers_in(self.table)
 

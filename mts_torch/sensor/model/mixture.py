@@ -135,6 +135,10 @@ class OnlineMixture(nn.Module):
             member.restart(rows)
         self._renew(_conditioned(members, rows))
 
+    def note_refusals(self) -> None:
+        """A result that is not stored has come or gone. It teaches nothing, but may cast doubt on the estimate."""
+        self._reweigh(self.snapshot().members)
+
     def get_extra_state(self) -> dict[str, Any]:
         members = {role.value: {"kind": own.kind, "config": own.config()} for role, own in self._by_role().items()}
         return {**pack(self._memory), "members": pack(members)}
@@ -229,7 +233,7 @@ class OnlineMixture(nn.Module):
             weights=weights,
             factor=factor,
             mean_square=float(recent_mean_squares(labs.errors)[lead]),
-            doubts=LabDoubts.of(labs, factor),
+            doubts=LabDoubts.of(labs, self._labs.last_refused, factor),
             health=memory.health,
             degraded=memory.health.degraded,
             source=self._posteriors,

@@ -66,6 +66,10 @@ def test_a_biased_tag_is_named_and_replaced_until_it_is_mended(plant, sensor, bi
     biased = changed(plant, bias * (after(plant) - after(plant, end)))
     rows, unchecked = replayed(sensor, biased), replayed(sensor, biased, "detector")
     assert named(rows[LATER:end], f"faulty, {reason}: {KEY}") > 0.95
+    assert set(rows["status"][LATER + HOUR : LATER + 5 * HOUR]) == {"uncertain"}
+    assert (
+        rows["status"][LATER + 30 * HOUR : end] == "good"
+    ).mean() > 0.8  # results have shown that the estimate holds
     assert named(rows[end + 7 * HOUR :], "faulty") == 0  # by then a later result is known
     assert rmse(rows[LATER:], plant.truth) < 0.5 * rmse(unchecked[LATER:], plant.truth)
 
