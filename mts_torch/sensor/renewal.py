@@ -83,7 +83,9 @@ def take_up(state: SensorState, woken: Woken, pushed: int | None = None) -> None
         [earlier.lag_features, rows.clip(table.lag_features.min((0, 1)), table.lag_features.max((0, 1)))]
     )
     data = TrainingData(config, inputs, labs, grid, np.concatenate([earlier.dead, dead]))
-    state.take_over(run_directly(fit_members(data, np.zeros(len(table), bool), state.device, state.networks)))
+    renewed = run_directly(fit_members(data, np.zeros(len(table), bool), state.device, state.networks))
+    renewed.mixture.inherit_health(state.mixture.snapshot())
+    state.take_over(renewed)
 
 
 def _woken(state: SensorState, taken: list[int]) -> Woken | None:

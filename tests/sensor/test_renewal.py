@@ -30,7 +30,9 @@ def fitted(plant, split, model="lssvm"):
 
 
 def assert_taken_up(plant, live):
+    fit_error = live.health.fit_error
     late = live.feed(mts.read(plant.sensors, plant.lab))[-20 * EVERY :]
+    assert live.health.fit_error == pytest.approx(fit_error)  # a new fit does not lower the bar
     assert TAG in live.sensor.tags
     assert rmse(late, plant.truth) < 0.3
     assert (late["status"] == "good").mean() > 0.8

@@ -78,6 +78,11 @@ class HealthTest:
             degraded=evidence > (0 if self.degraded else ALARM),
         )
 
+    def rescaled(self, ratio: float) -> Self:
+        """For a target whose standard deviation is taken to be `ratio` times smaller."""
+        errors = ("fit_error", "accepted_error", "running_error", "lab_only_error")
+        return replace(self, **{name: getattr(self, name) * ratio for name in errors})
+
     def in_units(self, std: float) -> Health:
         """For a target of this standard deviation."""
         return Health(self.degraded, self.running_error * std, self.fit_error * std, self.lab_only_error * std)

@@ -135,6 +135,10 @@ class OnlineMixture(nn.Module):
             member.restart(rows)
         self._renew(_conditioned(members, rows))
 
+    def inherit_health(self, earlier: MixtureSnapshot) -> None:
+        """Go on with the test of the mixture that this one replaces: only new results can show that it does better."""
+        self._memory.health, self._snapshot = earlier.health.rescaled(earlier.config.std / self._config.std), None
+
     def note_refusals(self) -> None:
         """A result that is not stored has come or gone. It teaches nothing, but may cast doubt on the estimate."""
         self._reweigh(self.snapshot().members)

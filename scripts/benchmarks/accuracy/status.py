@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness.cases import Case, load_cases, record_of, sensor_for
+from benchmarks.harness.cases import Case, load_cases, record_of, score, sensor_for
 from benchmarks.harness.tables import show, stream
 from mts_torch.simulate.grades import grades
 from mts_torch.simulate.reactor import Plant, reactor
@@ -37,13 +37,13 @@ def fitted(case: Case) -> Any:
 
 
 def status(cases: Path, *, on: Sequence[str] = ()) -> None:
-    """The share of `good` and of degraded rows, and of `good` rows that miss the truth by over three half-widths."""
-    rows = {
-        name: shares(fitted(case).predict(record_of(case.plant))[case.split :], case.plant.truth)
-        for name, case in load_cases(cases, on)
-    }
-    table = pd.DataFrame(rows).T.drop(columns="misled")
-    show(pd.concat([table, table.agg(["median", "mean", "min", "max"])]), form=".2%")
+    """Percent of rows: `good`, degraded, and `good` yet over three half-widths off, of the `good` ones and of all."""
+    rows, errors = {}, {}
+    for name, case in load_cases(cases, on):
+        estimates = fitted(case).predict(record_of(case.plant))[case.split :]
+        rows[name], errors[name] = shares(estimates, case.plant.truth), score(estimates, case.plant.truth)["rmse"]
+    table = 100 * pd.DataFrame(rows).T
+    show(pd.concat([table.assign(rmse=errors), table.agg(["median", "mean", "min", "max"])]))
 
 
 def alarms(cases: Path, *, on: Sequence[str] = ("air_no2", "debutanizer", "sulfur_recovery", "turbine_nox")) -> None:
