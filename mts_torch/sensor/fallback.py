@@ -6,7 +6,7 @@ import numpy as np
 
 from mts_torch.sensor.arrivals import Floats
 from mts_torch.sensor.inputs.reconciler import InputReconciler, Reconciled
-from mts_torch.sensor.inputs.screen import DOWN, RESTARTING, Screened
+from mts_torch.sensor.inputs.screen import BRIDGED, DOWN, RESTARTING, Screened
 
 RESTART_VARIANCE = 0.25  # of all tags' contributions, while the windows still hold the stop
 
@@ -32,7 +32,7 @@ def fallback(contributions: Floats, reconciler: InputReconciler, rows: Screened,
     # A stop reaches the product late, so the last readings serve until they are stale.
     lost = np.where((rows.phase >= DOWN) & rows.dead.any(1), 1.0, share**2)
     lost[lost < 1e-4] = 0
-    added = added + (rows.phase == RESTARTING) * RESTART_VARIANCE * contributions.sum()
+    added = added + ((rows.phase == RESTARTING) | (rows.phase == BRIDGED)) * RESTART_VARIANCE * contributions.sum()
     if reconciled.faults is not None and reconciler.detector is not None:
         added = added + reconciler.detector.variances(reconciled.faults) @ contributions
     return Fallback(lost if lost.any() else None, np.minimum(added, 1) * (1 - lost))

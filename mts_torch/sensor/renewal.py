@@ -24,7 +24,7 @@ from mts_torch.sensor.training_data import TrainingData, standardised
 from mts_torch.training.stages import run_directly
 
 SHORTEST_WAIT, LONGEST_WAIT = 5, 40  # lab results between two looks; it doubles while they find nothing
-SECOND_FIT = 20  # results after a tag is taken up, since the first fit has seen few of its moves
+SECOND_FIT = 20  # results after a tag gets a new scale, since the first fit has seen few of its moves
 GRID_ROWS = 3000
 
 
@@ -35,12 +35,14 @@ class Woken(NamedTuple):
         columns: In the offer.
         statistics: Theirs, as the stored results show them.
         lag_features, dead: Theirs at the stored results.
+        outgrown: The columns of those that have a new scale.
     """
 
     columns: list[int]
     statistics: TagStatistics
     lag_features: Floats
     dead: Flags
+    outgrown: list[int]
 
 
 def look_again(state: SensorState) -> Woken | None:
@@ -52,7 +54,7 @@ def look_again(state: SensorState) -> Woken | None:
     if (since := np.count_nonzero(sampled > last.sampled)) < last.wait:
         return None
     woken = _woken(state, last.taken)
-    taken = [] if woken is None else [column for column in woken.columns if column not in last.taken]
+    taken = [] if woken is None else [column for column in woken.outgrown if column not in last.taken]
     wait = min(2 * last.wait, LONGEST_WAIT) if since < 2 * last.wait and woken is None else SHORTEST_WAIT
     state.last_look = Look(int(sampled.max()), SECOND_FIT if taken else wait, taken)
     return woken
@@ -102,7 +104,7 @@ def _woken(state: SensorState, taken: list[int]) -> Woken | None:
     rivals = [column for column in offer.candidates if np.isfinite(statistics.scale[column]) and column not in settled]
     if not rivals:
         return None
-    statistics = statistics.subset(rivals)
+    outgrown, statistics = statistics.scale != before.scale, statistics.subset(rivals)
     margin, readings = (statistics.high - statistics.low) / 2, readings[:, :, rivals]
     dead = np.isnan(readings[:, 0])
     readings = np.nan_to_num(readings.clip(statistics.low - margin, statistics.high + margin) - statistics.centre)
@@ -114,7 +116,9 @@ def _woken(state: SensorState, taken: list[int]) -> Woken | None:
     found = telling_rivals(*standardised(config, _unjudged(both)), len(inputs), state.device)
     if not (found := sorted({*found, *map(rivals.index, taken)})):
         return None
-    return Woken([rivals[place] for place in found], statistics.subset(found), features[:, :, found], dead[:, found])
+    columns = [rivals[place] for place in found]
+    parts = statistics.subset(found), features[:, :, found], dead[:, found]
+    return Woken(columns, *parts, [column for column in columns if outgrown[column]])
 
 
 def _unjudged(table: LabTable) -> LabTable:

@@ -36,7 +36,7 @@ class Look:
 
     Attributes:
         sampled, wait: The latest sample time then, and how many later results the next look needs.
-        taken: The columns of the offer that it took up.
+        taken: The columns of the offer that it took up with a new scale.
     """
 
     sampled: int = saved("sampled")

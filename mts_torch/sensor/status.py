@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mts_torch.sensor.arrivals import Flags, Floats, Times
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.inputs.reconciler import RANGE_MARGIN, InputReconciler, Reconciled
-from mts_torch.sensor.inputs.screen import DOWN, EXCLUDED, RESTARTING, RUNNING, Screened
+from mts_torch.sensor.inputs.screen import BRIDGED, DOWN, EXCLUDED, RESTARTING, RUNNING, Screened
 from mts_torch.sensor.labs.outliers import NORMAL_90
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 
@@ -29,6 +29,7 @@ NAMED_TAGS = 3
 OUTSIDE, FROZEN, MISSING, NEAR_ZERO, HIGH, LOW = (2**bit for bit in range(6))
 OVERDUE, HOLDING_BACK, SHIFTED, DEGRADED = (2**bit for bit in range(4))
 SOUND, UNCERTAIN, BAD = range(3)
+PHASE_REASONS = {RESTARTING: "restarting after a shutdown or a gap", BRIDGED: "straight lines instead of readings"}
 GOOD, TRAINING = ("good", ""), ("training", "")
 TAG_REASONS = {
     MISSING: "no valid reading",
@@ -138,7 +139,7 @@ def _verdict(
     tags_say = [
         f"{cause}: {named(state)}" for state, cause in TAG_REASONS.items() if any(own & state for own in states)
     ]
-    others = ["restarting after a shutdown or a gap"] if phase == RESTARTING else []
+    others = [PHASE_REASONS[phase]] if phase in PHASE_REASONS else []
     if not math.isnan(contradiction):
         others.append(f"the lab reported {contradiction:g}, far from the estimate")
     others += [reason for state, reason in LAB_REASONS.items() if lab_state & state]

@@ -53,8 +53,11 @@ class Lines:
     def last(self) -> "Lines":
         return self if len(self.step) == 1 else Lines(*(rows[-1:] for rows in vars(self).values()))
 
-    def drawn(self, statistics: TagStatistics) -> Flags | None:
-        """The tags that are on a drawn line, or None if there is none."""
+    def drawn(self, statistics: TagStatistics) -> tuple[Flags, Flags] | None:
+        """The tags that are on a drawn line and the rows that lie in an outage, or None if there are neither.
+
+        Until an outage has lasted as long as one tag's line must, its lines are still the best guess there is.
+        """
         length = self.read_at - self.bent_at
         if not (unusual := length > statistics.straight).any():
             return None
@@ -62,7 +65,7 @@ class Lines:
         alone = unusual & (length // HABIT_FACTOR > statistics.straight) & (length > statistics.frozen)
         bending = self.bent_at > np.where(unusual, self.bent_at, -FOREVER).max(1, keepdims=True)
         outage = unusual.sum(1) >= np.maximum(OUTVOTING * bending.sum(1), 2)
-        return alone | (outage[:, None] & ~bending)
+        return alone | ((outage & alone.any(1))[:, None] & ~bending), outage
 
 
 def line_habits(times: Times, values: Floats, period: int) -> tuple[float, int]:

@@ -22,7 +22,7 @@ from mts_torch.sensor.inputs.offer import TagOffer
 from mts_torch.sensor.inputs.offer_history import Mark, OfferHistory, OfferRecorder
 from mts_torch.sensor.inputs.recent_rows import STRETCH_ROWS, RecentRows
 from mts_torch.sensor.inputs.reconciler import InputReconciler, InputSnapshot, Reconciled
-from mts_torch.sensor.inputs.screen import RUNNING, InputScreen, Screened, ScreenMemory
+from mts_torch.sensor.inputs.screen import BRIDGED, RUNNING, InputScreen, Screened, ScreenMemory
 from mts_torch.sensor.inputs.statistics import FOREVER, TagStatistics
 from mts_torch.validation.validator import SensorValidator
 
@@ -34,7 +34,7 @@ class Samples(NamedTuple):
 
     Attributes:
         logged: Whether there is a row at or before the time. If not, the rest means nothing.
-        phase: RUNNING, RESTARTING, DOWN or EXCLUDED.
+        phase: As in `Screened`.
     """
 
     lag_features: Floats
@@ -178,6 +178,7 @@ class InputPipeline(nn.Module):
     def samples(self, times: Times) -> Samples:
         buffer, places = self._memory.buffer, self.places(times)
         dead = buffer.dead[places] | ((times - buffer.times[places])[:, None] > self._statistics.stale)
+        dead |= (buffer.phase[places] == BRIDGED)[:, None]
         return Samples(buffer.lag_features(np.maximum(places, 0)), dead, places >= 0, buffer.phase[places].astype(int))
 
     def sound_lag_features(self, needed: Flags, most: int) -> Floats:

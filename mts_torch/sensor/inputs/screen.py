@@ -15,7 +15,7 @@ from mts_torch.sensor.inputs.statistics import FOREVER, SPIKE_WIDTHS, TagStatist
 
 ABSURD_WIDTHS = 100.0  # this far out, a reading is refused however long it lasts
 
-RUNNING, RESTARTING, DOWN, EXCLUDED = range(4)
+BRIDGED, RUNNING, RESTARTING, DOWN, EXCLUDED = range(-1, 4)
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Screened:
         missing: The tag has had no valid reading for too long, or is on a drawn line.
         dead: It is missing, or frozen.
         near_zero: It reads near zero, far from its running range.
-        phase: RUNNING, RESTARTING, DOWN or EXCLUDED.
+        phase: RUNNING, RESTARTING, DOWN or EXCLUDED; or BRIDGED, if straight lines stand in for the readings.
     """
 
     times: Times
@@ -107,7 +107,8 @@ class InputScreen:
         failed = np.abs(reading) <= limits.failed_below
         valid = believable & ~(spike | failed | stopped[:, None])
         lines = memory.lines.followed(times, raw, valid, statistics.resolution)
-        if (drawn := lines.drawn(statistics)) is not None:
+        drawn, outage = lines.drawn(statistics) or (None, None)
+        if drawn is not None:
             valid &= ~drawn
 
         held = carry(raw, valid, memory.held)
@@ -124,9 +125,10 @@ class InputScreen:
         memory.valid_at, memory.changed_at, memory.lines = valid_at[-1:], changed_at[-1:], lines.last()
 
         missing = now > valid_at + statistics.stale
+        phase = (times <= down_at + self.settling).astype(np.int8) + down
         if drawn is not None:
             missing |= drawn
-        phase = (times <= down_at + self.settling).astype(np.int8) + down
+            phase[outage & (phase == RUNNING)] = BRIDGED
         if excluded is not None:
             phase[excluded] = EXCLUDED
         dead = missing | (now > changed_at + statistics.frozen)
