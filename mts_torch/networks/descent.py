@@ -6,9 +6,10 @@ from contextlib import nullcontext
 from functools import cached_property
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mts_torch.errors import NetworkError
+from mts_torch.fuzzy.loss import TransferLoss
 from mts_torch.fuzzy.spectrum import evaluating
 from mts_torch.networks.network import Network, seeded
 from mts_torch.training.ranks import Ranks
@@ -28,7 +29,8 @@ class MiniBatchStage(Stage):
     Args:
         table: The inputs in float32, then the columns that the loss takes.
         loss: Of the prediction and a batch of each of those columns.
-        precisions: A `TransferLoss` whose alpha and beta learn too. With one, dropout is off and batch norm keeps its
+        rate: The highest learning rate.
+        precisions: Its alpha and beta learn too. With one, dropout is off and batch norm keeps its
             statistics, since the evidence is that of the network as it will predict.
 
     Attributes:
@@ -43,12 +45,11 @@ class MiniBatchStage(Stage):
         network: Network,
         table: Sequence[Tensor],
         loss: Callable[..., Tensor],
-        *,
         steps: int,
         rate: float,
         seed: int,
         ranks: Ranks,
-        precisions: nn.Module | None = None,
+        precisions: TransferLoss | None = None,
     ) -> None:
         weights = [weight for weight in network.parameters() if weight.requires_grad]
         extra = [] if precisions is None else list(precisions.parameters())

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -39,6 +39,8 @@ class Network(nn.Module):
             self.module = made.to(device).float().eval()
             self.answer(self._probe(device))  # lazy layers take their shapes
             self.module = copy.deepcopy(made)  # a factory may hand out one module again and again
+        self._trainable = [own for own, weight in self.module.named_parameters() if weight.requires_grad]
+        self.requires_grad_(False)
         self.register_load_state_dict_pre_hook(_check_shapes)
         self.register_load_state_dict_post_hook(_check_answers)
 
@@ -53,7 +55,8 @@ class Network(nn.Module):
             return self.module(x.float()).reshape(-1).to(x.dtype)
         blocks = torch.constant_pad_nd(x.float(), (0, 0, 0, 0, 0, -rows % size if rows else size)).split(size)
         # cuDNN's recurrent layers have no gradient in evaluation mode, and its TF32 keeps only three digits.
-        with torch.autocast(x.device.type, enabled=False), torch.backends.cudnn.flags(enabled=False):
+        without_cudnn = torch.backends.cudnn.flags(enabled=False) if x.is_cuda else nullcontext()
+        with torch.autocast(x.device.type, enabled=False), without_cudnn:
             return torch.cat([self.answer(block) for block in blocks])[:rows].to(x.dtype)
 
     def answer(self, x: Tensor) -> Tensor:
@@ -71,7 +74,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def check(self, device: torch.device) -> None:
         """Refuse a module that cannot learn, or whose estimates would look at other times."""
-        if not any(weight.requires_grad for weight in self.parameters()):
+        if not self._trainable:
             raise NetworkError(self.name, "has no parameter that takes a gradient, so it cannot be trained.")
         x = self._probe(device)
         others = torch.cat([-2 * x[:12], x[12:25], 1 + x[25:]])
@@ -94,6 +97,16 @@ class Network(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Only in here do its weights take gradients. Layers that keep a traced weight could not be copied."""
+        try:
+            for name in self._trainable:
+                self.module.get_parameter(name).requires_grad_()
+            yield
+        finally:
+            self.requires_grad_(False)
 
     @contextmanager
     def blamed(self, fault: str) -> Iterator[None]:

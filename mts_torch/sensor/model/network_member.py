@@ -73,8 +73,8 @@ class NetworkMember(Student):
 
         self.priors = self.as_tensor(list(TAUGHT_PRIORS.values()))
         x = self.inputs(lesson.lag_features).float()
-        yield from learn_reference(self.network, x, lesson.fill, lesson.variance, seed=seed, ranks=ranks)
-        yield from transfer(self.network, x[: len(lesson.measured)], lesson.measured, seed=seed, ranks=ranks)
+        yield from learn_reference(self.network, x, lesson.fill, lesson.variance, seed, ranks)
+        yield from transfer(self.network, x[: len(lesson.measured)], lesson.measured, seed, ranks)
 
     def feature_map(self) -> FeatureMap:
         def features(lag_features: Tensor) -> tuple[Tensor, Tensor]:

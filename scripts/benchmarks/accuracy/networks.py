@@ -35,6 +35,10 @@ class LabRowsAlone(NetworkFit):
     """
 
     def train(self, member: NetworkMember) -> Plan[Any]:
+        with member.network.learning():
+            return (yield from self._train(member))
+
+    def _train(self, member: NetworkMember) -> Plan[Any]:
         rows, module = self.data.tensors(), member.network.module
         x, y, held = member.inputs(rows.lag_features).float(), rows.value.float(), torch.as_tensor(self.held)
         sound, first = rows.outlier_variance < HELD_BACK, copy.deepcopy(module.state_dict())
