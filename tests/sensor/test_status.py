@@ -101,6 +101,15 @@ def test_identical_impossible_values_at_the_end_of_training_are_held_back(plant)
     assert list(fitted(plant, plant.sensors, lab).stream().held_back().index) == list(zeros)
 
 
+def test_a_grade_whose_results_are_all_zero_is_learnt(plant):
+    clean = pd.Series(np.arange(len(plant.sensors)) // 96 % 4 == 0, plant.sensors.index)
+    sensors, lab = (
+        plant.sensors.assign(additive=5.0 + 3 * clean),
+        (plant.lab + 20).mask(clean[plant.lab.index], 0, axis=0),
+    )
+    assert (fitted(plant, sensors, lab).stream().held_back()["value"] == 0).sum() < 3
+
+
 def test_a_cold_unit_is_not_good_although_it_was_cold_in_training(plant):
     sensors, lab = plant.sensors + 300, plant.lab
     for start in (SPLIT - 150 * HOUR, LATER):

@@ -69,8 +69,9 @@ def _compared(labs: LabTable, rows: Rows, factor: float) -> tuple[Floats, Flags]
 
     The two differ if other results became known between a sample and its result, and moved the estimate.
     """
-    misses = np.where(labs.outlier_variance[rows] > 0, np.inf, np.fmax(labs.score[rows] / factor, 0))
-    return misses, np.maximum(misses, np.abs(labs.standardised_innovation[rows]) / NORMAL_90) <= AGREES
+    issued, later = labs.score[rows] / factor, np.abs(labs.standardised_innovation[rows]) / NORMAL_90
+    misses = np.where(labs.outlier_variance[rows] >= HELD_BACK, np.inf, np.where(np.isnan(issued), later, issued))
+    return misses, np.maximum(misses, later) <= AGREES
 
 
 def _contradicted(misses: Floats, agree: Flags) -> bool:

@@ -16,6 +16,7 @@ SHIFT_INNOVATION = 3.0
 SHIFT_SPREAD = 3.0  # the most by which the errors of a shift differ, as a ratio
 TIED_SHARE, EXCURSION_SHARE, LARGEST_FLOOR = 0.3, 0.25, 4.0
 IMPOSSIBLE_STEPS = 5  # between neighbouring values of the lab
+FEW_PLACEHOLDERS, PLACEHOLDER_SHARE = 5, 0.03
 HELD_BACK = 1e4  # the least outlier variance of a result that is held back
 FARTHEST = 1e4  # in standard deviations of the target; a larger outlier variance would swamp the variance beside it
 NORMAL_90 = 1.645
@@ -92,7 +93,10 @@ def gross_errors(sampled: Times, values: Floats) -> Flags:
     neighbours = np.median(sliding_window_view(np.pad(values[first], 2, "reflect"), 5), axis=1)[sample]
     width = max(np.ptp(np.quantile(some, [0.1, 0.9])) for some in (values, _untied(values)))
     low, middle, high = np.quantile(np.unique(values), [0.1, 0.5, 0.9])
-    return (np.abs(values - neighbours) > 3 * width) | placeholders(values, np.abs(values - middle) > 2 * (high - low))
+    impossible = placeholders(values, np.abs(values - middle) > 2 * (high - low))
+    # A value that comes often may be a grade's, below the detection limit, which only a model can tell.
+    rare = impossible.sum() <= max(FEW_PLACEHOLDERS, PLACEHOLDER_SHARE * len(values))
+    return (np.abs(values - neighbours) > 3 * width) | (impossible & rare)
 
 
 def _untied(values: Floats) -> Floats:

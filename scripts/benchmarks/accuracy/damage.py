@@ -108,7 +108,7 @@ def damage_column(name: str, case: Case, wanted: list[str], seed: int, recording
         rows = recorded(f"key {fault}", estimate(with_fault(case, key, fault)))[start:]
         column[f"key {fault}"] = score(rows, truth)["rmse"] / score(clean[start:], truth)["rmse"]
         if fault in KEY_FAULTS["dead"]:
-            named = (rows["status"] != "good") & rows["reason"].str.contains(key, regex=False)
+            named = rows["reason"].str.contains(key, regex=False)
         else:
             named = rows["reason"].str.contains(f"reads (?:high|low): {re.escape(key)}")
         column[f"named if {fault}"] = named.mean()
