@@ -4,7 +4,7 @@ from pathlib import Path
 from unittest import mock
 
 from mts_torch.cli.main import main
-from mts_torch.networks.descent import MiniBatchStage
+from mts_torch.networks import transfer
 
 
 def lightning(*words, accelerator="cpu"):
@@ -14,12 +14,7 @@ def lightning(*words, accelerator="cpu"):
 
 def few_network_steps(most):
     """While it lasts, each stage of a sensor's network is cut short."""
-    start = MiniBatchStage.__init__
-
-    def shortened(stage, *arguments, steps, **options):
-        start(stage, *arguments, steps=min(steps, most), **options)
-
-    return mock.patch.object(MiniBatchStage, "__init__", shortened)
+    return mock.patch.multiple(transfer, REFERENCE_STEPS=most, TRANSFER_STEPS=most)
 
 
 def checkpoint():
