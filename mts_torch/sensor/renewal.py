@@ -13,8 +13,9 @@ import torch
 from mts_torch.sensor.arrivals import Flags, Floats
 from mts_torch.sensor.fit import fit_members
 from mts_torch.sensor.inputs.carrying import with_columns
-from mts_torch.sensor.inputs.offer import described_anew
+from mts_torch.sensor.inputs.offer import VOUCHING_RESULTS, described_anew
 from mts_torch.sensor.inputs.statistics import FOREVER, TagStatistics
+from mts_torch.sensor.labs.outliers import HELD_BACK
 from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.pool import telling_rivals
@@ -24,7 +25,8 @@ from mts_torch.sensor.training_data import TrainingData, standardised
 from mts_torch.training.stages import run_directly
 
 SHORTEST_WAIT, LONGEST_WAIT = 5, 40  # lab results between two looks; it doubles while they find nothing
-SECOND_FIT = 20  # results after a tag gets a new scale, since the first fit has seen few of its moves
+FURTHER_FITS = (15, 30)  # results until each, after a tag gets a new scale: the first fit has seen few of its moves
+RECENT_RESULTS = 10
 GRID_ROWS = 3000
 
 
@@ -48,7 +50,7 @@ class Woken(NamedTuple):
 def look_again(state: SensorState) -> Woken | None:
     """The tags to take up, if a look is due: the sensor has degraded, or has lately taken some up on a few results."""
     last = state.last_look or Look(-FOREVER, 0, [])
-    if not (last.taken or state.mixture.snapshot().degraded):
+    if not (last.taken or state.mixture.snapshot().degraded or _surprised(state.labs.table)):
         return None
     sampled = state.labs.table.sampled
     if (since := np.count_nonzero(sampled > last.sampled)) < last.wait:
@@ -56,7 +58,11 @@ def look_again(state: SensorState) -> Woken | None:
     woken = _woken(state, last.taken)
     taken = [] if woken is None else [column for column in woken.outgrown if column not in last.taken]
     wait = min(2 * last.wait, LONGEST_WAIT) if since < 2 * last.wait and woken is None else SHORTEST_WAIT
-    state.last_look = Look(int(sampled.max()), SECOND_FIT if taken else wait, taken)
+    if taken:
+        taken, wait = last.taken + taken, FURTHER_FITS[0]
+    elif last.taken and last.wait == FURTHER_FITS[0]:
+        taken, wait = last.taken, FURTHER_FITS[1]
+    state.last_look = Look(int(sampled.max()), wait, taken)
     return woken
 
 
@@ -88,6 +94,12 @@ def take_up(state: SensorState, woken: Woken, pushed: int | None = None) -> None
     renewed = run_directly(fit_members(data, np.zeros(len(table), bool), state.device, state.networks))
     renewed.mixture.inherit_health(state.mixture.snapshot())
     state.take_over(renewed)
+
+
+def _surprised(table: LabTable) -> bool:
+    """Large moves of an unknown input pass for shifts or outliers, which the test of health is slow to count."""
+    shifts, outliers = table.shift_variance[-RECENT_RESULTS:], table.outlier_variance[-RECENT_RESULTS:]
+    return bool(shifts[-1] > shifts[0] or np.count_nonzero(outliers >= HELD_BACK) >= VOUCHING_RESULTS)
 
 
 def _woken(state: SensorState, taken: list[int]) -> Woken | None:

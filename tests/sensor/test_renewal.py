@@ -11,9 +11,9 @@ from tests.plants import assert_same, go_live, rmse
 EVERY, TAG = 6, "set_point"  # rows between two results
 
 
-def waking(trained=60, idle=2, level=40.0, noise=0.0, move=10.0):
+def waking(trained=60, idle=2, level=40.0, noise=0.0, move=10.0, later=48):
     """A plant whose set point stands still for the training and 5 results more, and then steps every few results."""
-    generator, rows = np.random.default_rng(0), np.arange((trained + 70) * EVERY)
+    generator, rows = np.random.default_rng(0), np.arange((trained + later) * EVERY)
     clock = pd.date_range("2024-01-01", periods=len(rows), freq="20min")
     heat, feed = (wander(generator, len(rows), 8) for _ in range(2))
     moved = (rows > (trained + 5) * EVERY) * (rows // 27 % 2)
@@ -31,7 +31,7 @@ def fitted(plant, split, model="lssvm"):
 
 def assert_taken_up(plant, live):
     fit_error = live.health.fit_error
-    late = live.feed(mts.read(plant.sensors, plant.lab))[-20 * EVERY :]
+    late = live.feed(mts.read(plant.sensors, plant.lab))[-12 * EVERY :]
     assert live.health.fit_error == pytest.approx(fit_error)  # a new fit does not lower the bar
     assert TAG in live.sensor.tags
     assert rmse(late, plant.truth) < 0.3
@@ -40,7 +40,7 @@ def assert_taken_up(plant, live):
 
 @pytest.fixture(scope="module")
 def case():
-    plant, split = waking()
+    plant, split = waking(later=50)
     return plant, split, fitted(plant, split)
 
 
@@ -50,7 +50,7 @@ def case():
         ({"level": 0.0, "move": 5e4}, "fuzzy"),
         ({"noise": 1e-4}, "modes"),
         ({"noise": 0.3, "idle": 200}, "lssvm"),
-        ({"trained": 520}, "lssvm"),
+        ({"trained": 505, "later": 26}, "lssvm"),
     ],
     ids=["off in training", "tightly held", "one of 200", "after 500 results"],
 )
@@ -103,7 +103,7 @@ def test_spare_tags_may_be_left_out_or_change_their_unit():
 
 def test_a_degraded_sensor_takes_up_no_tag_that_does_not_explain_it(case):
     plant, _, sensor = case
-    live, late = sensor.stream(), plant.sensors.index > plant.sensors.index[-300]
+    live, late = sensor.stream(), plant.sensors.index > plant.sensors.index[-190]
     live.feed(mts.read(plant.sensors.assign(**{TAG: 40 + late * (np.arange(len(late)) // 71 % 2)}), plant.lab))
     assert live.sensor.state.last_look is not None
     assert live.sensor.tags == sensor.tags

@@ -13,6 +13,7 @@ from mts_torch.sensor.model.nonlinear_terms import LARGEST_EXPONENT
 SIGNAL_TO_NOISE = (0.1, 1.0, 10.0, 100.0)
 LEAST_LOG_ODDS = 3.0  # 20 to 1, after allowing for the size of the pool
 NEWCOMER_LOG_ODDS = 10.0  # the same for a tag that would cost a new fit, and is tried again and again
+LATEST_RESULTS, MOST_LEFT = 20, 0.5  # of their squared errors, which such tags may leave
 PARTNERS = 4  # supported tags whose products with the others are tried
 
 
@@ -116,20 +117,27 @@ def rank_tags(labs: LabTensors, candidates: list[int], *, count: int, pool: int)
 
 
 def newcomers(labs: LabTensors, inputs: int, *, most: int) -> list[int]:
-    """Of the columns after the first `inputs`, the places of up to `most` that add to all that those can explain."""
+    """Of the columns after the first `inputs`, the places of up to `most` that add to all that those can explain.
+
+    There are none unless they explain the latest results' errors, since any tag that moves only while an unknown cause
+    does gains some evidence.
+    """
     count = labs.lag_features.shape[2]
     model, found = _ForwardSelection(labs, list(range(count))), dict[int, None]()
     groups = [(0, inputs, LEAST_LOG_ODDS), (inputs, count, math.log(count) + NEWCOMER_LOG_ODDS)][not inputs :]
+    before = model.left
     while len(found) < most:
         for first, end, bar in groups:
             odds, shapes = model.odds(slice(first, end))
             if odds[best := max(range(len(odds)), key=odds.__getitem__)] >= bar:
+                before = before if found else model.left
                 model.add(first + best, shapes[best])
                 found |= {best: None} if end > inputs else {}
                 break
         else:
             break
-    return list(found)
+    left, earlier = (own[-LATEST_RESULTS:].square().sum() for own in (model.left, before))
+    return list(found) if left < MOST_LEFT * earlier else []
 
 
 def _curved_odds(lag_features: Tensor, signals: list[Tensor], whitening: Tensor, left: Tensor) -> list[float]:
