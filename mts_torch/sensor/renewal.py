@@ -4,12 +4,14 @@ The new fit is of the stored results, by the stages of the first. So the members
 are all made for the new tags, and none needs a way to change its inputs.
 """
 
+import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from mts_torch.errors import InputError
 from mts_torch.sensor.arrivals import Flags, Floats
 from mts_torch.sensor.fit import fit_members
 from mts_torch.sensor.inputs.carrying import with_columns
@@ -91,7 +93,11 @@ def take_up(state: SensorState, woken: Woken, pushed: int | None = None) -> None
         [earlier.lag_features, rows.clip(table.lag_features.min((0, 1)), table.lag_features.max((0, 1)))]
     )
     data = TrainingData(config, inputs, labs, grid, np.concatenate([earlier.dead, dead]))
-    renewed = run_directly(fit_members(data, np.zeros(len(table), bool), state.device, state.networks))
+    try:
+        renewed = run_directly(fit_members(data, np.zeros(len(table), bool), state.device, state.networks))
+    except InputError as error:  # such as from a user's network of a fixed width
+        warnings.warn(f"{error} The sensor carries on with the tags that it had.", stacklevel=1)
+        return
     renewed.mixture.inherit_health(state.mixture.snapshot())
     state.take_over(renewed)
 
@@ -105,7 +111,7 @@ def _surprised(table: LabTable) -> bool:
 def _woken(state: SensorState, taken: list[int]) -> Woken | None:
     """The inputs compete as they are stored, and every other tag as the offer's history has it. Those `taken` stay."""
     config, table, offer, members = state.config, state.labs.table, state.config.offer, state.mixture.snapshot().members
-    watched, readings = offer.columns(config.tags), state.inputs.offered.noted(table.sampled)
+    watched, readings = offer.columns(config.tags), _at_results(state)
     before = offer.statistics.joined(config.statistics)
     statistics = described_anew(before, readings[:, 0])
     inputs = (
@@ -126,11 +132,25 @@ def _woken(state: SensorState, taken: list[int]) -> Woken | None:
     # Outliers and shifts are judged afresh, since that is what the moves of an unknown input were taken for.
     both = replace(table, lag_features=np.concatenate([table.lag_features[:, :, inputs], features], axis=2))
     found = telling_rivals(*standardised(config, _unjudged(both)), len(inputs), state.device)
-    if not (found := sorted({*found, *map(rivals.index, taken)})):
+    if not (found := sorted({*found, *np.flatnonzero(np.isin(rivals, taken)).tolist()})):
         return None
     columns = [rivals[place] for place in found]
     parts = statistics.subset(found), features[:, :, found], dead[:, found]
     return Woken(columns, *parts, [column for column in columns if outgrown[column]])
+
+
+def _at_results(state: SensorState) -> Floats:
+    """The offer's lag features in plant units. For a result that its history lacks, the watched tags' are stored."""
+    table, statistics, watched = (
+        state.labs.table,
+        state.config.statistics,
+        state.config.offer.columns(state.config.tags),
+    )
+    readings = state.inputs.offered.noted(table.sampled)
+    stored = table.lag_features * np.nan_to_num(statistics.scale, posinf=0) + statistics.centre
+    own = readings[:, :, watched]
+    readings[:, :, watched] = np.where(np.isnan(own) & ~table.dead[:, None], stored, own)
+    return readings
 
 
 def _unjudged(table: LabTable) -> LabTable:

@@ -109,6 +109,19 @@ def test_a_degraded_sensor_takes_up_no_tag_that_does_not_explain_it(case):
     assert live.sensor.tags == sensor.tags
 
 
+def test_a_new_fit_that_fails_leaves_the_sensor_as_it_was(case, monkeypatch):
+    def fail(*_):
+        raise mts.InputError("No network for these tags.")
+
+    plant, split, sensor = case
+    record = mts.read(plant.sensors[: 80 * EVERY], plant.lab)
+    monkeypatch.setattr("mts_torch.sensor.renewal.fit_members", fail)
+    with pytest.warns(UserWarning, match="carries on with the tags that it had"):
+        failed = sensor.predict(record)[split:]
+    monkeypatch.setattr("mts_torch.sensor.replay.look_again", lambda _: None)
+    assert_same(failed, sensor.predict(record)[split:], 1e-6)
+
+
 def test_of_too_many_tags_the_constant_ones_stay_on_offer(monkeypatch):
     monkeypatch.setattr("mts_torch.sensor.inputs.offer.MOST_OFFERED", 26)
     offer = fitted(*waking(idle=30)).state.config.offer

@@ -257,7 +257,7 @@ class InputPipeline(nn.Module):
         return self._recorder
 
     def watching(self, statistics: TagStatistics, woken: list[int], rows: int | None) -> "InputPipeline":
-        """One for more tags, without cross-checks. It takes the offer's history, so this one is spent.
+        """One for more tags, without cross-checks. They share the offer's history, so only one may go on.
 
         Args:
             woken: The columns of `statistics` that are new or described anew. Their past comes from that history.

@@ -54,7 +54,7 @@ class TagStatistics:
     def joined(self, other: "TagStatistics") -> "TagStatistics":
         """With the other's tags too. Those that both have keep their places, and are as the other describes them."""
         places = {tag: place for place, tag in enumerate(self.tags + other.tags)}
-        arrays = {name: np.append(array, getattr(other, name)) for name, array in self._arrays().items()}
+        arrays: dict[str, Any] = {name: np.append(own, getattr(other, name)) for name, own in self._arrays().items()}
         return replace(self, tags=self.tags + other.tags, **arrays).subset(list(places.values()))
 
     def _arrays(self) -> dict[str, Any]:
