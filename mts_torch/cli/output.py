@@ -92,6 +92,8 @@ def describe_fit(sensor: "SoftSensor") -> None:
             if modes > 1
             else "The sensors show 1 mode of operation."
         )
+    if dead := [f"{tag} ({describe_duration(time)})" for tag, time in config.dead_times.items()]:
+        say(f"Found long dead times: {', '.join(dead)}. --longest-lag caps them.")
     late = [f"{tag} ({describe_duration(d)})" for tag, d in zip(config.tags, config.delays, strict=True) if d > 1]
     if late:
         say(f"Used only once known: {', '.join(late)}. --delay TAG=0 says that a tag is not late.")

@@ -23,6 +23,7 @@ KEYS = (
     "gain_signs",
     "limits",
     "spec",
+    "longest_lag",
     "compare",
     "seed",
     "device",
@@ -67,6 +68,7 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
     add("--gain-sign", dest="gain_signs", action="append", metavar="TAG=+|-", help="the sign of a tag's settled gain")
     add("--limits", **BOUNDS, help="the target's physical limits; 'none' leaves a side open")
     add("--spec", **BOUNDS, help="its specification limits, likewise; estimates then carry off_spec")
+    add("--longest-lag", metavar="DURATION", help="caps the dead times that are searched for, and the lag windows")
     add("--compare", action="append", metavar="TAG", help="the present inferential: a rival in a backtest, no input")
 
 

@@ -72,7 +72,8 @@ class FrozenSensor:
         module: It takes a batch, and computes with the live mixture.
         start: The time from which it stands in for the sensor.
         period: Between rows of readings, in nanoseconds.
-        responses: Each window's weight on the reading so many rows ago, (windows, rows).
+        responses: Each window's weight on the reading so many rows before a tag's dead time, (windows, rows).
+        shifts: Each tag's dead time in rows, if it has a long one.
         bounds: What each tag's lag features are kept within, in standard deviations, (2, tags).
     """
 
@@ -82,11 +83,12 @@ class FrozenSensor:
         self.config, self.mixture, self.limits = snapshot.config, snapshot.mixture, snapshot.inputs.limits
         self.start, self.period = snapshot.now, self.config.basis.period
         self.responses, self.bounds = self.config.basis.responses(), np.array(snapshot.bounds)
+        self.shifts = self.config.basis.shifts(self.config.tags).tolist()
         self.module = SensorModule(snapshot, self.mixture.predict)
 
     @property
     def rows(self) -> int:
-        return self.responses.shape[1]
+        return self.config.basis.rows
 
     @property
     def error(self) -> float:

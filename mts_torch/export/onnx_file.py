@@ -28,7 +28,7 @@ SENSOR_USAGE = """\
 Estimates {target}. Inputs are float64, with a batch dimension first:
   history (batch, {rows}, {count}): raw readings, a row every {period}, the oldest first and the present last.
     Each cell is the latest reading known at its row's time, or NaN if there is none or it is bad.
-    Columns: {tags}.
+    Columns: {tags}.{dead_times}
   elapsed (batch): seconds from {start} to the last row.
   bias (batch): 0 at first.
 Outputs, each (batch): estimate; lower and upper, its 90% interval; unbiased, the estimate without the bias, which you
@@ -37,6 +37,7 @@ When a lab result arrives, take the unbiased that you logged at its sample time,
   bias += {gain:g} * clip(lab - unbiased - bias, -{limit:g}, {limit:g})
 It refuses spikes, holds the last valid reading and bounds each input. It does not learn, find shutdowns or
   frozen or faulty sensors, fill in for a dead one or widen the interval for any of these."""
+DEAD_TIMES_USAGE = "\n    Shift no column: the model itself goes back by each tag's dead time."
 
 REGRESSOR_USAGE = """\
 A fitted {kind}. Inputs are float64, with a batch dimension first:
@@ -96,6 +97,7 @@ def sensor_plan(frozen: FrozenSensor, update: BiasUpdate) -> Plan:
         "tags": tags,
         "tag_units": config.units,
         "tag_delays_s": [delay / 1e9 for delay in config.delays],
+        "tag_dead_times_s": [rows * frozen.period / 1e9 for rows in frozen.shifts],
         "period_s": frozen.period / 1e9,
         "rows": frozen.rows,
         "start": start,
@@ -112,6 +114,7 @@ def sensor_plan(frozen: FrozenSensor, update: BiasUpdate) -> Plan:
         count=len(tags),
         period=f"{frozen.period / 1e9:.9g} s",
         tags=", ".join(named) or "none",
+        dead_times=DEAD_TIMES_USAGE if any(frozen.shifts) else "",
         start=start,
         gain=update.gain,
         limit=update.limit,
@@ -137,7 +140,10 @@ def _like_training(frozen: FrozenSensor) -> dict[str, Tensor]:
     config, stored = frozen.config, frozen.snapshot.labs.lag_features
     most = np.clip(COMPARED_READINGS // (frozen.rows * len(config.tags) or 1), 2, COMPARED_HISTORIES)
     values = np.linalg.pinv(frozen.responses[:, ::-1]) @ stored[np.linspace(0, len(stored) - 1, most, dtype=int)]
-    values[-1, 1::5], values[-1, 3::7], values[-1, frozen.rows // 2 :, :1] = np.nan, 50, np.nan
+    values[-1, 1::5], values[-1, 3::7], values[-1, values.shape[1] // 2 :, :1] = np.nan, 50, np.nan
+    values = np.pad(values, ((0, 0), (frozen.rows - values.shape[1], 0), (0, 0)), mode="edge")
+    for column, shift in enumerate(frozen.shifts):
+        values[:, :, column] = np.roll(values[:, :, column], -shift, 1)
     scale = np.where(np.isfinite(config.statistics.scale), config.statistics.scale, 0)
     steps = np.linspace(0, 1, most) ** 2
     inputs = {

@@ -30,7 +30,7 @@ def reduce_sensor(frozen: FrozenSensor, form: str, terms: int | None) -> Formula
     rules = _rules(frozen, loads) if form == "fuzzy" else None
     read = {*np.flatnonzero(mixture.contributions).tolist(), *(own.column for own in (rules.filters if rules else []))}
     outputs = {
-        Filter(column, *shape): lag_features[:, :, column] @ load * config.statistics.scale[column]
+        _filter(frozen, column, *shape): lag_features[:, :, column] @ load * config.statistics.scale[column]
         for column in sorted(read)
         for shape, load in loads.items()
     }
@@ -58,6 +58,11 @@ def reduce_sensor(frozen: FrozenSensor, form: str, terms: int | None) -> Formula
     )
 
 
+def _filter(frozen: FrozenSensor, column: int, dead: int, lag: int) -> Filter:
+    """From a dead time within the tag's windows, which may themselves lie a dead time back."""
+    return Filter(column, frozen.shifts[column] + dead, lag)
+
+
 def _examples(frozen: FrozenSensor) -> Floats:
     """The lag features of the stored results, then those of recent rows on which the unit ran."""
     return np.concatenate([frozen.mixture.labs.lag_features, frozen.snapshot.recent.clip(*frozen.bounds)])
@@ -73,7 +78,7 @@ def _rules(frozen: FrozenSensor, loads: dict[tuple[int, int], Floats]) -> Rules:
     averages = member.projection.numpy().reshape(len(frozen.responses), len(statistics.tags), -1).sum(1).T
     steps, shapes = frozen.responses.cumsum(1), np.array(list(loads.values()))
     filters = [
-        Filter(column, *list(loads)[np.square((shapes - average / average.sum()) @ steps).sum(1).argmin()])
+        _filter(frozen, column, *list(loads)[np.square((shapes - average / average.sum()) @ steps).sum(1).argmin()])
         for column, average in zip(columns, averages, strict=True)
     ]
     centres = scaler.inverse(network.centres).numpy() - statistics.centre[columns]

@@ -72,6 +72,11 @@ class FittedConfig:
     def units(self) -> list[str]:
         return [self.conventions.tags[tag].unit for tag in self.tags]
 
+    @property
+    def dead_times(self) -> dict[str, int]:
+        """Of the tags whose windows lie further back than the others'."""
+        return {tag: rows * self.basis.period for tag, rows in self.basis.dead_rows.items()}
+
     def taking_up(self, columns: list[int], statistics: TagStatistics) -> Self:
         """With these columns of the offer among its candidates, as `statistics` describes them."""
         joined = self.statistics.joined(statistics)

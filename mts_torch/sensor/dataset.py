@@ -100,9 +100,15 @@ class LagDataset(Dataset[tuple[Tensor, Tensor]]):
 
     @property
     def lags(self) -> pd.TimedeltaIndex:
-        """The features' first axis: how long ago each window peaks."""
+        """The features' first axis: how long ago each window peaks, on top of its tag's dead time."""
         basis = self.config.basis
         return pd.to_timedelta(basis.lags[-2::-1] * basis.period)
+
+    @property
+    def dead_times(self) -> pd.TimedeltaIndex:
+        """Each tag's long dead time, by which all its windows lie further back; zero for most."""
+        basis = self.config.basis
+        return pd.to_timedelta(basis.shifts(self.tags) * basis.period)
 
     @property
     def times(self) -> pd.DatetimeIndex:

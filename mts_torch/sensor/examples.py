@@ -118,7 +118,8 @@ class ScreenedRecord:
         return self._rows.times.searchsorted(times, "right") - 1
 
     def _archive(self, places: Rows) -> LagArchive:
-        return LagArchive.of(self._config.basis, self._rows, places, self._bounds)
+        basis = self._config.basis
+        return LagArchive.of(basis, self._rows, places, self._bounds, basis.shifts(self._config.tags))
 
 
 def _examples(times: Times, values: Floats, variance: Floats, archive: LagArchive) -> Examples:

@@ -23,6 +23,14 @@ def duration_text(duration: Duration) -> str:
     return duration if isinstance(duration, str) else f"{nanoseconds}ns"
 
 
+def optional_duration(option: str, duration: Duration | None) -> str | None:
+    """The same for an option that may be left out, which an error names."""
+    try:
+        return None if duration is None else duration_text(duration)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from error
+
+
 def networks(value: Any) -> dict[str, Callable[[int], Any]]:
     """The factories by name. The user's own "gru" or "tcn" takes the place of ours."""
     if not (value is None or isinstance(value, Mapping) or value == []):

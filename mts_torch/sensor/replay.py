@@ -234,6 +234,7 @@ class Replay:
         config = self.config
         for (mixture, reconciler), block in _blocks(spans, self._block_rows):
             part = rows if len(block) == len(rows.times) else Screened(*(own[block] for own in vars(rows).values()))
+            part = inputs.acting(part, places[block])
             reconciled = reconciler(inputs.lag_features(places[block]), part.dead)
             lost, added_variance = fallback(mixture.contributions, reconciler, part, reconciled)
             mean, variance = mixture.estimate(reconciled.lag_features, part.times, lost, in_sample=in_sample)

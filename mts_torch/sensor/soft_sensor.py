@@ -53,6 +53,8 @@ class SoftSensor(FittedModule):
         gain_signs: The sign, "+" or "-", that a tag's steady-state gain must have.
         limits: The target's physical (low, high); either may be None.
         spec: Its specification limits, likewise. Estimates then carry `off_spec`.
+        longest_lag: The longest that a dead time may be, and the furthest that the windows may reach, such as "2h". By
+            default dead times are searched for out to a quarter of the training record.
         compare: The tag of the plant's present inferential. It is never an input, and a backtest has it as a rival.
         seed: Of every random start.
         device: "cpu" (the default), "cuda", "cuda:N", or "auto" for the faster at the size of the job.
@@ -74,6 +76,7 @@ class SoftSensor(FittedModule):
         gain_signs: Mapping[str, str | int] | None = None,
         limits: Sequence[float | None] | None = None,
         spec: Sequence[float | None] | None = None,
+        longest_lag: Duration | None = None,
         compare: str | None = None,
         seed: int = 0,
         device: Device = None,
@@ -95,6 +98,7 @@ class SoftSensor(FittedModule):
         self.gain_signs = {tag: options.gain_sign(tag, sign) for tag, sign in given_signs.items()}
         if self.gain_signs and model not in ("auto", "lssvm"):
             raise InputError(f"The {model} model cannot keep to gain signs. Use --model auto or lssvm.")
+        self.longest_lag = options.optional_duration("longest_lag", longest_lag)
         self.compare = options.one_name("compare", compare)
         if self.gain_signs and self.networks and model == "auto":
             raise InputError("A network cannot keep to gain signs. Leave out one of the two.")
@@ -190,14 +194,20 @@ class SoftSensor(FittedModule):
         return {leak.tag: pd.Timedelta(leak.delay) for leak in self.fitted_state().config.leaks}
 
     @property
+    def dead_times(self) -> dict[str, pd.Timedelta]:
+        """The tags that act only after a long dead time, and how far back the windows of each begin."""
+        return {tag: pd.Timedelta(time) for tag, time in self.fitted_state().config.dead_times.items()}
+
+    @property
     def conventions(self) -> Conventions:
         """How its training data was read, for `mts.read(..., like=sensor)`."""
         return self.fitted_state().config.conventions
 
     def rules(self) -> "RuleBase":
         """The fuzzy member's rules as fitted, as IF-THEN text in plant units."""
-        member, target = self.snapshot().mixture.fuzzy_member(), self.state.config.target
-        return member.model.rules([average.name(self.tags) for average in member.averages], [target])
+        member, config = self.snapshot().mixture.fuzzy_member(), self.state.config
+        names = [own.name(config.tags, config.dead_times.get(config.tags[own.column], 0)) for own in member.averages]
+        return member.model.rules(names, [config.target])
 
     def snapshot(self, *, ahead: bool = False) -> SensorSnapshot:
         """The sensor as it stands, to be read.

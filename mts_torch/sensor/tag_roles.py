@@ -39,6 +39,7 @@ class TagRoles:
     condition: list[Comparison]
     excluded: Times
     leaks: list[Leak]
+    longest_lag: int | None
 
 
 def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) -> TagRoles:
@@ -104,7 +105,10 @@ def assign_roles(options: Mapping[str, Any], record: Record, until: int | None) 
             record, channels=record.channels | {t: replace(record.channels[t], known=None) for t in unreported}
         )
     record, excluded = with_report_times(record, leaks, results), np.array(ends, np.int64).reshape(-1, 2)
-    return TagRoles(record, unreported, lab_tags, lab_delay, candidates, delays, signs, condition, excluded, leaks)
+    longest = None if options["longest_lag"] is None else to_duration(options["longest_lag"])
+    return TagRoles(
+        record, unreported, lab_tags, lab_delay, candidates, delays, signs, condition, excluded, leaks, longest
+    )
 
 
 def named_tags(record: Record, given: Iterable[str] | None) -> list[str]:

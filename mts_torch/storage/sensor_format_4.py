@@ -41,7 +41,7 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     """Change the entries of a fitted sensor's state, whose keys start with `prefix`."""
     old = state[f"{prefix}_extra_state"]
     facts, memory = old["facts"], old["memory"]
-    basis = _renamed(memory["history"], "origin period lags")
+    basis = _renamed(memory["history"], "origin period lags") | {"dead_rows": {}}
     config = {"tag_statistics": _statistics(facts["habits"]), "lag_basis": basis, "leaks": [], "seed": 0}
     # It has kept no spare tag, but one that it watches may still wake.
     config["offer"] = _renamed(facts, "tag_delays:delays gain_signs:signs candidates") | {

@@ -20,7 +20,7 @@ class InputEffect:
     Attributes:
         importance: Its share of the variance that all inputs cause in the estimate.
         gain: The settled change of the estimate per unit of the tag.
-        lags: The lag at which each window peaks, in nanoseconds.
+        lags: The lag at which each window peaks, in nanoseconds, a long dead time included.
         response: The part of the gain that comes through each window.
         period_gains: The gain learnt from each of a few successive periods alone, by the period's last sample time.
     """
@@ -57,14 +57,15 @@ def explain(mixture: MixtureSnapshot, *, by_period: bool = True) -> list[InputEf
     """The inputs that move the estimate, the most important first. The gains `by_period` take most of the time."""
     config, slopes, periods = mixture.config, mixture.slopes(), _period_gains(mixture) if by_period else {}
     contributions, responses = mixture.variance_contributions(slopes), _responses(config, slopes)
-    gains, lags = _gains(responses), (config.basis.lags[:-1] * config.basis.period).tolist()
+    gains, basis = _gains(responses), config.basis
+    lags = (basis.shifts(config.tags)[:, None] + basis.lags[:-1]) * basis.period
     inputs = [
         InputEffect(
             config.tags[column],
             config.units[column],
             float(contributions[column] / contributions.sum()),
             float(gains[column]),
-            lags,
+            lags[column].tolist(),
             responses[column],
             {end: float(own[column]) for end, own in periods.items() if own[column] and gains[column]},
         )

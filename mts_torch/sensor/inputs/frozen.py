@@ -27,6 +27,8 @@ class FrozenInputs(nn.Module):
     ) -> None:
         super().__init__()
         self.weights = torch.from_numpy(basis.responses()[:, ::-1].T.copy())
+        ends = basis.rows - basis.shifts(statistics.tags)
+        self.acting = torch.from_numpy(ends[:, None] + np.arange(-len(self.weights), 0)) if basis.dead_rows else None
         self.middle, self.far, self.sudden, self.absurd, self.failed_below = map(_column, limits)
         self.centre, self.scale, self.low, self.high = map(_column, (statistics.centre, statistics.scale, *bounds))
         last_stale = len(self.weights) - 2 - statistics.stale // basis.period
@@ -40,6 +42,8 @@ class FrozenInputs(nn.Module):
             history: (batch, rows, tags), a row a period and the present last; NaN where there is no reading.
         """
         history = history.mT  # runtimes vectorise over the last dimension, and tags are few
+        if self.acting is not None:  # each tag's rows end a dead time ago
+            history = history.gather(2, self.acting.expand(history.shape[0], -1, -1))
         distance, magnitude = (history - self.middle).abs(), history.abs()
         believable = distance < self.absurd
         noted = (believable | (magnitude <= self.size)).long()

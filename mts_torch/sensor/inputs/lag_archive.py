@@ -56,15 +56,20 @@ class LagArchive(NamedTuple):
     bounds: Tensor
 
     @classmethod
-    def of(cls, basis: LagBasis, rows: ScreenedRows, chosen: Rows, bounds: tuple[Floats, Floats]) -> "LagArchive":
-        """For the places `chosen` in `rows`, in order. Each tag's features are kept within its `bounds`."""
+    def of(
+        cls, basis: LagBasis, rows: ScreenedRows, chosen: Rows, bounds: tuple[Floats, Floats], shifts: Times
+    ) -> "LagArchive":
+        """For the places `chosen` in `rows`, in order. Each tag has its `bounds`, and its dead time in rows."""
         tags, step = rows.values.shape[1], max(SUMMED_VALUES // len(rows.times), 1)
         cells = basis.cells(rows.times[chosen])
         knots = reduce(lambda found, lag: union([found, cells - lag]), basis.lags, cells[:0])
-        sums = np.empty((len(knots), tags), np.int64)
+        sums, values = np.empty((len(knots), tags), np.int64), rows.values[chosen]
         for columns in spans(tags, step):
-            sums[:, columns] = _buffer(basis, rows, rows.values[:, columns]).second_sums(knots)
-        arrays = cls(cells, rows.values[chosen], basis.lags, knots, sums, Windows.of(basis), np.array(bounds))  # type: ignore[arg-type]
+            buffer, own = _buffer(basis, rows, rows.values[:, columns]), shifts[columns]
+            sums[:, columns] = buffer.second_sums(knots, own if own.any() else None)
+            if own.any():
+                values[:, columns] = np.take_along_axis(buffer.values, buffer.sources(chosen, own), 0)
+        arrays = cls(cells, values, basis.lags, knots, sums, Windows.of(basis), np.array(bounds))  # type: ignore[arg-type]
         return map_nested(np.ndarray, torch.from_numpy, arrays)
 
     def lag_features(self, items: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mts_torch.saved_keys import saved
-from mts_torch.sensor.arrivals import Flags, Floats, Times
+from mts_torch.sensor.arrivals import Flags, Floats, Rows, Times
 from mts_torch.sensor.inputs.carrying import with_columns
 from mts_torch.sensor.inputs.lag_basis import LARGEST_VALUE, STEPS_PER_STD, LagBasis
 from mts_torch.sensor.inputs.screen import Screened
@@ -89,19 +89,32 @@ class LagBuffer:
         end = max(len(self.times) - rows, 0)
         self.times, self.values, self.dead, self.phase = (store[:end] for store in self._store)
 
-    def lag_features(self, rows: NDArray[np.intp]) -> Floats:
-        """(rows, windows, tags), in standard deviations. Window 0 is the row itself."""
-        earlier = self._windows(self.second_sums(self._cells[rows, None] - self.basis.lags))
-        return np.concatenate([self.values[rows, None] / STEPS_PER_STD, earlier], axis=1)
+    def lag_features(self, rows: Rows, shifts: Times | None = None) -> Floats:
+        """(rows, windows, tags), in standard deviations. Window 0 is the row itself, or that a dead time before it.
 
-    def second_sums(self, knots: Times) -> Times:
-        """The twice-summed signal at some cells, (..., tags)."""
-        cells = self._cells[: len(self.times)]
-        source = np.maximum(cells.searchsorted(knots, "right") - 1, 0)
-        ahead, second = (knots - cells[source])[..., None], self._sums[:, 2][source]
+        Args:
+            shifts: Each tag's dead time in rows, if any has one.
+        """
+        earlier = self._windows(self.second_sums(self._cells[rows, None] - self.basis.lags, shifts))
+        own = self.values[rows] if shifts is None else np.take_along_axis(self.values, self.sources(rows, shifts), 0)
+        return np.concatenate([own[:, None] / STEPS_PER_STD, earlier], axis=1)
+
+    def sources(self, rows: Rows, shifts: Times) -> Rows:
+        """For each row and tag, the latest row a dead time before it. The first stands in for those before it."""
+        return np.where(shifts > 0, self._latest(self._cells[rows, None] - shifts), rows[:, None])
+
+    def second_sums(self, knots: Times, shifts: Times | None = None) -> Times:
+        """The twice-summed signal at some cells, or each tag's a dead time before them, (..., tags)."""
+        cells = knots[..., None] if shifts is None else knots[..., None] - shifts
+        source = self._latest(cells)
+        ahead, (value, first, second) = cells - self._cells[source], self._sums.swapaxes(0, 1)
+        at = source[..., 0] if shifts is None else (source, np.arange(len(shifts)))
         if np.count_nonzero(ahead):  # a knot falls between rows
-            second += ahead * self._sums[:, 1][source] + (ahead * (ahead + 1) // 2) * self._sums[:, 0][source]
-        return second
+            return second[at] + ahead * first[at] + (ahead * (ahead + 1) // 2) * value[at]
+        return second[at]
+
+    def _latest(self, cells: Times) -> Rows:
+        return np.maximum(self._cells[: len(self.times)].searchsorted(cells, "right") - 1, 0)
 
     def _write(self, start: int, arrays: list[NDArray[Any]]) -> None:
         end = start + len(arrays[0])

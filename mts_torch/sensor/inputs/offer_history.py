@@ -6,7 +6,6 @@ and a long window is the mean of a few of its rows, so lag features cost the sam
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Self
 
 import numpy as np
@@ -23,7 +22,6 @@ from mts_torch.sensor.inputs.statistics import FOREVER, SPIKE_WIDTHS
 Singles = NDArray[np.float32]
 Mark = tuple[Floats, Times, int]  # the latest readings, their times, and the time of the last row
 
-PROBES = 12  # the most rows that are read between two lags
 LARGEST_READING = 1e30
 BLOCK_VALUES = 2**20
 
@@ -57,6 +55,7 @@ class OfferRecorder:
 
     def __init__(self, offer: TagOffer, basis: LagBasis, history: OfferHistory) -> None:
         self.offer, self.basis, self.history = offer, basis, history
+        self._dead_times = basis.shifts(offer.tags) * basis.period
         self._room = history.times, history.rows
 
     def start(self, inputs: Sequence[Arrivals], times: Times, sampled: Times) -> None:
@@ -65,9 +64,11 @@ class OfferRecorder:
         times = times[times.searchsorted(times[-1] - self.offer.reach - self.basis.span) :]
         history.times = times[np.diff(self.basis.cells(times), prepend=-FOREVER) > 0]
         history.rows, history.sampled = self._held(inputs, history.times), np.unique(sampled)
-        probed, places = np.unique(self._probe_times(history.sampled), return_inverse=True)
+        probed, places = np.unique(self.basis.probe_times(history.sampled), return_inverse=True)
+        late = zip(inputs, self._dead_times, strict=True)
+        acting = [Arrivals(channel.times + dead, channel.values) if dead else channel for channel, dead in late]
         parts = [
-            self._windows(self._held(inputs[tags], probed, tags)[places], tags)
+            self._windows(self._held(acting[tags], probed, tags)[places], tags)
             for tags in spans(len(inputs), max(BLOCK_VALUES // places.size, 1))
         ]
         history.windows = (
@@ -127,7 +128,7 @@ class OfferRecorder:
         if len(new) and len(history.times):
             places = history.sampled[kept].searchsorted(new)
             windows = history.windows if kept.all() else history.windows[kept]
-            history.windows = np.insert(windows, places, self._windows(self._at(self._probe_times(new))), axis=0)
+            history.windows = np.insert(windows, places, self._windows(self._probed(new)), axis=0)
             history.sampled = np.insert(history.sampled[kept], places, new)
 
     def readings(self, times: Times, tags: list[str]) -> Floats:
@@ -138,7 +139,7 @@ class OfferRecorder:
 
     def lag_features(self, times: Times) -> Floats:
         """In plant units, (times, windows, tags), for times within reach."""
-        return self._windows(self._at(self._probe_times(times))) + self.offer.statistics.centre
+        return self._windows(self._probed(times)) + self.offer.statistics.centre
 
     def noted(self, times: Times) -> Floats:
         """The same at sample times, however old; NaN at those that were not noted."""
@@ -151,10 +152,13 @@ class OfferRecorder:
     def _at(self, times: Times, columns: list[int] | slice = slice(None)) -> Singles:
         return self.history.rows[:, columns][np.maximum(self.history.times.searchsorted(times, "right") - 1, 0)]
 
-    def _probe_times(self, times: Times) -> Times:
-        """Half a period later than each lag, for rows that jitter, but none after its own time."""
-        lags, period = _probes(tuple(self.basis.lags.tolist()))[0], self.basis.period
-        return times[:, None] - np.maximum(lags * period - period // 2, 0)
+    def _probed(self, times: Times) -> Singles:
+        """The readings that make the windows at some times, (times, probes, tags)."""
+        probes = self.basis.probe_times(times)
+        readings = self._at(probes)
+        for tag in np.flatnonzero(self._dead_times).tolist():
+            readings[:, :, tag] = self._at(probes - self._dead_times[tag], slice(tag, tag + 1))[:, :, 0]
+        return readings
 
     def _held(self, inputs: Sequence[Arrivals], times: Times, tags: slice = slice(None)) -> Singles:
         """The rows at some times, from the whole channels of some tags."""
@@ -182,12 +186,4 @@ class OfferRecorder:
         inner, newer, older = probes[:, 1:-1], probes[:, :-2], probes[:, 2:]
         if (far := np.abs(inner) > (0.5 + SPIKE_WIDTHS) * (statistics.high - statistics.low)[tags]).any():
             inner[far] = inner.clip(np.minimum(newer, older), np.maximum(newer, older))[far]
-        return (_probes(tuple(self.basis.lags.tolist()))[1] @ probes).astype(np.float32)
-
-
-@cache
-def _probes(lags: tuple[int, ...]) -> tuple[Times, Floats]:
-    """The lags that are read, the last of them only as a neighbour; and each window's weights on them."""
-    ago = np.unique(np.linspace(lags[:-1], lags[1:], PROBES + 1).astype(np.int64))
-    triangles = np.array([np.interp(ago, lags, peak) for peak in np.eye(len(lags))[:-1]]) * np.gradient(ago)
-    return ago, triangles / triangles.sum(1, keepdims=True)
+        return (self.basis.probe_weights() @ probes).astype(np.float32)

@@ -16,7 +16,7 @@ from mts_torch.sensor.inputs.carrying import carry
 from mts_torch.sensor.inputs.checked import CheckedConditions
 from mts_torch.sensor.inputs.faults import FaultDetector, fit_detector
 from mts_torch.sensor.inputs.imputation import TagImputer, fit_imputer
-from mts_torch.sensor.inputs.lag_basis import LagBasis
+from mts_torch.sensor.inputs.lag_basis import STEPS_PER_STD, LagBasis
 from mts_torch.sensor.inputs.lag_buffer import LagBuffer
 from mts_torch.sensor.inputs.offer import TagOffer
 from mts_torch.sensor.inputs.offer_history import Mark, OfferHistory, OfferRecorder
@@ -99,6 +99,7 @@ class InputPipeline(nn.Module):
         buffer = LagBuffer.empty(basis, horizon + basis.span, len(statistics.tags))
         checked = CheckedConditions(low, high, np.zeros_like(low))
         self._take(_InputState(-FOREVER, ScreenMemory.empty(statistics), buffer, RecentRows(), {}, low, high, checked))
+        self._shifts = shifts if (shifts := basis.shifts(statistics.tags)).any() else None
         self.validator: SensorValidator | None = None
 
     @property
@@ -173,20 +174,43 @@ class InputPipeline(nn.Module):
 
     def lag_features(self, places: Rows) -> Floats:
         """(rows, windows, tags), in standard deviations."""
-        return self._memory.buffer.lag_features(places)
+        return self._memory.buffer.lag_features(places, self._shifts)
+
+    def acting(self, rows: Screened, places: Rows) -> Screened:
+        """The rows with the readings that act on the target now: of a tag with a dead time, the earlier ones.
+
+        Their phase stays, since a shutdown shows at once.
+        """
+        if (shifts := self._shifts) is None:
+            return rows
+        buffer, late, dead = self._memory.buffer, shifts > 0, self._dead(places)
+        values = np.take_along_axis(buffer.values, buffer.sources(places, shifts), 0) / STEPS_PER_STD
+        earlier = {"values": values, "missing": dead, "dead": dead}
+        return replace(rows, **{name: np.where(late, own, getattr(rows, name)) for name, own in earlier.items()})
+
+    def _dead(self, places: Rows) -> Flags:
+        """Which tags are dead on these rows. One with a dead time is so if it was then, or had no row."""
+        buffer, shifts = self._memory.buffer, self._shifts
+        if shifts is None:
+            return buffer.dead[places]
+        sources, period = buffer.sources(places, shifts), buffer.basis.period
+        age = buffer.times[places, None] - shifts * period - buffer.times[sources]
+        lacking = (age < -period) | (age > self._statistics.stale) | (buffer.phase[sources] == BRIDGED)
+        return np.take_along_axis(buffer.dead, sources, 0) | (lacking & (shifts > 0))
 
     def samples(self, times: Times) -> Samples:
         buffer, places = self._memory.buffer, self.places(times)
-        dead = buffer.dead[places] | ((times - buffer.times[places])[:, None] > self._statistics.stale)
+        dead = self._dead(places) | ((times - buffer.times[places])[:, None] > self._statistics.stale)
         dead |= (buffer.phase[places] == BRIDGED)[:, None]
-        return Samples(buffer.lag_features(np.maximum(places, 0)), dead, places >= 0, buffer.phase[places].astype(int))
+        return Samples(self.lag_features(np.maximum(places, 0)), dead, places >= 0, buffer.phase[places].astype(int))
 
     def sound_lag_features(self, needed: Flags, most: int) -> Floats:
         """Those of up to `most` of the kept rows on which the unit ran and the `needed` tags were alive."""
         buffer = self._memory.buffer
-        whole = buffer.times >= buffer.times[0] + int(buffer.basis.lags[-1]) * buffer.basis.period
-        places = np.flatnonzero(whole & (buffer.phase == RUNNING) & ~buffer.dead[:, needed].any(1))
-        return buffer.lag_features(places[:: len(places) // most + 1])
+        whole = buffer.times >= buffer.times[0] + buffer.basis.rows * buffer.basis.period
+        places = np.flatnonzero(whole & (buffer.phase == RUNNING))
+        places = places[~self._dead(places)[:, needed].any(1)]
+        return self.lag_features(places[:: len(places) // most + 1])
 
     def snapshot(self) -> InputSnapshot:
         """What reconciles rows until the next lab result."""
@@ -287,7 +311,7 @@ class InputPipeline(nn.Module):
         start = int(buffer.times[-1]) - min(self.offered.offer.reach, buffer.keep - buffer.basis.span)
         places = np.flatnonzero((buffer.times >= start) & (buffer.phase == RUNNING) & ~buffer.dead.all(1))
         places = places[:: len(places) // most + 1]
-        return start, buffer.lag_features(places), buffer.dead[places]
+        return start, self.lag_features(places), self._dead(places)
 
     def get_extra_state(self) -> dict[str, Any]:
         if self._recorder is not None:

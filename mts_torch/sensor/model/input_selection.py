@@ -34,7 +34,7 @@ class Ranking:
     alone: list[float]
 
 
-class _ForwardSelection:
+class ForwardSelection:
     """A linear model with a drifting bias, to which tags are added one at a time, each with a lag shape and strength.
 
     Attributes:
@@ -49,9 +49,13 @@ class _ForwardSelection:
         base = base + 10 * torch.minimum(labs.shift_variance.unsqueeze(1), labs.shift_variance)
         noise = 1 + 10 * (labs.outlier_variance + labs.missing_input_variance)
         factor = torch.linalg.cholesky(base + torch.diag(noise))
-        table = torch.cat([labs.lag_features[:, :, columns].mT.flatten(1), labs.value.unsqueeze(1)], dim=1)
         self.whitening = torch.linalg.solve_triangular(factor, torch.diag(torch.ones_like(labs.time)), upper=False)
-        self.table, self.shapes = self.whitening @ table, _lag_shapes(self.window_count, like=table)
+        self.table, self.shapes = self.whitening @ labs.value.unsqueeze(1), _lag_shapes(self.window_count, like=base)
+        self.offer(labs.lag_features[:, :, columns])
+
+    def offer(self, lag_features: Tensor) -> None:
+        """Put these tags in the place of those that it chooses from. All that were added must have been believed."""
+        self.table = torch.cat([self.whitening @ lag_features.mT.flatten(1), self.table[:, -1:]], dim=1)
 
     @property
     def left(self) -> Tensor:
@@ -90,7 +94,7 @@ def rank_tags(labs: LabTensors, candidates: list[int], *, count: int, pool: int)
     """
     if not candidates:
         return Ranking([], 0, 0, [])
-    model, order = _ForwardSelection(labs, candidates), list[int]()
+    model, order = ForwardSelection(labs, candidates), list[int]()
     supported, bar = 0, math.log(pool) + LEAST_LOG_ODDS
     believed, alone, signals, left = True, list[float](), list[Tensor](), model.left
     while len(order) < min(count, len(candidates)):
@@ -123,7 +127,7 @@ def newcomers(labs: LabTensors, inputs: int, *, most: int) -> list[int]:
     does gains some evidence.
     """
     count = labs.lag_features.shape[2]
-    model, found = _ForwardSelection(labs, list(range(count))), dict[int, None]()
+    model, found = ForwardSelection(labs, list(range(count))), dict[int, None]()
     groups = [(0, inputs, LEAST_LOG_ODDS), (inputs, count, math.log(count) + NEWCOMER_LOG_ODDS)][not inputs :]
     before = model.left
     while len(found) < most:
