@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torchmetrics import MeanAbsoluteError, Metric
 
+from mts_torch.errors import InputError
 from mts_torch.kernel.tuning import KernelStage
 from mts_torch.networks.descent import MiniBatchStage
 from mts_torch.networks.models import BUILT_IN
@@ -42,6 +43,11 @@ class SensorTraining(StagedTraining):
     @property
     def has_network(self) -> bool:
         return bool(self.model.networks) or self.model.model in BUILT_IN
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision == "64-true":  # Lightning would try to convert the record
+            raise InputError("A sensor chooses the precision of each of its parts. Leave out the precision 64-true.")
+        super().setup(stage)
 
     def fingerprint(self, batch: Any) -> list[Any]:
         record, until, *_ = batch

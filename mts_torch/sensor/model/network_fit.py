@@ -106,7 +106,7 @@ class NetworkFit:
 
 
 def _jittered(grid: Tensor, seed: int) -> Tensor:
-    """Some rows, and as many near them. Lags and tags move together, so the rows alone leave most slopes open."""
+    """Some rows, and others near them. Lags and tags move together, so the rows alone leave most slopes open."""
     rows = grid[spaced(len(grid), REFERENCE_ROWS, grid.device)]
     if not len(rows):
         return rows

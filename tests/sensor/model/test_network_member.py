@@ -3,11 +3,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lightning.pytorch import Trainer
 from torch import nn
 
 import mts_torch as mts
+from mts_torch.sensor.lightning_module import SensorTraining
 from mts_torch.sensor.model.network_fit import NetworkFit
 from mts_torch.sensor.model.network_member import NetworkMember
+from mts_torch.training.whole_table import WholeTable
 from tests.plants import HOUR, NUMBERS, SPLIT, assert_same, go_live, rmse
 
 
@@ -152,3 +155,10 @@ def test_rows_on_which_it_gives_nan_get_a_wide_interval_and_spoil_nothing(monkey
 def test_wrong_options_are_refused_at_once(plant, options, message):
     with pytest.raises(mts.InputError, match=message):
         make(plant, **options)
+
+
+@pytest.mark.parametrize(("model", "precision"), [("gru", "64-true"), ("gru", "bf16-true"), ("lssvm", "bf16-mixed")])
+def test_a_precision_that_no_part_can_use_is_refused(plant, record, model, precision):
+    trainer = Trainer(accelerator="cpu", precision=precision, barebones=True, max_epochs=1, limit_val_batches=0)
+    with pytest.raises(mts.InputError, match=f"Leave out the precision {precision}"):
+        trainer.fit(SensorTraining(make(plant, model=model, networks=None)), WholeTable(record, SPLIT))
