@@ -25,10 +25,11 @@ KEYS = (
     "spec",
     "longest_lag",
     "compare",
+    "composite",
     "seed",
     "device",
 )
-OWN_KEYS = ("lab_delay", "limits", "spec", "compare")  # each target may have its own
+OWN_KEYS = ("lab_delay", "limits", "spec", "compare", "composite")  # each target may have its own
 MODELS = ["auto", "fuzzy", "lssvm", "ensemble", "modes", "gru", "tcn"]
 BOUNDS: dict[str, Any] = {
     "action": "append",
@@ -69,6 +70,7 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
     add("--limits", **BOUNDS, help="the target's physical limits; 'none' leaves a side open")
     add("--spec", **BOUNDS, help="its specification limits, likewise; estimates then carry off_spec")
     add("--longest-lag", metavar="DURATION", help="caps the dead times that are searched for, and the lag windows")
+    add("--composite", action="append", metavar="DURATION", help="each result is the mean over this long: 8h")
     add("--compare", action="append", metavar="TAG", help="the present inferential: a rival in a backtest, no input")
 
 
@@ -88,7 +90,7 @@ def sensor_options(arguments: Namespace) -> dict[str, dict[str, Any]]:
     own = {target: options | given | {"target": target} for target in targets}
     for key in OWN_KEYS:
         if key in given:
-            shared = len(targets) if key == "lab_delay" and len(given[key]) == 1 else 1
+            shared = len(targets) if key in ("lab_delay", "composite") and len(given[key]) == 1 else 1
             values = one_each(f"--{key.replace('_', '-')}", given[key] * shared, len(targets))
         elif isinstance(options.get(key), dict):
             by_target = {str(name): value for name, value in options[key].items()}

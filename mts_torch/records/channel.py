@@ -1,7 +1,7 @@
 """One tag's values at their own times."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,14 @@ class Filling:
     by_row: bool = saved("by_row", default=False)
 
 
+class Collected(NamedTuple):
+    """Values beside the ends and the lengths of the periods that they are means over; negative if not stated."""
+
+    ends: NDArray[np.int64]
+    values: NDArray[np.float64]
+    periods: NDArray[np.int64]
+
+
 @dataclass(frozen=True, eq=False)
 class Channel:
     """One tag's values.
@@ -42,6 +50,7 @@ class Channel:
         alias: Another name that finds it: its file's, if its column is only called "value".
         origin: Its tag with every qualifier, such as the sample point, even where the name needs none.
         withdrawn: The time and value of each result that the lab has withdrawn; NaN if the value is blank.
+        collected: The periods of its values, from each table that has columns of start and end.
         sentinels: The numbers that stand for no value in its column.
         filling: What its column held between lab results, if that is settled.
         exported: That column, where `values` are only its results.
@@ -64,6 +73,7 @@ class Channel:
     exported: NDArray[np.float64] | None = None
     declared: bool = False
     verbatim: bool = False
+    collected: tuple[Collected, ...] = ()
 
     @property
     def recovered(self) -> bool:
@@ -74,6 +84,11 @@ class Channel:
         """The channel without its empty rows."""
         keep = ~np.isnan(self.values)
         return self if keep.all() else self.take(keep)
+
+    def stated_periods(self) -> dict[tuple[int, float], int]:
+        """By time and value, the length of the period that ends then."""
+        rows = (row for part in self.collected for row in zip(*(column.tolist() for column in part), strict=True))
+        return {(end, value): period for end, value, period in rows if period >= 0}
 
     def take(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Channel":
         known = None if self.known is None else self.known[rows]

@@ -50,6 +50,7 @@ class LabResult:
     Attributes:
         reported: Whether `known` is a reported time, so that a later one marks a correction.
         replaces: Whether it corrects the earlier results for its sample time, whatever their reported times.
+        period: For how long before `sampled` it was collected, if that is stated; 0 for a grab sample.
     """
 
     sampled: int = saved("sampled")
@@ -57,6 +58,7 @@ class LabResult:
     value: float = saved("value")
     reported: bool = saved("has_reported_time", default=False)
     replaces: bool = saved("replaces", default=False)
+    period: int | None = saved("period", default=None)
 
 
 def between(times: Times, start: int | None, end: int | None) -> slice:
@@ -103,7 +105,11 @@ def lab_results(record: Record, target: str, delay: int | None) -> list[LabResul
         )
     order = np.argsort(known, kind="stable")
     columns = (channel.times[order].tolist(), known[order].tolist(), channel.values[order].tolist())
-    return [LabResult(*row, reported=channel.known is not None) for row in zip(*columns, strict=True)]
+    reported, periods = channel.known is not None, channel.stated_periods()
+    return [
+        LabResult(sampled, known, value, reported, period=periods.get((sampled, value)))
+        for sampled, known, value in zip(*columns, strict=True)
+    ]
 
 
 def sensor_channels(record: Record, lab_tags: list[str], target: str) -> list[Channel]:

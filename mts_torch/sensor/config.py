@@ -1,10 +1,14 @@
 """What a fit fixes, until the sensor takes up another tag."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from mts_torch.records.conventions import Conventions
 from mts_torch.saved_keys import saved
+from mts_torch.sensor.arrivals import LabResult, Times
 from mts_torch.sensor.inputs.lag_basis import LagBasis
 from mts_torch.sensor.inputs.offer import TagOffer
 from mts_torch.sensor.inputs.statistics import TagStatistics
@@ -21,6 +25,7 @@ class FittedConfig:
         delays: How late each watched tag is known.
         leaks: The tags that are delayed since they show lab results early, whether watched or not.
         interval: The usual time between lab results.
+        composite: The period that a result is the mean over, unless it states its own; 0 for grab samples.
         horizon: How late a result may come and still be learnt.
         patience: A wait for a lab result that was too long by the rhythm of training.
         settling: How long a restart lasts.
@@ -40,6 +45,7 @@ class FittedConfig:
     delays: list[int] = saved("tag_delays")
     leaks: list[Leak] = saved("leaks")
     interval: int = saved("lab_interval")
+    composite: int = saved("composite")
     horizon: int = saved("longest_lab_delay")
     patience: int = saved("longest_lab_gap")
     settling: int = saved("restart_time")
@@ -89,6 +95,10 @@ class FittedConfig:
             candidates=sorted({*self.candidates, *map(offered.index, columns)}),
             pool=len(self.offer.candidates) if self.pool else 0,
         )
+
+    def periods(self, results: Iterable[LabResult]) -> Times:
+        """For how long before its sample time each result was collected."""
+        return np.array([self.composite if result.period is None else result.period for result in results], np.int64)
 
     def allows(self, value: float) -> bool:
         low, high = self.limits

@@ -40,6 +40,7 @@ class LagDataset(Dataset[tuple[Tensor, Tensor]]):
         until: Only what was known by then is used, for the scaling and the fill too. By default all.
         fill: Give every row on which the unit ran, with the target filled in between the results.
         options: Those of `SoftSensor` that say how to read the plant, such as `inputs`, `delays` and `running`.
+            With `composite`, a result's features are their mean over its period.
     """
 
     def __init__(

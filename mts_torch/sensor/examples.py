@@ -11,7 +11,7 @@ from mts_torch.errors import InputError
 from mts_torch.fuzzy.interpolation import fit_correlation, interpolate
 from mts_torch.numerics.chunks import spans
 from mts_torch.records.record import Record
-from mts_torch.sensor.arrivals import Floats, LabResult, Rows, Times, row_pieces, union
+from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Rows, Times, row_pieces, union
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.inputs.lag_archive import LagArchive, ScreenedRows
 from mts_torch.sensor.inputs.pipeline import InputPipeline
@@ -28,13 +28,22 @@ FILLED_ROWS = 2048  # at a time
 CPU = torch.device("cpu")
 
 
+class MeanFeatures(NamedTuple):
+    """The lag features of composite samples, which are no row's, in the place of a `LagArchive`."""
+
+    table: Tensor
+
+    def lag_features(self, items: Tensor) -> Tensor:
+        return self.table[items]
+
+
 class Examples(NamedTuple):
     """In time order. Values and variances are in standard deviations of the target; a result's variance is zero."""
 
     times: Times
     values: Tensor
     variance: Tensor
-    archive: LagArchive
+    archive: LagArchive | MeanFeatures
 
 
 class ScreenedRecord:
@@ -54,9 +63,11 @@ class ScreenedRecord:
         # With no row yet, the first stands in: it comes after every known result, so none is matched with it.
         self._grid = delivery.rows(None, until if until is None else max(until, int(delivery.times[0]))).times
         times = union([self._grid, *(channel.times for channel in inputs.values())])
-        pipeline = InputPipeline(config.statistics, config.basis, config.settling, 0, CPU)
+        longest = int(config.periods(results).max(initial=0))
+        pipeline = InputPipeline(config.statistics, config.basis, config.settling, longest, CPU)
         self._config, self._bounds = config, training_bounds(pipeline)
-        self._sampled, self._values = np.empty(0, np.int64), np.empty(0)
+        self._sampled, self._values, self._periods = np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64)
+        self._means = np.empty((len(results), config.basis.window_count, len(config.tags))) if longest else None
         pushed = (pipeline.push(piece, raw)[0] for piece, raw, _ in row_pieces(inputs, times))
         pieces = self._taking(sorted(results, key=lambda result: result.sampled), pipeline, pushed, int(times[-1]))
         self._rows = ScreenedRows(times, len(config.tags), pieces)
@@ -68,11 +79,12 @@ class ScreenedRecord:
                 f"Too few lab results: {len(self._values)} of {self._config.target!r} were sampled while a tag was "
                 f"alive, and a dataset needs {FEWEST_RESULTS}. Export the same period for both."
             )
-        believed = ~gross_errors(self._sampled, self._values)
-        self._sampled, self._values = self._sampled[believed], self._values[believed]
+        self._keep(~gross_errors(self._sampled, self._values))
 
     def at_results(self) -> Examples:
-        return _examples(self._sampled, self._values, 0 * self._values, self._archive(self._places(self._sampled)))
+        if self._means is None:
+            return _examples(self._sampled, self._values, 0 * self._values, self._archive(self._places(self._sampled)))
+        return _examples(self._sampled, self._values, 0 * self._values, MeanFeatures(torch.from_numpy(self._means)))
 
     def at_every_row(self) -> Examples:
         """The rows that get an estimate, with NaN for a result."""
@@ -84,15 +96,17 @@ class ScreenedRecord:
         """The running rows from the first result on.
 
         The teacher's leading member says what the tags explain. What it leaves of the results, such as drift, is
-        interpolated in time, so the fill passes through each result and is least sure halfway between two.
+        interpolated in time, so the fill passes through each result and is least sure halfway between two. What it
+        leaves of a composite counts at the middle of its period, and the fill is instantaneous.
         """
-        rows, measured, grid = self._rows, self._places(self._sampled), self._places(self._grid)
-        chosen = np.union1d(grid[(grid >= measured[0]) & (rows.phase[grid] == RUNNING) & ~rows.blind[grid]], measured)
-        archive, values = self._archive(chosen), np.empty(len(chosen))
-        for span in spans(len(chosen), FILLED_ROWS):
-            x = archive.lag_features(torch.arange(span.start, span.stop, device=CPU)).to(teacher.device)
-            values[span] = teacher.posteriors[teacher.lead].predict_mean(x, x.new_full((len(x),), FAR_FUTURE)).cpu()
-        left = self._values - values[chosen.searchsorted(measured)]
+        rows, grid = self._rows, self._places(self._grid)
+        measured = self._places(self._sampled - self._periods // 2)
+        chosen = np.union1d(
+            grid[(grid >= measured.min()) & (rows.phase[grid] == RUNNING) & ~rows.blind[grid]], measured
+        )
+        archive = self._archive(chosen)
+        values = _explained(teacher, archive, len(chosen))
+        left = self._values - _explained(teacher, self.at_results().archive, len(measured))
         totals, counts = (np.bincount(measured, own, len(rows.times)) for own in (left - left.mean(), None))
         series = torch.from_numpy(np.where(counts > 0, totals / np.maximum(counts, 1), np.nan))[None]
         between, doubt = interpolate(series, fit_correlation(series, causal=False), causal=False)
@@ -110,9 +124,18 @@ class ScreenedRecord:
             if due > taken:
                 table, refusals = with_inputs(self._config, pipeline, results[taken:due])
                 values[taken:due] = np.where((np.array(refusals) == "") & ~table.dead.all(1), table.value, np.nan)
+                if self._means is not None:
+                    self._means[taken:due] = table.lag_features.clip(*self._bounds)
             taken = due
             yield piece
-        self._sampled, self._values = sampled[~np.isnan(values)], values[~np.isnan(values)]
+        self._sampled, self._values, self._periods = sampled, values, self._config.periods(results)
+        self._keep(~np.isnan(values))
+
+    def _keep(self, results: Flags) -> None:
+        self._sampled, self._values, self._periods = (
+            own[results] for own in (self._sampled, self._values, self._periods)
+        )
+        self._means = None if self._means is None else self._means[results]
 
     def _places(self, times: Times) -> Rows:
         return self._rows.times.searchsorted(times, "right") - 1
@@ -122,5 +145,13 @@ class ScreenedRecord:
         return LagArchive.of(basis, self._rows, places, self._bounds, basis.shifts(self._config.tags))
 
 
-def _examples(times: Times, values: Floats, variance: Floats, archive: LagArchive) -> Examples:
+def _explained(teacher: MixtureSnapshot, archive: LagArchive | MeanFeatures, count: int) -> Floats:
+    values = np.empty(count)
+    for span in spans(count, FILLED_ROWS):
+        x = archive.lag_features(torch.arange(span.start, span.stop, device=CPU)).to(teacher.device)
+        values[span] = teacher.posteriors[teacher.lead].predict_mean(x, x.new_full((len(x),), FAR_FUTURE)).cpu()
+    return values
+
+
+def _examples(times: Times, values: Floats, variance: Floats, archive: LagArchive | MeanFeatures) -> Examples:
     return Examples(times, torch.from_numpy(values).float(), torch.from_numpy(variance).float(), archive)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mts_torch.sensor.arrivals import Floats
+from mts_torch.sensor.inputs.pipeline import Samples
 from mts_torch.sensor.inputs.reconciler import InputReconciler, Reconciled
 from mts_torch.sensor.inputs.screen import BRIDGED, DOWN, RESTARTING, Screened
 
@@ -23,7 +24,9 @@ class Fallback(NamedTuple):
     added_variance: Floats
 
 
-def fallback(contributions: Floats, reconciler: InputReconciler, rows: Screened, reconciled: Reconciled) -> Fallback:
+def fallback(
+    contributions: Floats, reconciler: InputReconciler, rows: Screened | Samples, reconciled: Reconciled
+) -> Fallback:
     """`contributions` are the variance that each tag causes in the estimate."""
     added = reconciled.unknown @ contributions
     if reconciled.faults is None and not (np.count_nonzero(added) or np.count_nonzero(rows.phase)):

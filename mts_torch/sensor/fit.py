@@ -102,7 +102,9 @@ def _concluded(data: TrainingData, fit: MixtureFit, further: Any, mix_kernels: b
     """Weigh the members, then learn what rests on the mixture: how to fill dead tags and to find faulty ones."""
     mixture, slopes, contributions = fit.mixture(further, mix_kernels=mix_kernels)
     labs = data.labs.table
-    data.inputs.start_checks(labs.lag_features[labs.outlier_variance < HELD_BACK, 0])
+    checked = labs.lag_features[labs.outlier_variance < HELD_BACK, 0]
+    # Composites are narrower than the rows that went into them.
+    data.inputs.start_checks(np.concatenate([checked, data.grid[:, 0]]) if data.config.composite else checked)
     whole = ~(data.dead & ~data.dead.all(0)).any(1)
     grid = _spread_out(data.grid[whole] if whole.sum() >= FEWEST_ROWS else data.grid)
     if len(grid) >= FEWEST_ROWS and grid.shape[2] >= 2:

@@ -19,7 +19,7 @@ def duration_text(duration: Duration) -> str:
     """A checked duration in a form that JSON can hold."""
     nanoseconds = to_duration(duration)
     if nanoseconds > LONGEST_DELAY:
-        raise InputError(f"A delay of {duration} is over ten years. Check its unit.")
+        raise InputError(f"A duration of {duration} is over ten years. Check its unit.")
     return duration if isinstance(duration, str) else f"{nanoseconds}ns"
 
 

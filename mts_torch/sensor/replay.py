@@ -21,7 +21,7 @@ from mts_torch.sensor.labs.outliers import HELD_BACK, coarse
 from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.renewal import Woken, look_again, take_up
-from mts_torch.sensor.samples import with_inputs
+from mts_torch.sensor.samples import swing, with_inputs
 from mts_torch.sensor.state import IssuedRow, SensorState
 from mts_torch.sensor.status import TRAINING, assess
 
@@ -189,33 +189,41 @@ class Replay:
         for first in range(0, len(results), BLOCK_ROWS):
             block = results[first : first + BLOCK_ROWS]
             labs, reasons = with_inputs(self.config, self._inputs, block)
-            self._inputs.offered.note(labs.sampled, np.maximum(labs.known, now), self._labs.table.sampled)
+            self._inputs.offered.note(
+                labs.sampled, np.maximum(labs.known, now), self._labs.table.sampled, self.config.composite
+            )
             for place, (result, reason) in enumerate(zip(block, reasons, strict=True)):
                 fate, row, removed = self._labs.enter(result, labs[place : place + 1], reason, now)
                 if removed:
                     self._mixture.recondition()
                 elif row is None and fate != "repeat":
                     self._mixture.note_refusals()
-                if row is not None and not self._learn(row, labs[place + 1 :]):
+                if row is not None and not self._learn(
+                    row, labs[place + 1 :], swing(self.config, self._inputs, result)
+                ):
                     fate = f"held back: {OUTLIER_REASON}"
                 if self._fates is not None and fate != "repeat":
                     self._fates.append((result.sampled, result.value, fate))
                 yield fate
 
-    def _learn(self, lab: LabTable, upcoming: LabTable) -> bool:
-        """Reconcile a result's row, whose faults the result may bear out, and learn it. False for an outlier."""
+    def _learn(self, lab: LabTable, upcoming: LabTable, moves: Floats) -> bool:
+        """Reconcile a result's row, whose faults the result may bear out, and learn it. False for an outlier.
+
+        Args:
+            moves: From `swing`. A composite vouches for all the readings of its period, and not just for their mean.
+        """
         mixture, reconciler = self._estimator()
         row, odds = reconciler(lab.lag_features, lab.dead), 0.0
         if row.faults is not None:
             odds = mixture.log_odds(lab, *map(reconciler.bounded, (row.readings - row.faults.fresh, row.readings)))
         faults = reconciler.named_faults(row)
         row = self._inputs.follow_result(reconciler, row, odds)
-        self._inputs.widen_ranges(row.lag_features[0, 0], mixture.relevant & ~lab.dead[0])
+        self._inputs.widen_ranges(reconciler.bounded(row.lag_features[0, 0] + moves), mixture.relevant & ~lab.dead[0])
         missing = coarse(np.minimum(row.unknown @ mixture.contributions, 1))
         lab = replace(lab, lag_features=row.lag_features, missing_input_variance=missing)
         self._mixture.update(lab, upcoming, reconciler.bounds)
         self._inputs.note_check(
-            row.readings[0, 0], faults, ~lab.dead[0] & last_agrees(self._labs.table, float(mixture.factor))
+            row.readings[0, 0] + moves, faults, ~lab.dead[0] & last_agrees(self._labs.table, float(mixture.factor))
         )
         return bool(self._labs.table.outlier_variance[-1] < HELD_BACK)
 

@@ -56,6 +56,8 @@ class SoftSensor(FittedModule):
         longest_lag: The longest that a dead time may be, and the furthest that the windows may reach, such as "2h". By
             default dead times are searched for out to a quarter of the training record.
         compare: The tag of the plant's present inferential. It is never an input, and a backtest has it as a rival.
+        composite: Each result is the mean over this long, such as "8h", up to its sample time. The estimate stays
+            instantaneous. Columns of start and end in the lab's file say so too, and count for more.
         seed: Of every random start.
         device: "cpu" (the default), "cuda", "cuda:N", or "auto" for the faster at the size of the job.
     """
@@ -78,6 +80,7 @@ class SoftSensor(FittedModule):
         spec: Sequence[float | None] | None = None,
         longest_lag: Duration | None = None,
         compare: str | None = None,
+        composite: Duration | None = None,
         seed: int = 0,
         device: Device = None,
     ) -> None:
@@ -89,6 +92,7 @@ class SoftSensor(FittedModule):
             raise InputError(f"The seed is {seed!r}. Give a whole number from 0 to 2**63 - 1.")
         self.target, self.model, self.seed = str(target), model, seed
         self.lab_delay = None if lab_delay is None else options.duration_text(lab_delay)
+        self.composite = None if composite is None else options.duration_text(composite)
         self.inputs = options.names("inputs", inputs)
         self.exclude_tags = options.names("exclude_tags", exclude_tags) or []
         given_delays = options.by_tag("delays", delays, "{analyser: 15min}")

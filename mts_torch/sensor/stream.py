@@ -10,7 +10,7 @@ import pandas as pd
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.module import FittedModule
-from mts_torch.records.clock import Time, describe_time, to_nanoseconds
+from mts_torch.records.clock import Duration, Time, describe_time, to_duration, to_nanoseconds
 from mts_torch.records.conventions import Conventions
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Floats, LabResult
@@ -104,13 +104,22 @@ class Stream(FittedModule):
         row = Estimate(time, estimate, lower, upper, *issued.verdicts[issued.codes[0]])
         return SpecifiedEstimate(*row, *off_spec) if off_spec else row
 
-    def lab(self, sampled_at: Time, value: float, known_at: Time | None = None, replaces: bool = False) -> str:
+    def lab(
+        self,
+        sampled_at: Time,
+        value: float,
+        known_at: Time | None = None,
+        replaces: bool = False,
+        *,
+        composite: Duration | None = None,
+    ) -> str:
         """Take a lab result. Another value for the same sample time is a replicate, unless it is a correction.
 
         Args:
             known_at: When it was reported; by default the last step. A later time than that of the earlier results
                 for this sample makes it a correction. If it is after the last step, the result waits until then.
             replaces: It corrects the earlier results for this sample.
+            composite: It is the mean over this long up to `sampled_at`; 0 for a grab sample. By default as in the fit.
 
         Returns:
             "learnt", "waiting", "repeat", or "held back: " and the reason.
@@ -122,7 +131,9 @@ class Stream(FittedModule):
         known = max(state.now, sampled) if known_at is None else to_nanoseconds(known_at, state.config.zone)
         if known < sampled:
             raise InputError(f"A result sampled at {sampled_at} cannot be known at {known_at}. Check both times.")
-        (fate,) = self._replay(state).offer([LabResult(sampled, known, number, known_at is not None, bool(replaces))])
+        period = None if composite is None else to_duration(composite)
+        result = LabResult(sampled, known, number, known_at is not None, bool(replaces), period)
+        (fate,) = self._replay(state).offer([result])
         return "learnt" if fate in ("replicate", "correction") else fate
 
     def withdraw(self, sampled_at: Time, value: float | None = None) -> None:

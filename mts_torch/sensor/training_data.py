@@ -27,6 +27,7 @@ from mts_torch.sensor.arrivals import (
     sensor_times,
     union,
 )
+from mts_torch.sensor.composites import usual_period
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.inputs.lag_basis import LagBasis, choose_lags
 from mts_torch.sensor.inputs.offer import TagOffer
@@ -102,7 +103,9 @@ def prepare_training_data(
 
     config = _watching_few(_configured(options, roles, known), known, keep, device, progress)
     data = _observed(config, known, config.horizon, grid_rows, device, progress)
-    data.inputs.take_offer(config.offer, [inputs[tag] for tag in config.offer.tags], data.labs.table.sampled)
+    data.inputs.take_offer(
+        config.offer, [inputs[tag] for tag in config.offer.tags], data.labs.table.sampled, config.composite
+    )
     data.inputs.wait_until(now)
     data.labs.remember_columns(_column_histories(record, config, now))
     if until is None:
@@ -132,6 +135,7 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
     period = min([int(np.median(np.diff(times))) if len(times) > 1 else interval, interval])
     period = min(max(period, int(statistics.period[usable].min()) if usable.any() else 0), interval)
     lateness = max(result.known - result.sampled for result in results[-CAPACITY:])
+    composite = usual_period(options["composite"], results, int(times[-1] - times[0]))
     candidates = [columns[tag] for tag in roles.candidates if usable[columns[tag]]]
     delays, signs = list(roles.delays.values()), [roles.signs.get(tag, 0) for tag in statistics.tags]
     offered = [columns[tag] for tag in roles.candidates if not np.isnan(known.inputs[tag].values).all()]
@@ -143,7 +147,8 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
         delays=delays,
         leaks=roles.leaks,
         interval=interval,
-        horizon=max(3 * lateness, HORIZON_ROWS * period),
+        composite=composite,
+        horizon=max(3 * (lateness + composite), HORIZON_ROWS * period),
         patience=max(5 * interval, 2 * long_gap) + int(np.median([r.known - r.sampled for r in results])),
         settling=max(min(interval, SETTLING_ROWS * period), 3 * period),
         mean=0.0,
@@ -182,7 +187,7 @@ def _watching_few(
     lateness = int(np.quantile([result.known - result.sampled for result in known.results[-CAPACITY:]], 0.9))
     return replace(
         config,
-        offer=config.offer.trimmed(columns, spare, config.basis, lateness),
+        offer=config.offer.trimmed(columns, spare, config.basis, lateness + config.composite),
         statistics=statistics.subset(columns),
         delays=[config.delays[column] for column in columns],
         signs=[config.signs[column] for column in columns],
@@ -198,7 +203,8 @@ def _observed(
     results = sorted(known.results[-CAPACITY * 3 // 2 :], key=lambda result: result.sampled)
     sampled = np.array([result.sampled for result in results])
     lead_in = max(config.basis.span, int(statistics.frozen[np.isfinite(statistics.scale)].max(initial=0)))
-    start = max(min(int(sampled[0]), int(times[-1]) - horizon) - lead_in, int(times[0]))
+    horizon = max(horizon, longest := int(config.periods(results).max()))
+    start = max(min(int(sampled[0]) - longest, int(times[-1]) - horizon) - lead_in, int(times[0]))
     inputs = {tag: known.inputs[tag].between(start if start > times[0] else None, None) for tag in config.tags}
     events = union([times[times.searchsorted(start) :], *(channel.times for channel in inputs.values())])
     pipeline = InputPipeline(statistics, config.basis, config.settling, horizon, device)

@@ -43,6 +43,7 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     facts, memory = old["facts"], old["memory"]
     basis = _renamed(memory["history"], "origin period lags") | {"dead_rows": {}}
     config = {"tag_statistics": _statistics(facts["habits"]), "lag_basis": basis, "leaks": [], "seed": 0}
+    config["composite"] = 0
     # It has kept no spare tag, but one that it watches may still wake.
     config["offer"] = _renamed(facts, "tag_delays:delays gain_signs:signs candidates") | {
         "tag_statistics": _statistics(facts["habits"]),
@@ -104,7 +105,7 @@ def _labs(memory: dict[str, Any]) -> dict[str, Any]:
         "results": _renamed(memory["labs"], RESULTS),
         "ledger": _renamed(memory["ledger"], "forgotten_before:start by_sample_time:entries"),
         "refused": memory["refused"],
-        "waiting": [_renamed(result, WAITING) for result in memory["waiting_labs"]],
+        "waiting": [_renamed(result, WAITING) | {"period": None} for result in memory["waiting_labs"]],
         "filled_columns": {},
     }
 

@@ -34,6 +34,11 @@ CLERICAL = _any(
     ".*",
 )
 INTERVAL_END = _any("end.* .*end to until stop.* bis")
+# Parts of the names of a period's two times. What is left of a name without them says what the period is of.
+STARTS = _any("start(ed|ing)? begin(ning|n)? anfang ^from from$ ^von von$ 开始")
+ENDS = _any("end(ed$|ing|e$)? stop(ped)? finish(ed)? until ^to to$ ^bis bis$ 结束")
+WHEN = _any("time(stamp)? date datum zeit utc local at$ 时间")
+SAMPLING = _any("(sampl(e|ed|ing)|collect(ed|ion)|composite|period|probe(nahme)?|采样|取样)*")
 CALENDAR = [
     _any(words) for words in ("year yyyy yr jahr 年", "month mo monat 月", "day dd tag 日", "hour hh hr stunde 时")
 ] + [_any("minute min"), _any("second sec ss")]

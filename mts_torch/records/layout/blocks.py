@@ -11,7 +11,7 @@ from mts_torch.records.arrays import Integers, Mask
 from mts_torch.records.cells import vocabulary as words
 from mts_torch.records.cells.dates import DAY, NONE
 from mts_torch.records.cells.numbers import normalise, shown_mark
-from mts_torch.records.channel import Channel
+from mts_torch.records.channel import Channel, Collected
 from mts_torch.records.context import TableContext
 from mts_torch.records.grid import Column, are_whole
 from mts_torch.records.layout.groups import Group, groups, one_value
@@ -54,11 +54,14 @@ def read_blocks(clock: Clock, zone: str | None, options: Options, notes: Notes) 
     """One block for a wide table, and one for each tag of a long one."""
     grid, context = clock.grid, TableContext.of(clock.grid, clock.all_columns(), options, notes)
     clock.sampled.stamps.wall = past_midnight(clock.sampled.stamps.wall, context)
+    started = clock.started.stamps if clock.started else None
+    if started is not None:  # a row with no end is a grab sample
+        clock.sampled.stamps = clock.sampled.stamps.filled_from(started)
     columns, sampled = clock.columns, clock.sampled.stamps
     reported = clock.reported.stamps if clock.reported else None
     if (rows := _timed_rows(clock, notes)) is not None:
         columns, sampled = [column.take(rows) for column in columns], sampled.take(rows)
-        reported = reported and reported.take(rows)
+        reported, started = reported and reported.take(rows), started and started.take(rows)
     if not len(sampled.wall):
         raise NoTableError(f"{grid.name} has no rows with a time. Export it again, and check the period.")
     if (
@@ -84,6 +87,9 @@ def read_blocks(clock: Clock, zone: str | None, options: Options, notes: Notes) 
         else:
             known = _known(reported if rows is None else reported.take(rows), times, zone, grid.name, notes)
             channels = [_with_known(channel, known, 0 if long and long.values else 0.6) for channel in channels]
+        if started is not None:
+            periods = _periods(started if rows is None else started.take(rows), times, zone, grid.name, notes)
+            channels = [replace(own, collected=(Collected(times, own.values, periods),)) for own in channels]
         return Block(grid.stem, times, known, channels, group and group.owner, group.name if group else "")
 
     long = find_long(columns, sampled.wall, grid, context)
@@ -183,6 +189,14 @@ def _known(reported: Stamps, times: Integers, zone: str | None, table: str, note
         reported = reported.plus(np.full(len(times), DAY))
     known = reported.wall if zone is None else stored_times(reported, zone, table, notes)
     return np.where(known < times, NONE, known)
+
+
+def _periods(started: Stamps, ends: Integers, zone: str | None, table: str, notes: Notes) -> Integers:
+    """Negative where a row has no start, or one after its end."""
+    starts = started.wall if zone is None else stored_times(started, zone, table, notes)
+    if backwards := np.count_nonzero((started.wall != NONE) & (starts > ends)):
+        notes.add("Left out starts that are after their ends", f"{backwards:,} in {table}")
+    return np.where(started.wall == NONE, -1, ends - starts)
 
 
 def _with_known(channel: Channel, known: Integers, least_share: float) -> Channel:

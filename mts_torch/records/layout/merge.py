@@ -203,7 +203,8 @@ def _join(blocks: list[Block], notes: Notes) -> list[Channel]:
             channel.values if channel else _absent(model, siblings, len(block.times))
             for channel, siblings, block in zip(own, states, blocks, strict=True)
         ]
-        models[name], columns[name] = replace(model, values=np.empty(0)), _concatenate(pieces)
+        collected = tuple(part for channel in filter(None, own) for part in channel.collected)
+        models[name], columns[name] = replace(model, values=np.empty(0), collected=collected), _concatenate(pieces)
     times, known = in_order(times, known, columns, tables[0], notes)
     if known is not None:
         reported = [values for name, values in columns.items() if models[name].known is not None]

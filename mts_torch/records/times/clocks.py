@@ -18,15 +18,16 @@ from mts_torch.records.times.columns import TimeColumn, dated_columns, describe,
 
 @dataclass
 class Clock:
-    """The times of some of a table's columns."""
+    """The times of some of a table's columns. With `started`, each value is a mean from then until `sampled`."""
 
     grid: Grid
     sampled: TimeColumn
     reported: TimeColumn | None = None
     columns: list[Column] = field(default_factory=list)
+    started: TimeColumn | None = None
 
     def time_columns(self) -> list[TimeColumn]:
-        return [self.sampled, self.reported] if self.reported else [self.sampled]
+        return [time for time in (self.sampled, self.reported, self.started) if time]
 
     def all_columns(self) -> list[Column]:
         return [part for time in self.time_columns() for part in time.parts] + self.columns
@@ -38,12 +39,16 @@ def find_clocks(grid: Grid, timer: Callable[[Grid], TimeColumn], options: Option
     times = dated_columns(grid, context) or [timer(grid)]
     values = [column for column in grid.columns if not any(column in time.parts for time in times)]
     candidates, reported = _roles(times, grid, context)
+    starts = {end: start for end in candidates for start in times if _begins(start, end, options)}
+    candidates = [time for time in candidates if time not in starts.values()]
     if len(candidates) == 1:
         clocks = [Clock(grid, candidates[0], reported, values)]
     elif _is_one_list(values):
         clocks = [Clock(grid, max(candidates, key=_preference), reported, values)]
     else:
         clocks = _by_name(grid, candidates, values) or _side_by_side(grid, candidates, reported, values)
+    for clock in clocks:
+        clock.started = starts.get(clock.sampled)
     if len(clocks) == 1 and times[0].parts:
         name = _time_headings(times, grid)
         roles = {"sampled": name[clocks[0].sampled], "reported": name[reported] if reported else None}
@@ -53,6 +58,8 @@ def find_clocks(grid: Grid, timer: Callable[[Grid], TimeColumn], options: Option
     for time in times:
         if time is reported:
             notes.add("Results count as known from their reported time", describe(time.parts[0], grid))
+        elif any(time is clock.started for clock in clocks):
+            notes.add("Lab results count as means over a period, from its start", describe(time.parts[0], grid))
         elif not any(time is clock.sampled for clock in clocks):
             where = f"{describe(time.parts[0], grid)}, in favour of {clocks[0].sampled.name!r}"
             notes.add("Left out further times (see --time-column and --reported-column)", where)
@@ -82,6 +89,17 @@ def _roles(times: list[TimeColumn], grid: Grid, context: TableContext) -> tuple[
     rest = [time for time in rest if time not in reports] or [min(reports, key=_typical_time)]
     reported = reported or max((time for time in reports if time not in rest), key=_typical_time, default=None)
     return [chosen] if chosen else [time for time in rest if not named(words.CLERICAL, time.name)] or rest[:1], reported
+
+
+def _begins(start: TimeColumn, end: TimeColumn, options: Options) -> bool:
+    """Whether two times bound a period: "Batch start" and "Batch end" do, and so do "Start" and "Sample time"."""
+    first, last = (words.WHEN.sub("", key(time.name)) for time in (start, end))
+    if not words.STARTS.search(first) or words.STARTS.search(last) or _stands_still(start):
+        return False
+    subjects = [words.ENDS.sub("", words.STARTS.sub("", name)) for name in (first, last)]
+    if not words.ENDS.search(last):
+        return not options.time_column and all(map(words.SAMPLING.fullmatch, subjects))
+    return subjects[0] == subjects[1] or all(map(words.SAMPLING.fullmatch, subjects))
 
 
 def _is_one_list(values: list[Column]) -> bool:

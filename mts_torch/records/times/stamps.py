@@ -48,6 +48,13 @@ class Stamps:
     def take(self, rows: Integers | slice) -> "Stamps":
         return replace(self, wall=self.wall[rows], offsets=None if self.offsets is None else self.offsets[rows])
 
+    def filled_from(self, other: "Stamps") -> "Stamps":
+        """With another column's times in the rows that have none."""
+        empty, offsets = self.wall == NONE, self.offsets
+        if offsets is not None and other.offsets is not None:
+            offsets = np.where(empty, other.offsets, offsets)
+        return replace(self, wall=np.where(empty, other.wall, self.wall), offsets=offsets)
+
     def as_utc(self) -> "Stamps":
         return self.at_offset(0)
 

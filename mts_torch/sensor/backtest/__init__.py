@@ -10,7 +10,7 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import LabResult, Times, lab_results, sensor_times
 from mts_torch.sensor.backtest import scores
 from mts_torch.sensor.backtest.cautions import cautions
-from mts_torch.sensor.backtest.comparison import rehearse
+from mts_torch.sensor.backtest.comparison import periods_of, rehearse
 from mts_torch.sensor.backtest.explanation import explain
 from mts_torch.sensor.backtest.inferential import Inferential
 from mts_torch.sensor.backtest.repeatability import repeatability
@@ -51,7 +51,7 @@ def backtest(
         raise InputError(f"There is no sensor row from the split {split} on. Give an earlier --split.")
     end, judgement, inputs = run.end, judge(run.judged), explain(run.end.mixture)
     times, hold = run.estimates.index.asi8, longest_hold(end.config)
-    periods, sampled = status_periods(run.estimates, hold), np.unique([result.sampled for result in run.believed])
+    periods, sampled = status_periods(run.estimates, hold), np.unique(periods_of(end.config, run.believed).times)
     running = evenly_in_time(times[~run.masked], durations(times, hold)[~run.masked])
     unchecked, unchecked_share = unchecked_conditions(end.config, run.delivery.record, inputs, sampled, running)
     result = Backtest(

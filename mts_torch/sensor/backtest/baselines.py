@@ -7,12 +7,14 @@ import torch
 from mts_torch.numerics.ridge import leave_one_out_ridge
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Floats, LabResult, Times, arrivals
+from mts_torch.sensor.composites import Periods
 from mts_torch.sensor.config import FittedConfig
 
 NAMES = ("last_lab", "mean_lab", "smoothed_lab", "linear")
 SENSOR_FREE = NAMES[:3]
 INFERENTIAL = "inferential"  # the plant's own, if the user names it
 FEWEST_RESULTS = 3
+RIVAL_INSTANTS = 96  # of a composite's period
 GAINS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.6, 1.0)
 PENALTIES = np.logspace(-3, 4, 15)
 
@@ -38,7 +40,9 @@ def baselines(
         tried = [pd.Series(series).ewm(alpha=gain).mean().to_numpy() if gain else 0 * series for gain in gains]
         return min(tried, key=lambda run: np.square(series[:count] - run[previous])[previous >= 0].sum())
 
-    x = current_inputs(config, record, config.candidates, np.concatenate([sampled, times]))
+    periods = Periods.of(sampled, config.periods(results), config.basis.period, RIVAL_INSTANTS)
+    x = current_inputs(config, record, config.candidates, np.concatenate([periods.times, times]))
+    x = np.concatenate([periods.mean(x[: len(periods.times)]), x[len(periods.times) :]])
     slopes, intercept, _ = leave_one_out_ridge(*map(torch.from_numpy, (x[:count], values[:count], PENALTIES)))
     linear = x @ slopes.numpy() + float(intercept)
     return {

@@ -1,5 +1,9 @@
-"""A fitted sensor replayed as if live, and each later lab result beside what it and the baselines had estimated."""
+"""A fitted sensor replayed as if live, and each later lab result beside what it and the baselines had estimated.
 
+A composite sample stands beside the mean of those estimates over its period.
+"""
+
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +11,11 @@ import pandas as pd
 
 from mts_torch.records.clock import to_index
 from mts_torch.records.record import Record
-from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Times
-from mts_torch.sensor.backtest.baselines import INFERENTIAL, NAMES, baselines
+from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Rows, Times
+from mts_torch.sensor.backtest.baselines import INFERENTIAL, NAMES, RIVAL_INSTANTS, baselines
 from mts_torch.sensor.backtest.inferential import Inferential
 from mts_torch.sensor.backtest.members import MemberEstimates
+from mts_torch.sensor.composites import LEAST_SHARE, Periods
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.estimates import as_table, published
 from mts_torch.sensor.labs.held_back import OUTLIER_REASON, HeldBack, held_back_table
@@ -68,7 +73,7 @@ def rehearse(
     config, split, export = state.config, state.now, as_export(state.config, record)
     delivery = deliver(config, state.labs.columns, export)
     record, results, unaided, stopped = delivery.record, delivery.results, dict[int, Floats](), list[Times]()
-    alone = MemberEstimates(delivery.times, np.array([result.sampled for result in results if members], np.int64))
+    alone = MemberEstimates(delivery.times, periods_of(config, results if members else []).times)
     replay = Replay(state, unaided=unaided, stopped=stopped, watch=alone)
     issued = play(replay, delivery, earlier_rows=False, progress=progress)
     # A result is screened only when it is reported, and the last ones must be screened like the others.
@@ -80,50 +85,99 @@ def rehearse(
     usable = [r for r in standing if reasons.get((r.sampled, r.value), OUTLIER_REASON) == OUTLIER_REASON]
     believed = [result for result in usable if (result.sampled, result.value) not in reasons]
     trained = {result.sampled for result in results if result.known <= split}
-    scored, rows = _scored(config, [result for result in usable if result.sampled not in trained], times)
+    masked = _among(times, np.concatenate([times[:0], *stopped]))
+    unseen = sorted((result for result in usable if result.sampled not in trained), key=lambda result: result.sampled)
+    estimated = _Estimated(config, times, masked)
+    scored = estimated.scored(unseen)
 
     sampled = np.array([result.sampled for result in scored], np.int64)
-    stood, own_row = estimates.iloc[rows], np.isin(sampled, list(unaided))
-    columns = stood.select_dtypes("number").columns
-    numbers = stood[columns].to_numpy(copy=True)
-    before_own = np.reshape([unaided[time] for time in sampled[own_row].tolist()], (-1, 3))
+    columns = estimates.select_dtypes("number").columns
+    periods, rows = estimated.over(scored, None)
+    numbers, own_row = estimates.iloc[rows][columns].to_numpy(copy=True), _own_rows(periods, sampled, unaided)
+    before_own = np.reshape([unaided[time] for time in periods.times[own_row].tolist()], (-1, 3))
     numbers[own_row] = published(before_own.T, config.limits, sensor.spec).T
+    numbers, composite = periods.mean(numbers), config.periods(scored) > 0
+    numbers[composite] = published(numbers[composite, :3].T, config.limits, sensor.spec).T  # off_spec is the mean's
+    periods, rows = estimated.over(scored, RIVAL_INSTANTS)
+
+    def means(rivals: dict[str, Floats]) -> dict[str, Floats]:
+        return {name: periods.mean(values) for name, values in rivals.items()}
+
+    def rivals(known: list[LabResult]) -> dict[str, Floats]:
+        knowing = times[rows] - _own_rows(periods, sampled, unaided)
+        return means(baselines(config, record, known, split, times[rows], knowing))
+
     # The baselines are spared the outliers of training, as they would be by a careful user.
     taught = [r for r in usable if r.known > split or (r.sampled, r.value) not in reasons]
-    asked = (split, times[rows], times[rows] - own_row)
     comparison = pd.DataFrame(numbers, to_index(sampled, record.zone), columns).assign(
         lab=np.array([result.value for result in scored], float),
-        **baselines(config, record, taught, *asked),
+        **rivals(taught),
         held_back=np.array([(result.sampled, result.value) in reasons for result in scored], bool),
-        status=stood["status"].to_numpy(object),
-        **alone.columns(times[rows]),
-        **({} if inferential is None else {INFERENTIAL: inferential.at(sampled)}),
+        status=estimates["status"].iloc[times.searchsorted(sampled, "right") - 1].to_numpy(object),
+        **means(alone.columns(times[rows])),
+        **means({} if inferential is None else {INFERENTIAL: inferential.at(periods.times)}),
     )
-    spared = comparison if taught == believed else comparison.assign(**baselines(config, record, believed, *asked))
-    masked = _among(times, np.concatenate([times[:0], *stopped]))
+    spared = comparison if taught == believed else comparison.assign(**rivals(believed))
     judged = without_outliers(spared)
     unscored = set(standing).difference(scored)
     later = [r for r in standing if r in unscored and r.sampled >= split and r.sampled not in trained]
-    left_out = _left_out(later, reasons, int(delivery.times[-1]), record.zone)
+    left_out = _left_out(config, later, reasons, split, int(delivery.times[-1]), record.zone)
     return Rehearsal(delivery, end, estimates, masked, believed, comparison, spared, judged, left_out, inferential)
 
 
-def _scored(config: FittedConfig, results: list[LabResult], times: Times) -> tuple[list[LabResult], Times]:
-    """The results that had an estimate, by sample time, and its row. One sampled in a gap of the rows had none."""
-    oldest, results = longest_hold(config), sorted(results, key=lambda result: result.sampled)
-    rows = times.searchsorted([result.sampled for result in results], "right") - 1
-    kept = [place for place, row in enumerate(rows) if row >= 0 and results[place].sampled - times[row] <= oldest]
-    return [results[place] for place in kept], rows[kept]
+def periods_of(config: FittedConfig, results: list[LabResult], most: int | None = RIVAL_INSTANTS) -> Periods:
+    """The instants at which these results' samples were taken."""
+    sampled = np.array([result.sampled for result in results], np.int64)
+    return Periods.of(sampled, config.periods(results), config.basis.period, most)
+
+
+class _Estimated(NamedTuple):
+    """The times of the estimates, and which of them are masked."""
+
+    config: FittedConfig
+    times: Times
+    masked: Flags
+
+    def scored(self, results: list[LabResult]) -> list[LabResult]:
+        """Those that had an estimate, which one sampled in a gap of the rows or begun before the first had not."""
+        periods, rows, held = self._rows(results, RIVAL_INSTANTS)
+        kept = (periods.mean(held * 1.0) >= LEAST_SHARE) & (periods.mean((rows < 0) * 1.0) == 0)
+        return list(compress(results, kept))
+
+    def over(self, scored: list[LabResult], most: int | None) -> tuple[Periods, Rows]:
+        """The instants that count, and the row whose estimate stood at each."""
+        periods, rows, held = self._rows(scored, most)
+        return periods.only(held), rows[held]
+
+    def _rows(self, results: list[LabResult], most: int | None) -> tuple[Periods, Rows, Flags]:
+        periods = periods_of(self.config, results, most)
+        rows = self.times.searchsorted(periods.times, "right") - 1
+        held = rows >= 0
+        held[held] = periods.times[held] - self.times[rows[held]] <= longest_hold(self.config)
+        held[held] = ~self.masked[rows[held]] | (self.config.periods(results)[periods.owners[held]] == 0)
+        return periods, rows, held
+
+
+def _own_rows(periods: Periods, sampled: Times, unaided: dict[int, Floats]) -> Flags:
+    """The instants whose estimates knew their own results."""
+    return (periods.times == sampled[periods.owners]) & np.isin(periods.times, list(unaided))
 
 
 def _left_out(
-    results: list[LabResult], reasons: dict[tuple[int, float], str], last: int, zone: str | None
+    config: FittedConfig,
+    results: list[LabResult],
+    reasons: dict[tuple[int, float], str],
+    split: int,
+    last: int,
+    zone: str | None,
 ) -> pd.DataFrame:
     """value and reason, by sample time. A result that the sensor did not refuse had no estimate to be scored."""
 
     def why(result: LabResult) -> str:
         if (reason := reasons.get((result.sampled, result.value), OUTLIER_REASON)) != OUTLIER_REASON:
             return reason
+        if result.sampled - config.periods([result]).item() < split:
+            return "collected partly before the split"
         return "sampled after the last sensor row" if result.sampled > last else "sampled in a gap of the sensor rows"
 
     refused = [HeldBack(result.sampled, result.value, None, why(result)) for result in results]

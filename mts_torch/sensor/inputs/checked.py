@@ -39,11 +39,11 @@ class CheckedConditions:
         return cls(*np.array([(own.low, own.high, own.faults) for own in conditions])[owners].swapaxes(0, 1))
 
     def after(self, readings: Floats, faults: Floats, agreed: Flags) -> "CheckedConditions":
-        """With one more result; `agreed` are its live tags if it agreed with the estimate, and else none."""
+        """With one more result's readings, (rows, tags). `agreed` are its live tags if it agreed with the estimate."""
         values, margin = np.where(agreed, readings, self.low), LATER_MARGIN * (self.high - self.low) * agreed
         followed = self.faults + (faults * agreed - self.faults) * np.where(faults != 0, FOLLOWING, FORGETTING)
         return CheckedConditions(
-            np.minimum(self.low, values - margin), np.maximum(self.high, values + margin), followed
+            np.minimum(self.low, values.min(0) - margin), np.maximum(self.high, values.max(0) + margin), followed
         )
 
     def excess(self, readings: Floats) -> Floats:

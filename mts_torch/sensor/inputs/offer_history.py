@@ -4,8 +4,9 @@ A spare tag may have had no range or scale in training, so nothing here is scree
 and a long window is the mean of a few of its rows, so lag features cost the same however fast the data is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from mts_torch.numerics.chunks import spans
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Arrivals, Floats, Times
+from mts_torch.sensor.composites import instants
 from mts_torch.sensor.inputs.carrying import carry
 from mts_torch.sensor.inputs.lag_basis import LagBasis
 from mts_torch.sensor.inputs.offer import TagOffer
@@ -22,6 +24,7 @@ from mts_torch.sensor.inputs.statistics import FOREVER, SPIKE_WIDTHS
 Singles = NDArray[np.float32]
 Mark = tuple[Floats, Times, int]  # the latest readings, their times, and the time of the last row
 
+COMPOSITE_INSTANTS = 12
 LARGEST_READING = 1e30
 BLOCK_VALUES = 2**20
 
@@ -58,22 +61,13 @@ class OfferRecorder:
         self._dead_times = basis.shifts(offer.tags) * basis.period
         self._room = history.times, history.rows
 
-    def start(self, inputs: Sequence[Arrivals], times: Times, sampled: Times) -> None:
+    def start(self, inputs: Sequence[Arrivals], times: Times, sampled: Times, composite: int) -> None:
         """Begin from a training record, whose rows are at `times` and whose results were `sampled`."""
         history, inputs = self.history, [channel.present() for channel in inputs]
         times = times[times.searchsorted(times[-1] - self.offer.reach - self.basis.span) :]
         history.times = times[np.diff(self.basis.cells(times), prepend=-FOREVER) > 0]
         history.rows, history.sampled = self._held(inputs, history.times), np.unique(sampled)
-        probed, places = np.unique(self.basis.probe_times(history.sampled), return_inverse=True)
-        late = zip(inputs, self._dead_times, strict=True)
-        acting = [Arrivals(channel.times + dead, channel.values) if dead else channel for channel, dead in late]
-        parts = [
-            self._windows(self._held(acting[tags], probed, tags)[places], tags)
-            for tags in spans(len(inputs), max(BLOCK_VALUES // places.size, 1))
-        ]
-        history.windows = (
-            np.concatenate(parts, 2) if parts else np.empty((len(places), *history.windows.shape[1:]), np.float32)
-        )
+        history.windows = self._at_samples(partial(self._of_channels, inputs), history.sampled, composite)
         self._room = history.times, history.rows
         for tag, channel in enumerate(inputs):
             if len(channel.times):
@@ -121,14 +115,14 @@ class OfferRecorder:
         self._room = np.pad(history.times[first:], (0, room)), np.pad(history.rows[first:], ((0, room), (0, 0)))
         history.times, history.rows = self._room[0][:count], self._room[1][:count]
 
-    def note(self, sampled: Times, known: Times, stored: Times) -> None:
+    def note(self, sampled: Times, known: Times, stored: Times, composite: int) -> None:
         """Keep the lag features for new results that came within reach, and for the sample times still `stored`."""
-        history, sampled = self.history, sampled[known - sampled <= self.offer.reach]
+        history, sampled = self.history, sampled[known - sampled + composite <= self.offer.reach]
         kept, new = np.isin(history.sampled, stored), np.setdiff1d(sampled, stored)
         if len(new) and len(history.times):
             places = history.sampled[kept].searchsorted(new)
             windows = history.windows if kept.all() else history.windows[kept]
-            history.windows = np.insert(windows, places, self._windows(self._probed(new)), axis=0)
+            history.windows = np.insert(windows, places, self._at_samples(self._of_rows, new, composite), axis=0)
             history.sampled = np.insert(history.sampled[kept], places, new)
 
     def readings(self, times: Times, tags: list[str]) -> Floats:
@@ -139,7 +133,7 @@ class OfferRecorder:
 
     def lag_features(self, times: Times) -> Floats:
         """In plant units, (times, windows, tags), for times within reach."""
-        return self._windows(self._probed(times)) + self.offer.statistics.centre
+        return self._of_rows(times) + self.offer.statistics.centre
 
     def noted(self, times: Times) -> Floats:
         """The same at sample times, however old; NaN at those that were not noted."""
@@ -148,6 +142,24 @@ class OfferRecorder:
         noted = np.isin(times, history.sampled)
         features[noted] = history.windows[history.sampled.searchsorted(times[noted])]
         return features + self.offer.statistics.centre
+
+    def _at_samples(self, windows: Callable[[Times], Singles], sampled: Times, composite: int) -> Singles:
+        """The mean lag features over the period before each sample time."""
+        before = instants(0, composite, self.basis.period, COMPOSITE_INSTANTS)
+        return np.divide(sum(windows(sampled + offset) for offset in before), len(before), dtype=np.float32)
+
+    def _of_rows(self, times: Times) -> Singles:
+        return self._windows(self._probed(times))
+
+    def _of_channels(self, inputs: Sequence[Arrivals], times: Times) -> Singles:
+        probed, places = np.unique(self.basis.probe_times(times), return_inverse=True)
+        late = zip(inputs, self._dead_times, strict=True)
+        acting = [Arrivals(channel.times + dead, channel.values) if dead else channel for channel, dead in late]
+        parts = [
+            self._windows(self._held(acting[tags], probed, tags)[places], tags)
+            for tags in spans(len(inputs), max(BLOCK_VALUES // places.size, 1))
+        ]
+        return np.concatenate(parts, 2) if parts else np.empty((len(times), self.basis.window_count, 0), np.float32)
 
     def _at(self, times: Times, columns: list[int] | slice = slice(None)) -> Singles:
         return self.history.rows[:, columns][np.maximum(self.history.times.searchsorted(times, "right") - 1, 0)]

@@ -245,13 +245,14 @@ class InputPipeline(nn.Module):
 
     def note_check(self, readings: Floats, faults: Floats | None, agreed: Flags) -> None:
         """See `CheckedConditions.after`. `faults` are from `InputReconciler.named_faults`, for the result's row."""
-        sizes = np.zeros_like(readings) if faults is None else faults[0]
+        sizes = np.zeros(len(agreed)) if faults is None else faults[0]
         self._memory.checked, self._snapshot = self._memory.checked.after(readings, sizes, agreed), None
 
     def widen_ranges(self, readings: Floats, tags: Flags) -> None:
-        """Take these tags' readings, which a lab result stands beside, into the ranges that bound them."""
+        """Take these tags' readings beside a lab result, (rows, tags), into the ranges that bound them."""
         memory, values = self._memory, np.where(tags, readings, 0)
-        memory.low, memory.high, self._snapshot = np.minimum(memory.low, values), np.maximum(memory.high, values), None
+        memory.low, memory.high = np.minimum(memory.low, values.min(0)), np.maximum(memory.high, values.max(0))
+        self._snapshot = None
 
     def fit_cross_checks(self, grid: Floats, slopes: Floats, contributions: Floats, results: int, seed: int) -> None:
         """Learn how the tags fill in for each other and vouch for each other.
@@ -268,11 +269,11 @@ class InputPipeline(nn.Module):
 
     # The tags on offer
 
-    def take_offer(self, offer: TagOffer, inputs: Sequence[Arrivals], sampled: Times) -> None:
+    def take_offer(self, offer: TagOffer, inputs: Sequence[Arrivals], sampled: Times, composite: int) -> None:
         """Begin to keep these tags, from their training channels and the stored results' sample times."""
         self._offer = offer
         self._take(self._memory)
-        self.offered.start(inputs, self._memory.buffer.times, sampled)
+        self.offered.start(inputs, self._memory.buffer.times, sampled, composite)
 
     @property
     def offered(self) -> OfferRecorder:

@@ -136,8 +136,12 @@ class LabStore:
         novelty = memory.ledger.enter(result)
         if novelty is Novelty.REPEAT:
             return Admission(novelty.value)
-        late = max(result.known, now) - result.sampled > config.horizon
-        stored = self.table[self.table.sampled == result.sampled][:1] if late or novelty is not Novelty.NEW else None
+        late = max(result.known, now) - result.sampled + config.periods([result]).item() > config.horizon
+        stored = (
+            self.table[self.table.sampled == result.sampled][:1]
+            if late or (novelty is not Novelty.NEW and result.period is None)
+            else None
+        )
         if stored:  # the sensor rows may be gone, but the earlier result for that time has their lag features
             row = replace(row, lag_features=stored.lag_features, dead=stored.dead)
             reason = "" if config.allows(result.value) else reason

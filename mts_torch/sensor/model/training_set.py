@@ -33,6 +33,6 @@ def condition(member: Member, labs: LabTensors) -> Posterior:
 
 
 def lab_tensors(labs: LabTable, config: FittedConfig, device: torch.device) -> LabTensors:
-    time = (labs.sampled - config.basis.origin) / config.interval
+    time = (labs.sampled - config.composite // 2 - config.basis.origin) / config.interval  # drift counts at mid-period
     arrays = (labs.lag_features, time, labs.shift_variance, labs.value, labs.outlier_variance)
     return LabTensors(*(torch.as_tensor(array, device=device) for array in (*arrays, labs.missing_input_variance)))
