@@ -30,8 +30,8 @@ class MiniBatchStage(Stage):
         table: The inputs in float32, then the columns that the loss takes.
         loss: Of the prediction and a batch of each of those columns.
         rate: The highest learning rate.
-        precisions: Its alpha and beta learn too. With one, dropout is off and batch norm keeps its statistics, since the
-            evidence is that of the network as it will predict.
+        precisions: Its alpha and beta learn too. With one, dropout is off and batch norm keeps its statistics, since
+            the evidence is that of the network as it will predict.
 
     Attributes:
         failure: Why it ended early. The plan raises it, so that it may carry on without this network.

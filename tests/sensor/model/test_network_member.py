@@ -158,6 +158,7 @@ def test_wrong_options_are_refused_at_once(plant, options, message):
 
 
 @pytest.mark.parametrize(("model", "precision"), [("gru", "64-true"), ("gru", "bf16-true"), ("lssvm", "bf16-mixed")])
+@pytest.mark.filterwarnings("ignore:You defined a `validation_step`")
 def test_a_precision_that_no_part_can_use_is_refused(plant, record, model, precision):
     trainer = Trainer(accelerator="cpu", precision=precision, barebones=True, max_epochs=1, limit_val_batches=0)
     with pytest.raises(mts.InputError, match=f"Leave out the precision {precision}"):
