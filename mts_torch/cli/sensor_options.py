@@ -15,6 +15,7 @@ KEYS = (
     "lab_delay",
     "inputs",
     "model",
+    "calculated",
     "delays",
     "lab_columns",
     "running",
@@ -61,6 +62,7 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=int, help="of every random start (default 0)")
     add_device_argument(parser)
     add = parser.add_argument_group("what you know of the plant (in tag names, * and ? are wildcards)").add_argument
+    add("--calculate", dest="calculated", action="append", metavar="NAME=EXPRESSION", help="a further tag: 'r = a / b'")
     add("--delay", dest="delays", action="append", metavar="TAG=DURATION", help="how late another tag is known")
     add("--lab-columns", nargs="+", metavar="NAME", help="the other columns that come from the lab, or none")
     add("--running", metavar="CONDITION", help="when the unit runs: 'feed > 50'; by default found from the data")
@@ -83,6 +85,8 @@ def sensor_options(arguments: Namespace) -> dict[str, dict[str, Any]]:
     for key, example in (("delays", "--delay analyser=15min"), ("gain_signs", "--gain-sign reflux=+")):
         if key in given:
             given[key] = dict(_pair(text, example) for text in given[key])
+    if "calculated" in given:
+        given["calculated"] = _formulas(given["calculated"])
     if not (targets := given.get("target", listed)):
         raise InputError("Name the lab quantity with --target. `mts inspect` lists the channels.")
     if len(set(targets)) < len(targets):
@@ -143,6 +147,17 @@ def _pair(text: str, example: str) -> tuple[str, str]:
     if not tag:
         raise InputError(f"Cannot read {text!r}. Write it as in {example}.")
     return tag, value.strip()
+
+
+def _formulas(texts: list[str]) -> dict[str, str]:
+    formulas: dict[str, str] = {}
+    for text in texts:
+        name, _, expression = (part.strip() for part in text.partition("="))
+        if not (name := name.strip("`'\"")) or not expression:
+            raise InputError(f"Cannot read {text!r}. Write it as in --calculate 'ratio = reflux / feed'.")
+        if formulas.setdefault(name, expression) != expression:
+            raise InputError(f"{name!r} is calculated twice. Give each expression its own name.")
+    return formulas
 
 
 def _from_file(path: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mts_torch.errors import InputError
 from mts_torch.export.bias import BiasUpdate, recommend
+from mts_torch.export.calculated import watched_history
 from mts_torch.sensor.arrivals import Floats
 from mts_torch.sensor.snapshot import SensorSnapshot
 from mts_torch.sensor.soft_sensor import SoftSensor
@@ -42,14 +43,14 @@ class SensorModule(nn.Module):
     def __init__(self, snapshot: SensorSnapshot, mixture: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> None:
         super().__init__()
         config, contributions = snapshot.config, snapshot.mixture.contributions
-        self.inputs, self.mixture = snapshot.frozen_inputs(), mixture
+        self.config, self.inputs, self.mixture = config, snapshot.frozen_inputs(), mixture
         self.matters = torch.from_numpy(contributions > MATTERING_SHARE * contributions.sum())
         self.start, self.interval = map(_exact, ((snapshot.now - config.basis.origin) / 1e9, config.interval / 1e9))
         self.mean, self.std, self.factor = map(_exact, (config.mean, config.std, float(snapshot.mixture.factor)))
         self.limits = [None if limit is None else _exact(limit) for limit in config.limits]
 
     def forward(self, history: Tensor, elapsed: Tensor, bias: Tensor) -> dict[str, Tensor]:
-        lag_features, sound = self.inputs(history)
+        lag_features, sound = self.inputs(watched_history(self.config, history))
         unbiased, reach = self.unbiased(lag_features, elapsed)
         biased = unbiased + bias
         numbers = {"estimate": biased, "lower": biased - reach, "upper": biased + reach}

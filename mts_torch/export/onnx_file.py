@@ -89,15 +89,16 @@ def export_onnx(
 
 
 def sensor_plan(frozen: FrozenSensor, update: BiasUpdate) -> Plan:
-    config, tags = frozen.config, frozen.config.tags
+    config, tags = frozen.config, frozen.config.measured
+    delays = [config.offer.measured[tag] for tag in tags]
     start = to_index(np.array([frozen.start]), config.zone)[0].isoformat()
     metadata = {
         "target": config.target,
         "unit": config.unit,
         "tags": tags,
-        "tag_units": config.units,
-        "tag_delays_s": [delay / 1e9 for delay in config.delays],
-        "tag_dead_times_s": [rows * frozen.period / 1e9 for rows in frozen.shifts],
+        "tag_units": [config.conventions.tags[tag].unit for tag in tags],
+        "tag_delays_s": [delay / 1e9 for delay in delays],
+        "tag_dead_times_s": [config.dead_times.get(tag, 0) / 1e9 for tag in tags],
         "period_s": frozen.period / 1e9,
         "rows": frozen.rows,
         "start": start,
@@ -106,7 +107,7 @@ def sensor_plan(frozen: FrozenSensor, update: BiasUpdate) -> Plan:
     }
     named = [
         f"{tag!r} (known {describe_duration(delay)} after sampling)" if delay > 1 else repr(tag)
-        for tag, delay in zip(tags, config.delays, strict=True)
+        for tag, delay in zip(tags, delays, strict=True)
     ]
     usage = SENSOR_USAGE.format(
         target=repr(config.target),
@@ -119,6 +120,9 @@ def sensor_plan(frozen: FrozenSensor, update: BiasUpdate) -> Plan:
         gain=update.gain,
         limit=update.limit,
     )
+    if calculated := {own.name: own.text for own in config.calculations.behind(config.tags)}:
+        metadata["calculated"] = calculated
+        usage += f"\nFrom those columns it calculates {', '.join(f'{n!r} = {t!r}' for n, t in calculated.items())}."
     inputs = _like_training(frozen)
     reference = Reference(inputs, frozen.module(**inputs), config.std)
     return Plan(SensorModule(frozen.snapshot, frozen.mixture.frozen()), reference, metadata, usage)
@@ -135,6 +139,17 @@ def regressor_plan(model: Any) -> Plan:
     return Plan(module, reference, {"columns": names}, usage)
 
 
+def _as_measured(frozen: FrozenSensor, history: np.ndarray) -> np.ndarray:
+    """Histories of the watched tags, as those of the measured ones. A part that is not watched wanders at random."""
+    config, noise = frozen.config, np.random.default_rng(0)
+    if config.measured == config.tags:
+        return history
+    parts = config.calculations.parts.items()
+    columns = {tag: noise.normal(part.centre, part.spread / 2, history.shape[:2]) for tag, part in parts}
+    columns |= {tag: history[..., column] for column, tag in enumerate(config.tags)}
+    return np.stack([columns[tag] for tag in config.measured], -1)
+
+
 def _like_training(frozen: FrozenSensor) -> dict[str, Tensor]:
     """Histories with the lag features of stored results. The last has gaps, spikes and a dead tag too."""
     config, stored = frozen.config, frozen.snapshot.labs.lag_features
@@ -147,7 +162,7 @@ def _like_training(frozen: FrozenSensor) -> dict[str, Tensor]:
     scale = np.where(np.isfinite(config.statistics.scale), config.statistics.scale, 0)
     steps = np.linspace(0, 1, most) ** 2
     inputs = {
-        "history": config.statistics.centre + scale * values,
+        "history": _as_measured(frozen, config.statistics.centre + scale * values),
         "elapsed": steps * SETTLED_INTERVALS * config.interval / 1e9,
         "bias": steps * frozen.error,
     }

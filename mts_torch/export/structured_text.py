@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from mts_torch.export.bias import NO_VALUE
+from mts_torch.export.calculated import Statements
 from mts_torch.export.formula import Formula, Rules, Term
 from mts_torch.export.terms import Filter
 from mts_torch.records.clock import describe_duration
@@ -20,7 +21,10 @@ NO_INPUTS = "No tag adds enough for a term, so it only filters the lab results."
 def write(formula: Formula, config: FittedConfig, period: int, note: str) -> str:
     """The text, with its usage and the note at its head. Users' names appear only inside comments."""
     filters, rules = formula.filters, range(len(formula.rules.centres) if formula.rules else 0)
-    tags = {column: f"u{number}" for number, column in enumerate(formula.inputs, 1)}
+    read = [config.tags[column] for column in formula.inputs]
+    measured = {tag: f"u{number}" for number, tag in enumerate(config.calculations.measured(read), 1)}
+    calculated = Statements(config, read, measured, _number, _comment)
+    tags = {column: calculated.variables[config.tags[column]] for column in formula.inputs}
     names = {own: f"f{number}" for number, own in enumerate(filters, 1)}
     slots = 1 + max((own.dead for own in filters), default=0)
     delayed = sorted({own.column for own in filters if own.dead})
@@ -28,7 +32,7 @@ def write(formula: Formula, config: FittedConfig, period: int, note: str) -> str
     gain, limit, start = map(_number, formula.update)
     blocks = {
         "VAR_INPUT": [
-            *(f"{tag} : LREAL;  {_comment(_tag(config, column))}" for column, tag in tags.items()),
+            *(f"{name} : LREAL;  {_comment(_tag(config, tag))}" for tag, name in measured.items()),
             "lab_new : BOOL;",
             "lab, unbiased_at_sample : LREAL;",
         ],
@@ -38,16 +42,20 @@ def write(formula: Formula, config: FittedConfig, period: int, note: str) -> str
             *([f"{', '.join([*working, *(['distance', 'total'] if rules else [])])} : LREAL;"] if working else []),
             *(f"{tags[column]}_past : ARRAY[0..{slots - 1}] OF LREAL;" for column in delayed),
             *(["slot : DINT;"] if delayed else []),
+            *([f"{', '.join(calculated.numbers)} : LREAL;"] if calculated.numbers else []),
+            *([f"{', '.join(calculated.flags)} : BOOL;"] if calculated.flags else []),
         ],
     }
     lines = ["(*", *map(_plain, [*usage(formula, config, period).splitlines(), note]), "*)"]
     lines.append("FUNCTION_BLOCK SoftSensor")
     for title, declarations in blocks.items():
         lines += [title, *(f"    {line}" for line in declarations), "END_VAR"] if declarations else []
+    lines += calculated.lines
     lines += ["", "(* Refuse bad readings, bound the others, and take away the mean. *)", "inputs_ok := TRUE;"]
     for column, ((least, most), failed_below, (low, high), centre) in formula.inputs.items():
         tag = tags[column]
         alive = f" AND ABS({tag}) > {_number(failed_below)}" if failed_below >= 0 else ""
+        alive += f" AND {tag}_ok" if f"{tag}_ok" in calculated.flags else ""
         lines += [
             f"IF {tag} > {_number(least)} AND {tag} < {_number(most)}{alive} THEN",
             f"    {tag}_now := LIMIT({_number(low)}, {tag}, {_number(high)}) {_signed(-centre)};",
@@ -79,7 +87,7 @@ def write(formula: Formula, config: FittedConfig, period: int, note: str) -> str
 
 def usage(formula: Formula, config: FittedConfig, period: int) -> str:
     settling = max((own.dead + 5 * own.lag for own in formula.filters), default=0) * period
-    tags = ", ".join(repr(config.tags[column]) for column in formula.inputs)
+    tags = ", ".join(map(repr, config.calculations.measured(config.tags[column] for column in formula.inputs)))
     return USAGE.format(
         target=repr(config.target) + (f" in {config.unit!r}" if config.unit else ""),
         period=f"{period / 1e9:.9g} s",
@@ -108,10 +116,10 @@ def _term(term: Term, names: dict[Filter, str]) -> str:
     return " * ".join([_signed(term.gain), *rule, *([names[term.filter]] if term.filter else [])])
 
 
-def _tag(config: FittedConfig, column: int) -> str:
-    unit, delay = config.units[column], config.delays[column]
+def _tag(config: FittedConfig, tag: str) -> str:
+    unit, delay = config.conventions.tags[tag].unit, config.offer.measured[tag]
     late = f", known {describe_duration(delay)} after sampling" if delay > 1 else ""
-    return repr(config.tags[column]) + (f" in {unit!r}" if unit else "") + late
+    return repr(tag) + (f" in {unit!r}" if unit else "") + late
 
 
 def _dynamics(own: Filter, config: FittedConfig, period: int) -> str:

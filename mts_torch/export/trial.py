@@ -117,9 +117,9 @@ def run_formula(frozen: FrozenSensor, formula: Formula, record: Record, first: i
 @torch.no_grad()
 def run_frozen(frozen: FrozenSensor, record: Record, first: int, calls: Times) -> Floats:
     times = first + frozen.period * np.arange(1 - frozen.rows, calls.max() + 1)
-    table = np.empty((len(times), len(frozen.config.delays)))
-    for column in range(table.shape[1]):
-        table[:, column] = _readings(frozen, record, times, column)
+    table = np.empty((len(times), len(frozen.config.measured)))
+    for column, tag in enumerate(frozen.config.measured):
+        table[:, column] = _measured(frozen, record, times, tag)
     elapsed, readings = torch.from_numpy((first - frozen.start + calls * frozen.period) / 1e9), torch.from_numpy(table)
     outputs = (
         frozen(readings[call : call + frozen.rows], seconds, torch.zeros_like(seconds))
@@ -129,6 +129,13 @@ def run_frozen(frozen: FrozenSensor, record: Record, first: int, calls: Times) -
 
 
 def _readings(frozen: FrozenSensor, record: Record, times: Times, column: int) -> Floats:
+    """One watched tag at each time, as an export calculates it from the measured ones."""
+    calculations, tags = frozen.config.calculations, [frozen.config.tags[column]]
+    parts = {part: _measured(frozen, record, times, part) for part in calculations.measured(tags)}
+    return calculations.evaluate(tags, parts)[0]
+
+
+def _measured(frozen: FrozenSensor, record: Record, times: Times, tag: str) -> Floats:
     """The latest reading of one tag that was known at each time, or NaN."""
-    channel = arrivals(record.channel(frozen.config.tags[column]), frozen.config.delays[column]).present()
+    channel = arrivals(record.channel(tag), frozen.config.offer.measured[tag]).present()
     return np.concatenate([[np.nan], channel.values])[channel.times.searchsorted(times, "right")]

@@ -9,6 +9,7 @@ import numpy as np
 from mts_torch.records.conventions import Conventions
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import LabResult, Times
+from mts_torch.sensor.inputs.calculated import Calculations
 from mts_torch.sensor.inputs.lag_basis import LagBasis
 from mts_torch.sensor.inputs.offer import TagOffer
 from mts_torch.sensor.inputs.statistics import TagStatistics
@@ -75,8 +76,22 @@ class FittedConfig:
         return self.statistics.tags
 
     @property
+    def calculations(self) -> Calculations:
+        return self.offer.calculations
+
+    @property
+    def measured(self) -> list[str]:
+        """What the plant must give for the watched tags: those that are not calculated, and the others' parts."""
+        return self.calculations.measured(self.tags)
+
+    @property
     def units(self) -> list[str]:
-        return [self.conventions.tags[tag].unit for tag in self.tags]
+        return ["" if tag in self.calculations.by_name else self.conventions.tags[tag].unit for tag in self.tags]
+
+    def traced(self, tag: str) -> str:
+        """A tag's name; a calculated one's with the measured tags behind it."""
+        own = self.calculations.by_name.get(tag)
+        return tag if own is None else f"{tag} (from {' and '.join(own.holds)})"
 
     @property
     def dead_times(self) -> dict[str, int]:

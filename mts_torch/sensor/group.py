@@ -141,20 +141,24 @@ def _unless_failed(results: dict[str, Result], failures: dict[str, Exception]) -
 def _beside(sensor: SoftSensor, others: list[SoftSensor], record: Record, until: int | None) -> SoftSensor:
     """A new sensor with the same options, changed only where it would read another's target too early."""
     options = sensor.arguments()
-    if others and (options["lab_columns"] is not None or options["delays"]):  # whatever the answer, they are the lab's
+    device = "auto" if sensor.automatic else sensor.device
+    if not others:
+        return SoftSensor(**options, device=device)
+    if options["lab_columns"] is not None or options["delays"]:  # whatever the answer, they are the lab's
         undecided = lab_companions(record, record.find(sensor.target), until)[1]
         if beside := [name for other in others if (name := record.find(other.target)) in undecided]:
             options["lab_columns"] = [*(options["lab_columns"] or []), *beside]
-    delays = assign_roles(options, record, until).delays if others else {}
+    roles = assign_roles(options, record, until)
+    delays = roles.measured_delays()
     for other in others:
         channel = record.channel(other.target)
         if channel.name not in delays:
             continue
         filled = len(record.results(channel.name).times) < len(channel.sampled().times)
         if filled and not looks_held(channel.times, channel.values):  # interpolated: each value knows the next result
-            if sensor.inputs is not None:
+            if sensor.inputs is not None or channel.name in roles.calculations.parts:
                 raise InputError(f"The input {channel.name!r} is interpolated between its results. Read it with --lab.")
             options["exclude_tags"] = [*options["exclude_tags"], channel.name]
         elif other.lab_delay is not None and to_duration(other.lab_delay) > delays[channel.name]:
             options["delays"] = options["delays"] | {channel.name: other.lab_delay}
-    return SoftSensor(**options, device="auto" if sensor.automatic else sensor.device)
+    return SoftSensor(**options, device=device)

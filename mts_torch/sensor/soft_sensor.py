@@ -14,6 +14,7 @@ from mts_torch.records.clock import Duration, Time, to_nanoseconds
 from mts_torch.records.conventions import Conventions
 from mts_torch.records.record import Record
 from mts_torch.sensor import options
+from mts_torch.sensor.expression import checked_formulas
 from mts_torch.sensor.inputs.condition import parse_condition
 from mts_torch.sensor.progress import Progress, quiet
 from mts_torch.sensor.replay import Replay
@@ -44,6 +45,7 @@ class SoftSensor(FittedModule):
         networks: Your own networks, which join the mixture of "auto": a factory for each name. It takes the number of
             tags, and gives a module from standardised float32 lag features, (rows, lags, tags) with the oldest lag
             first, to (rows,). One that fails is left out of the mixture with a warning.
+        calculated: Further tags, as expressions of others, such as {"ratio": "reflux / feed"}.
         delays: How late other tags are known, such as {"analyser": "15min"}.
         lab_columns: The other columns that come from the lab, or "none". Needed where one table has a result on
             nearly every row.
@@ -70,6 +72,7 @@ class SoftSensor(FittedModule):
         inputs: Sequence[str] | None = None,
         model: str = "auto",
         networks: Mapping[str, Callable[[int], nn.Module]] | None = None,
+        calculated: Mapping[str, str] | None = None,
         delays: Mapping[str, Duration] | None = None,
         lab_columns: Sequence[str] | None = None,
         running: str | None = None,
@@ -95,6 +98,7 @@ class SoftSensor(FittedModule):
         self.composite = None if composite is None else options.duration_text(composite)
         self.inputs = options.names("inputs", inputs)
         self.exclude_tags = options.names("exclude_tags", exclude_tags) or []
+        self.calculated = checked_formulas(options.by_tag("calculated", calculated, "{ratio: reflux / feed}"))
         given_delays = options.by_tag("delays", delays, "{analyser: 15min}")
         self.delays = {tag: options.duration_text(delay) for tag, delay in given_delays.items()}
         self.lab_columns = options.lab_columns(lab_columns)
@@ -189,8 +193,8 @@ class SoftSensor(FittedModule):
 
     @property
     def tags(self) -> list[str]:
-        """The tags that `predict` needs: those in use, and those watched for shutdowns and for later use."""
-        return list(self.fitted_state().config.tags)
+        """The tags that `predict` needs: those in use or calculated from, and those watched for shutdowns or later."""
+        return self.fitted_state().config.measured
 
     @property
     def leaks(self) -> dict[str, pd.Timedelta]:

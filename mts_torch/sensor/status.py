@@ -127,7 +127,8 @@ def _verdict(
     def named(state: int) -> str:
         columns = sorted(np.flatnonzero(situation[3:] & state), key=lambda column: -contributions[column])
         more = f" and {len(columns) - NAMED_TAGS} more" if len(columns) > NAMED_TAGS else ""
-        return ", ".join(statistics.tags[column] for column in columns[:NAMED_TAGS]) + more
+        tags = [statistics.tags[column] for column in columns[:NAMED_TAGS]]
+        return ", ".join(tags if state == OUTSIDE else map(config.traced, tags)) + more  # a range is no part's fault
 
     if phase == EXCLUDED:
         return "bad", "excluded period"

@@ -96,7 +96,7 @@ class Stream(FittedModule):
         replay = self._replay(state)
         for piece in state.inputs.delayed_rows(moment):
             replay.advance(*piece)
-        (issued,) = replay.advance(np.array([moment]), raw)
+        (issued,) = replay.advance(np.array([moment]), self._offered(state, moment, raw))
         if state.parked:
             timelines.drop_outlived(state)
         numbers = published(issued.numbers, state.config.limits, self.sensor.spec)
@@ -175,17 +175,28 @@ class Stream(FittedModule):
 
     @cached_property
     def _columns(self) -> dict[str, int]:
-        """Each known tag's column; the last one collects those that are not on offer."""
+        """Each measured tag's column: those on offer first, and a last one for all that the sensor does not read."""
         config = self.sensor.state.config
-        return dict.fromkeys(config.conventions.tags, -1) | {
-            tag: column for column, tag in enumerate(config.offer.tags)
+        columns = {
+            tag: column for column, tag in enumerate(dict.fromkeys([*config.offer.tags, *config.offer.measured]))
         }
+        return {tag: columns.get(tag, -1) for tag in config.conventions.tags}
+
+    def _offered(self, state: SensorState, moment: int, row: Floats) -> Floats:
+        """The row's tags on offer, with the calculated ones filled in."""
+        offer = state.config.offer
+        if offer.calculations.inputs:
+            values = state.inputs.calculate(moment, row[:, [self._columns[tag] for tag in offer.calculations.parts]])
+            for name, value in zip(offer.calculations.by_name, values[0], strict=True):
+                if name in offer.tags:
+                    row[0, offer.tags.index(name)] = value
+        return row[:, : len(offer.tags)].copy()
 
     def _row(self, values: Mapping[str, Any]) -> Floats:
         config, columns = self.sensor.state.config, self._columns
         if not hasattr(values, "items"):
             raise InputError(f"The readings are a {type(values).__name__}. Give a mapping from tag to value.")
-        row = [math.nan] * (len(config.offer.tags) + 1)
+        row = [math.nan] * (len(config.offer.tags) + len(config.calculations.parts) + 1)
         if not math.isnan(_number(config.target, values.get(config.target))):
             raise InputError(f"{config.target!r} is the target. Give its results to lab(), with their sample times.")
         for tag, value in values.items():
@@ -195,7 +206,8 @@ class Stream(FittedModule):
                 for name in states if isinstance(value, str) else []:
                     row[columns[name]] = float(name.casefold() == f"{tag}={value.strip()}".casefold())
             else:
-                raise InputError(f"The sensor knows no tag {tag!r}. It reads {', '.join(map(repr, config.tags))}.")
+                known = "calculates the" if tag in self.sensor.calculated else "knows no"
+                raise InputError(f"The sensor {known} tag {tag!r}. It reads {', '.join(map(repr, config.measured))}.")
         return np.array([row[:-1]])
 
     def _before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:

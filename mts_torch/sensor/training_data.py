@@ -19,7 +19,6 @@ from mts_torch.sensor.arrivals import (
     Floats,
     LabResult,
     Times,
-    arrivals,
     lab_results,
     last_reading,
     row_pieces,
@@ -43,7 +42,7 @@ from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.pool import best_candidates, too_many_candidates
 from mts_torch.sensor.progress import Progress
 from mts_torch.sensor.samples import with_inputs
-from mts_torch.sensor.tag_roles import TagRoles, assign_roles, named_tags
+from mts_torch.sensor.tag_roles import TagRoles, assign_roles
 
 FEWEST_RESULTS = 10
 GRID_ROWS = 12_000
@@ -97,8 +96,8 @@ def prepare_training_data(
     )
     seen = [result for result in everything if result.known <= now]
     results = _overlapping(record, target, everything, standing_results(seen), times, now)
-    whole = {tag: arrivals(record.channel(tag), delay) for tag, delay in roles.delays.items()}
-    inputs = {tag: channel.between(None, now) for tag, channel in whole.items()}
+    whole = roles.arrivals()
+    inputs = {tag: whole[tag].between(None, now) for tag in roles.delays}
     known = _Known(times[: times.searchsorted(now, "right")], inputs, seen, results)
 
     config = _watching_few(_configured(options, roles, known), known, keep, device, progress)
@@ -107,6 +106,7 @@ def prepare_training_data(
         config.offer, [inputs[tag] for tag in config.offer.tags], data.labs.table.sampled, config.composite
     )
     data.inputs.wait_until(now)
+    data.inputs.follow_parts(whole)
     data.labs.remember_columns(_column_histories(record, config, now))
     if until is None:
         data.labs.keep_until_known(everything[len(seen) :])
@@ -129,8 +129,8 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
     interval = int(np.minimum(gaps, np.quantile(gaps, 0.9)).mean())  # a median would miss the pauses between bursts
     statistics = tag_statistics(known.inputs, times, sampled, roles.condition, roles.excluded)
     usable, columns = np.isfinite(statistics.scale), {tag: column for column, tag in enumerate(statistics.tags)}
-    for tag in named_tags(record, options["inputs"]):
-        if not usable[columns[tag]] and not record.channel(tag).state_of:
+    for tag in roles.named:
+        if not usable[columns[tag]]:
             raise InputError(f"The input {tag!r} is empty or constant in the training rows. Leave it out of --inputs.")
     period = min([int(np.median(np.diff(times))) if len(times) > 1 else interval, interval])
     period = min(max(period, int(statistics.period[usable].min()) if usable.any() else 0), interval)
@@ -159,7 +159,7 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
         candidates=candidates,
         pool=len(candidates) if options["inputs"] is None else 0,
         signs=signs,
-        offer=TagOffer(statistics, delays, signs, offered, 0),
+        offer=TagOffer(statistics, delays, signs, offered, 0, roles.calculations),
         model=options["model"],
         seed=options["seed"],
     )
@@ -257,7 +257,7 @@ def standardised(config: FittedConfig, labs: LabTable) -> tuple[FittedConfig, La
 
 def _column_histories(record: Record, config: FittedConfig, now: int) -> dict[str, ColumnHistory]:
     histories = {}
-    for name in (config.target, *config.offer.tags):
+    for name in (config.target, *config.offer.measured):
         filling, whole = config.conventions.tags[name].filling, record.channels[name]
         if filling is not None and filling.kind != "listed":
             results = record.results(name)

@@ -48,6 +48,7 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     config["offer"] = _renamed(facts, "tag_delays:delays gain_signs:signs candidates") | {
         "tag_statistics": _statistics(facts["habits"]),
         "reach": min(facts["horizon"], 10_000 * basis["period"]),
+        "calculated": {"inputs": [], "parts": {}},
     }
     state[f"{prefix}_extra_state"] = {
         "config": _renamed(facts, CONFIG) | config | {"conventions": _conventions(facts)},
@@ -95,6 +96,7 @@ def _inputs(memory: dict[str, Any], basis: dict[str, Any]) -> dict[str, Any]:
         "delayed_values": {tag: _renamed(own, "known:times values") for tag, own in memory["waiting_inputs"].items()},
         "checked": _renamed(memory, "low high") | {"faults": torch.zeros_like(memory["low"])},
         "offered_tags": None,
+        "calculated_from": None,
         "imputer": imputer and _renamed(imputer, IMPUTER),
         "fault_detector": detector and _renamed(detector, DETECTOR),
     }

@@ -55,6 +55,7 @@ class FunctionBlock:
             depth += part.endswith(("THEN", "ELSE"))
         self.program = compile("\n".join(lines).replace(":=", "=").replace(" MOD ", " % "), "formula", "exec")
         self.known = {"TRUE": True, "FALSE": False, "ABS": abs, "EXP": math.exp, "MIN": min, "MAX": max}
+        self.known |= {"SQRT": math.sqrt, "LN": math.log, "LOG": math.log10, "EXPT": math.pow}
         self.known |= {"LIMIT": lambda low, value, high: float(np.clip(value, low, high)), "__builtins__": {}}
         assert set(self.program.co_names) <= {*self.values, *self.known}
 

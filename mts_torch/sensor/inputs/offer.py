@@ -1,6 +1,7 @@
 """The tags on offer: those that the sensor watches, and the spare ones that it may take up later."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from mts_torch.numerics.scaling import CONSTANT_SHARE
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Floats
+from mts_torch.sensor.inputs.calculated import Calculations
 from mts_torch.sensor.inputs.lag_basis import LagBasis
 from mts_torch.sensor.inputs.statistics import FOREVER, TagStatistics
 
@@ -25,6 +27,7 @@ class TagOffer:
         delays, signs: As in `FittedConfig`.
         candidates: The columns that may become inputs; the others only show shutdowns.
         reach: For how long after a row its lag features stay at hand, in nanoseconds.
+        calculations: How the calculated ones among the tags are made.
     """
 
     statistics: TagStatistics = saved("tag_statistics")
@@ -32,10 +35,17 @@ class TagOffer:
     signs: list[int] = saved("gain_signs")
     candidates: list[int] = saved("candidates")
     reach: int = saved("reach")
+    calculations: Calculations = saved("calculated", default_factory=Calculations)
 
     @property
     def tags(self) -> list[str]:
         return self.statistics.tags
+
+    @cached_property
+    def measured(self) -> dict[str, int]:
+        """The delay of each tag that is read from the plant: those on offer that are not calculated, and all parts."""
+        calculated = dict.fromkeys(self.calculations.by_name, 0)
+        return self.calculations.measured_delays(dict(zip(self.tags, self.delays, strict=True)) | calculated)
 
     def columns(self, tags: list[str]) -> list[int]:
         return [self.tags.index(tag) for tag in tags]

@@ -12,6 +12,7 @@ from mts_torch.numerics.module import Device
 from mts_torch.numerics.packing import pack, unpack
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Arrivals, Flags, Floats, Rows, Times, known_after, row_pieces
+from mts_torch.sensor.inputs.calculated import Calculations, PartMemory
 from mts_torch.sensor.inputs.carrying import carry
 from mts_torch.sensor.inputs.checked import CheckedConditions
 from mts_torch.sensor.inputs.faults import FaultDetector, fit_detector
@@ -68,6 +69,7 @@ class _InputState:
     imputer: TagImputer | None = saved("imputer", default=None)
     detector: FaultDetector | None = saved("fault_detector", default=None)
     offered: OfferHistory | None = saved("offered_tags", default=None)
+    parts: PartMemory | None = saved("calculated_from", default=None)
 
 
 class InputPipeline(nn.Module):
@@ -143,20 +145,36 @@ class InputPipeline(nn.Module):
 
     def due(self, inputs: Mapping[str, Arrivals], end: int) -> dict[str, Arrivals]:
         """The values that become known after `now` and by `end`, with those kept earlier. Later ones are kept."""
-        memory, later = self._memory, {}
-        for tag in (self._offer or self._statistics).tags:
+        memory, later, tags = self._memory, {}, (self._offer or self._statistics).tags
+        for tag in tags if self._offer is None else self._offer.measured:
             given = inputs.get(tag, Arrivals.none()).between(memory.now + 1, None)
             later[tag] = memory.waiting[tag].merged(given) if tag in memory.waiting else given
         memory.waiting = known_after(later, end)
-        return {tag: channel.between(memory.now + 1, end) for tag, channel in later.items()}
+        due = {tag: channel.between(memory.now + 1, end) for tag, channel in later.items()}
+        due |= self._calculations.arrivals(due, memory.parts)
+        return {tag: due[tag] for tag in tags}
+
+    def calculate(self, time: int, readings: Floats) -> Floats:
+        """The calculated inputs of a live row, (1, inputs), from the readings of their parts."""
+        assert self._memory.parts is not None
+        return self._calculations.on_rows(self._memory.parts, np.array([time]), readings)
+
+    def follow_parts(self, inputs: Mapping[str, Arrivals]) -> None:
+        """Note the latest readings up to `now` that calculated inputs are made from."""
+        if self._memory.parts is not None:
+            self._calculations.catch_up(self._memory.parts, inputs, self.now)
 
     def delayed_rows(self, end: int) -> Iterator[tuple[Times, Floats, Flags]]:
         """The kept values that become known by `end`, as rows to push."""
         return row_pieces(self.due({}, end), np.empty(0, np.int64)) if self._memory.waiting else iter(())
 
-    def fill_in(self, inputs: Sequence[Arrivals]) -> None:
+    def fill_in(self, measured: Mapping[str, Arrivals]) -> None:
         """Put values that the latest rows lacked in their places, for the estimates and results to come."""
         memory = self._memory
+        past = {tag: channel.between(None, memory.now) for tag, channel in measured.items()}
+        self.follow_parts(past)
+        past |= self._calculations.in_hindsight(past)
+        inputs = [past[tag] for tag in (self._offer or self._statistics).tags]
         if self._recorder is not None:
             self._recorder.fill_in(inputs)
             inputs = [inputs[column] for column in self._columns]
@@ -303,7 +321,7 @@ class InputPipeline(nn.Module):
         new.screen = memory.screen.with_columns(woken, held[-1], memory.now)
         kept = np.setdiff1d(np.arange(len(memory.low)), woken)
         new.low[kept], new.high[kept] = memory.low[kept], memory.high[kept]
-        twin._take(replace(new, now=memory.now, waiting=memory.waiting, offered=memory.offered))
+        twin._take(replace(new, now=memory.now, waiting=memory.waiting, offered=memory.offered, parts=memory.parts))
         return twin
 
     def latest_rows(self, most: int) -> tuple[int, Floats, Flags]:
@@ -329,6 +347,9 @@ class InputPipeline(nn.Module):
     def _take(self, memory: _InputState) -> None:
         self._memory, self._screen = memory, InputScreen(self._statistics, memory.screen, self._settling)
         self._snapshot, self._recorder, basis = None, None, memory.buffer.basis
+        self._calculations = Calculations() if self._offer is None else self._offer.calculations
+        if self._calculations.parts:
+            memory.parts = memory.parts or PartMemory.empty(len(self._calculations.parts))
         if self._offer is not None:
             memory.offered = memory.offered or OfferHistory.empty(self._offer, basis)
             self._recorder = OfferRecorder(self._offer, basis, memory.offered)

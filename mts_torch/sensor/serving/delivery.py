@@ -50,8 +50,8 @@ class Delivery:
     """What a replay takes from an export.
 
     Attributes:
-        record: With only the results in its lab columns.
-        inputs: Every tag on offer.
+        record: With only the results in its lab columns, and with the calculated inputs as they became known.
+        inputs: Every tag on offer, and the parts of the calculated ones.
         withdrawn: The sample time and value of each result that the lab has taken back; NaN for any value.
     """
 
@@ -90,7 +90,7 @@ def check_record(record: object) -> None:
 def as_export(config: FittedConfig, record: Record) -> Export:
     """The record as the training record was read. It must have rows of some tag that the model knows."""
     check_record(record)
-    watched = config.tags
+    watched = config.measured
     record = conform(record, config.conventions, [config.target, *watched], config.lab_tags)
     record = _with_spare_tags(config, record)
     if (config.zone is None) != (record.zone is None):
@@ -117,7 +117,7 @@ def as_export(config: FittedConfig, record: Record) -> Export:
 def _with_spare_tags(config: FittedConfig, record: Record) -> Record:
     """The sensor does not need them: one that the record lacks, or has in another unit, has no readings."""
     channels = dict(record.channels)
-    for name in config.offer.tags:
+    for name in config.offer.measured:
         unit = config.conventions.tags[name].unit
         if name not in channels:
             channels[name] = Channel(name, np.empty(0, np.int64), np.empty(0), unit=unit)
@@ -164,7 +164,7 @@ def refuse_slower(config: FittedConfig, export: Export) -> None:
 def deliver(config: FittedConfig, columns: Mapping[str, ColumnHistory], export: Export) -> Delivery:
     """The export's values and results, given what earlier ones showed of its lab columns."""
     channels, filled = dict(export.record.channels), {}
-    for name in (config.target, *config.offer.tags):
+    for name in (config.target, *config.offer.measured):
         channel, history = channels[name], columns.get(name, ColumnHistory.empty())
         if channel.filling is None:
             channels[name] = replace(channel, verbatim=True)
@@ -182,8 +182,10 @@ def deliver(config: FittedConfig, columns: Mapping[str, ColumnHistory], export: 
     if target.recovered and config.target in columns:
         results = _with_corrections(results, columns[config.target], record.held_delay)
     record = with_report_times(record, config.leaks, results)
-    tags = zip(config.offer.tags, config.offer.delays, strict=True)
-    inputs = {tag: arrivals(record.channels[tag], delay) for tag, delay in tags}
+    inputs = {tag: arrivals(record.channels[tag], delay) for tag, delay in config.offer.measured.items()}
+    if calculated := config.calculations.arrivals(inputs):
+        made = {name: Channel(name, own.times, own.values, verbatim=True) for name, own in calculated.items()}
+        record, inputs = replace(record, channels=record.channels | made), inputs | calculated
     return Delivery(record, export.times, inputs, results, list(target.withdrawn), filled)
 
 

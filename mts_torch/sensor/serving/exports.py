@@ -75,7 +75,7 @@ def feed(
 
     fates += [(result.sampled, result.value, "waiting") for result in state.labs.waiting if result not in waiting]
     before, after, given_up = to_index(np.array([start, state.now, left]), export.zone)
-    silent = [tag for tag in (config.target, *config.tags) if np.isnan(export.record.channels[tag].values).all()]
+    silent = [tag for tag in (config.target, *config.measured) if np.isnan(export.record.channels[tag].values).all()]
     results = _fate_table(fates, export.zone)
     receipt = Receipt(results, before, after, given_up if left > start else None, silent, len(blank.times))
     return as_table(issued, config.limits, spec, export.zone), receipt

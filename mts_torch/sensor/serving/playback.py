@@ -25,9 +25,9 @@ def play(replay: Replay, delivery: Delivery, *, earlier_rows: bool = True, progr
     issued: list[Issued] = []
     if len(future) and future[0] == now and (again := replay.as_issued()):
         issued, future = [again], future[1:]
-    state.inputs.fill_in([channel.between(None, now) for channel in inputs.values()])
+    state.inputs.fill_in(inputs)
     if earlier_rows and len(past):
-        earlier = {tag: channel.between(None, int(past[-1])) for tag, channel in inputs.items()}
+        earlier = {tag: inputs[tag].between(None, int(past[-1])) for tag in state.config.offer.tags}
         issued += replay.look_back(_pieces(earlier, past, "In sample", progress))
     replay.follow_withdrawals(delivery.withdrawn, delivery.results)
     replay.offer([result for result in delivery.results if state.labs.may_be_new(result, now)])
