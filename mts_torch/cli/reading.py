@@ -12,8 +12,8 @@ BRIEF_NOTES = 8
 BRIEF_WIDTH = 200
 
 
-def add_reading_arguments(parser: ArgumentParser, *, required: bool = True) -> None:
-    """Add FILE... and the options that settle what a file leaves open."""
+def add_reading_arguments(parser: ArgumentParser, *, required: bool = True, first_row: str = "--start") -> None:
+    """Add FILE... and the options that settle what a file leaves open. `first_row` frees --start for another use."""
     count = "+" if required else "*"
     parser.add_argument("files", nargs=count, metavar="FILE", help="CSV, text, Excel, Parquet, gzip, zip, or a folder")
     group = parser.add_argument_group("reading (needed only where a message asks)")
@@ -23,7 +23,7 @@ def add_reading_arguments(parser: ArgumentParser, *, required: bool = True) -> N
     order("--day-first", action="store_const", const=True, help="01/02/2024 is 1 February")
     order("--month-first", action="store_const", const=False, dest="day_first", help="01/02/2024 is 2 January")
     add("--period", metavar="DURATION", help="the time between rows, for files with no time column: 1min")
-    add("--start", default="2000-01-01", metavar="TIME", help="the time of the first row of such files")
+    add(first_row, dest="start", default="2000-01-01", metavar="TIME", help="the time of the first row of such files")
     add("--time-column", metavar="NAME", help="the column that says when each value was sampled")
     add("--reported-column", metavar="NAME", help="the column that says when each lab result was reported")
     add("--tag-column", metavar="NAME", help="in a table with one value a row, the column that names the tag")

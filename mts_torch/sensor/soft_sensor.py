@@ -13,7 +13,7 @@ from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.records.clock import Duration, Time, to_nanoseconds
 from mts_torch.records.conventions import Conventions
 from mts_torch.records.record import Record
-from mts_torch.sensor import options
+from mts_torch.sensor import attribution, options
 from mts_torch.sensor.expression import checked_formulas
 from mts_torch.sensor.inputs.condition import parse_condition
 from mts_torch.sensor.progress import Progress, quiet
@@ -183,6 +183,15 @@ class SoftSensor(FittedModule):
         """
         export = exports.checked_export(self.fitted_state(), record)
         return exports.predict(self.state.copy(), export, self.spec, progress)
+
+    @job
+    def explain(self, record: Record, start: Time, end: Time, *, progress: Progress = quiet) -> pd.Series:
+        """Why the estimate moved: each tag's part and the "lab correction", in the target's unit and largest first.
+
+        They add up to the change of `predict`'s estimate from `start` to `end`. The sensor stays as it was.
+        """
+        export = exports.checked_export(self.fitted_state(), record)
+        return attribution.explain(self.state.copy(), export, start, end, progress)
 
     def forward(self, record: Record) -> pd.DataFrame:
         return self.predict(record)

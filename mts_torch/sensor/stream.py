@@ -13,6 +13,7 @@ from mts_torch.numerics.module import FittedModule
 from mts_torch.records.clock import Duration, Time, describe_time, to_duration, to_nanoseconds
 from mts_torch.records.conventions import Conventions
 from mts_torch.records.record import Record
+from mts_torch.sensor import attribution
 from mts_torch.sensor.arrivals import Floats, LabResult
 from mts_torch.sensor.estimates import published
 from mts_torch.sensor.labs.held_back import held_back_table
@@ -162,6 +163,16 @@ class Stream(FittedModule):
     def predict(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
         """What `feed` gives, without moving on."""
         return self.sensor.predict(record, progress=progress)
+
+    def explain_recent(self, start: Time, end: Time | None = None, *, change: float | None = None) -> pd.Series:
+        """What `SoftSensor.explain` gives, from the rows that the stream keeps and with no replay.
+
+        Args:
+            end: By default the last step.
+            change: That of the estimates as they were issued, for the parts to add up to. Without it both are
+                worked out again, by today's members from the results that were known then.
+        """
+        return attribution.explain_recent(self.sensor.fitted_state(), start, end, change)
 
     def _replay(self, state: SensorState) -> Replay:
         """It is kept between calls, since its estimator serves until the next result. Loading makes a new config."""

@@ -142,3 +142,12 @@ def test_the_offers_lag_features_are_the_pipelines_but_for_a_spike(case):
     ]:
         assert np.abs((plain[..., :-1] - statistics.centre) / statistics.scale - screened).mean() < 0.02
         assert (plain[..., -1] == 40).all()
+
+
+def test_a_move_across_the_new_fit_is_explained(case):
+    plant, split, sensor = case
+    record = mts.read(plant.sensors, plant.lab)
+    estimates, end = sensor.predict(record)["estimate"], plant.sensors[TAG].iloc[::-1].idxmax()
+    parts = sensor.explain(record, split, end)
+    assert parts.sum() == pytest.approx(estimates[end] - estimates[split])
+    assert parts["heat"] == pytest.approx(plant.sensors["heat"][end] - plant.sensors["heat"][split], abs=0.3)

@@ -115,6 +115,11 @@ class InputPipeline(nn.Module):
         times, basis = self._memory.buffer.times, self._memory.buffer.basis
         return int(times[0]) + (basis.span if times[0] > basis.origin else 0)
 
+    @property
+    def row_times(self) -> Times:
+        """Of the kept rows."""
+        return self._memory.buffer.times
+
     def blank(self) -> "InputPipeline":
         """One for the same tags that has seen no row."""
         return InputPipeline(self._statistics, self._memory.buffer.basis, self._settling, 0, self._device, self._offer)
