@@ -34,6 +34,7 @@ ACCURACY = {
     "refinery": Part("damage:refineries", "finding the one useful tag among 45, with shutdowns"),
     "plants": Part("plants:plants", "the soft sensor on awkward simulated plants"),
     "composites": Part("composites:composites", "composite samples: told of, ignored, and beside grab samples"),
+    "dead-times": Part("dead_times:dead_times", "long dead times that are searched for, beside a shift by hand"),
     "transfer": Part("sensor:transfer", "what a sister unit's sensor gives a new reactor"),
     "networks": Part("networks:networks", "a network that is taught on the fill, beside one on the lab rows alone"),
     "joining": Part("networks:joining", "what the GRU and the TCN would add to the default mixture, and cost"),

@@ -57,7 +57,7 @@ class LagDataset(Dataset[tuple[Tensor, Tensor]]):
         options["model"] = "lssvm"  # the fill needs only the kernel members
         sensor, end = SoftSensor(target, lab_delay, **options), _moment(until, record)
         teacher = sensor.fit(record, until).snapshot().mixture if fill else None
-        config = (teacher or prepare_training_data(sensor.config(), record, end, [], CPU, quiet, grid_rows=0)).config
+        config = (teacher or prepare_training_data(sensor.config(), record, end, {}, CPU, quiet, grid_rows=0)).config
         if not config.candidates:
             raise InputError(
                 f"No tag beside {config.target!r} varies in the training rows. Check the files and inputs."

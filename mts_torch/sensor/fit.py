@@ -44,7 +44,9 @@ def fit_state(
         show: In a preview, it is given a usable state of the kernel members as far as they are tuned.
     """
     borrowed = [] if sister is None else [sister.config.tags[column] for column in lent_member(sister).tags]
-    data = prepare_training_data(options, record, until, borrowed, device, progress)
+    dead_times = {} if sister is None else sister.config.dead_times
+    keep = {tag: dead_times.get(tag, 0) for tag in borrowed}
+    data = prepare_training_data(options, record, until, keep, device, progress)
     progress("Tuning the members", 0.0)
     odd = _odd_results(data, data.config.seed, device)
     return (yield from fit_members(data, odd, device, options["networks"], sister, progress, ranks, show))

@@ -39,6 +39,7 @@ from mts_torch.sensor.labs.held_back import HeldBack
 from mts_torch.sensor.labs.standing import standing_results
 from mts_torch.sensor.labs.store import CAPACITY, LabStore
 from mts_torch.sensor.labs.table import LabTable
+from mts_torch.sensor.model.dead_times import find_dead_times
 from mts_torch.sensor.model.pool import best_candidates, too_many_candidates
 from mts_torch.sensor.progress import Progress
 from mts_torch.sensor.samples import with_inputs
@@ -78,12 +79,16 @@ def prepare_training_data(
     options: Mapping[str, Any],
     record: Record,
     until: int | None,
-    keep: list[str],
+    keep: Mapping[str, int],
     device: torch.device,
     progress: Progress,
     grid_rows: int = GRID_ROWS,
 ) -> TrainingData:
-    """Look at what was known by `until` (by default, the last sensor time). The tags in `keep` stay watched."""
+    """Look at what was known by `until` (by default, the last sensor time).
+
+    Args:
+        keep: Tags that stay watched, each with the dead time that it has at a sister unit, or 0.
+    """
     roles = assign_roles(options, record, until)
     record, target = roles.record, roles.lab_tags[0]
     everything = lab_results(record, target, roles.lab_delay)
@@ -100,8 +105,14 @@ def prepare_training_data(
     inputs = {tag: whole[tag].between(None, now) for tag in roles.delays}
     known = _Known(times[: times.searchsorted(now, "right")], inputs, seen, results)
 
-    config = _watching_few(_configured(options, roles, known), known, keep, device, progress)
-    data = _observed(config, known, config.horizon, grid_rows, device, progress)
+    def observed(config: FittedConfig) -> TrainingData:
+        config = _watching_few(config, known, list(keep), device, progress)
+        return _observed(config, known, config.horizon, grid_rows, device, progress)
+
+    data = observed(config := _configured(options, roles, known))
+    if dead_rows := _dead_rows(config, known, data, keep, roles.longest_lag):
+        data = observed(replace(config, basis=replace(config.basis, dead_rows=dead_rows)))
+    config = data.config
     data.inputs.take_offer(
         config.offer, [inputs[tag] for tag in config.offer.tags], data.labs.table.sampled, config.composite
     )
@@ -139,6 +150,7 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
     candidates = [columns[tag] for tag in roles.candidates if usable[columns[tag]]]
     delays, signs = list(roles.delays.values()), [roles.signs.get(tag, 0) for tag in statistics.tags]
     offered = [columns[tag] for tag in roles.candidates if not np.isnan(known.inputs[tag].values).all()]
+    lags = choose_lags(period, interval, int(times[-1] - times[0]), roles.longest_lag)
     return FittedConfig(
         lab_tags=roles.lab_tags,
         conventions=Conventions.of(record, roles.lab_tags, roles.unreported),
@@ -155,7 +167,7 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
         std=1.0,
         limits=options["limits"],
         statistics=statistics,
-        basis=LagBasis(int(times[0]), period, choose_lags(period, interval, int(times[-1] - times[0]))),
+        basis=LagBasis(int(times[0]), period, lags),
         candidates=candidates,
         pool=len(candidates) if options["inputs"] is None else 0,
         signs=signs,
@@ -163,6 +175,16 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
         model=options["model"],
         seed=options["seed"],
     )
+
+
+def _dead_rows(
+    config: FittedConfig, known: _Known, data: TrainingData, lent: Mapping[str, int], cap: int | None
+) -> dict[str, int]:
+    """The long dead times that the results show, or else that a sister unit's have shown."""
+    period, cap = config.basis.period, FOREVER if cap is None else cap
+    longest = min(int(known.times[-1] - known.times[0]) // 4, cap) // period
+    hers = {tag: time // period for tag, time in lent.items() if period <= time <= cap}
+    return hers | find_dead_times(config, known.inputs, data.config, data.labs.table, longest)
 
 
 def _watching_few(
@@ -219,7 +241,7 @@ def _observed(
             tables, reasons = [*tables, table], reasons + refusals
         taken = np.isin(piece, wanted) & (rows.phase == RUNNING) & ~(rows.dead.all(1) & bool(inputs))
         grid.append(pipeline.lag_features(places[taken]))
-        dead.append(rows.dead[taken])
+        dead.append(pipeline.acting(rows, places).dead[taken])
         progress("Reading the training rows", int(events.searchsorted(piece[-1], "right")) / len(events))
 
     refused = [HeldBack(r.sampled, r.value, None, why) for r, why in zip(results, reasons, strict=True) if why]
@@ -247,11 +269,14 @@ def standardised(config: FittedConfig, labs: LabTable) -> tuple[FittedConfig, La
             f"Every result of {config.target!r} is {mean:g}, so there is nothing to learn. Check --target."
         )
     value = ((labs.reading - mean) / std).clip(-outliers.FARTHEST, outliers.FARTHEST)
+    # The first results come before any reading of a tag with a dead time has acted.
+    late = config.basis.shifts(config.tags) > 0
+    unseen = labs.dead[:, late].sum(1) / max(late.sum(), 1)
     return replace(config, mean=mean, std=std), replace(
         labs,
         value=value,
         outlier_variance=np.where(gross, outliers.outlier_variances(value, np.zeros(len(labs))), 0),
-        missing_input_variance=np.where(labs.dead.all(1), float(bool(config.candidates)), 0.0),
+        missing_input_variance=np.where(labs.dead.all(1), float(bool(config.candidates)), unseen),
     )
 
 

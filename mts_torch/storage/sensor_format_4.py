@@ -41,7 +41,7 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
     """Change the entries of a fitted sensor's state, whose keys start with `prefix`."""
     old = state[f"{prefix}_extra_state"]
     facts, memory = old["facts"], old["memory"]
-    basis = _renamed(memory["history"], "origin period lags") | {"dead_rows": {}}
+    basis: dict[str, Any] = _renamed(memory["history"], "origin period lags") | {"dead_rows": {}}
     config = {"tag_statistics": _statistics(facts["habits"]), "lag_basis": basis, "leaks": [], "seed": 0}
     config["composite"] = 0
     # It has kept no spare tag, but one that it watches may still wake.
