@@ -1,5 +1,7 @@
 """Calculated inputs, on every path that a tag takes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,6 +84,15 @@ def test_a_stream_and_short_exports_give_what_predict_does(calculating, troubled
         rows = expected.index[start : start + 9]
         parts.append(live.feed(mts.read(readings[rows[0] - HOUR / 2 : rows[-1]], lab, like=live))[rows[0] :])
     assert_same(pd.concat(parts), expected)
+
+
+def test_a_model_file_cannot_bring_code(calculating, record, tmp_path):
+    forged = calculating.copy()
+    inputs = forged.state.config.calculations.inputs
+    inputs[0] = replace(inputs[0], text="__import__('math').sqrt(feed_flow)")
+    mts.save(forged, tmp_path / "forged.mts")
+    with pytest.raises(mts.InputError, match="Cannot calculate 'load'"):
+        mts.load(tmp_path / "forged.mts").predict(record)
 
 
 def test_a_part_counts_once_it_is_known(plant, troubled):
