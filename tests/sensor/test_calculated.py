@@ -9,9 +9,12 @@ import torch
 
 import mts_torch as mts
 from mts_torch.cli.main import main
+from mts_torch.export.calculated import watched_history
+from mts_torch.export.conversion import Reference, convert
 from mts_torch.sensor.serving.delivery import as_export, deliver
 from mts_torch.sensor.tag_roles import assign_roles
 from tests.export import runtimes
+from tests.export.test_onnx_file import Unconverted
 from tests.plants import HOUR, SPLIT, assert_same, go_live
 
 FORMULAS = {"load": "feed_flow * feed_strength", "ratio": "load / exp(`reactor temperature` / 50)"}
@@ -148,10 +151,17 @@ def test_both_exports_calculate_from_the_measured_tags(plant, record, tmp_path):
     readings.loc[SPLIT + 5 * HOUR, "feed_flow"], readings.loc[SPLIT + 9 * HOUR, "feed_strength"] = 1.0, np.nan
     expected = sensor.predict(mts.read(readings))["estimate"][SPLIT + 3 * HOUR : SPLIT + 10 * HOUR]
 
-    mts.export_onnx(sensor, tmp_path / "s.onnx")
-    runner = runtimes.session(tmp_path / "s.onnx")
+    runner, config = Unconverted(sensor), sensor.snapshot().config
     assert runtimes.metadata(runner)["tags"] == ["feed_flow", "feed_strength", "reactor_temperature"]
     np.testing.assert_allclose(runtimes.estimates(runner, readings, expected.index)["estimate"], expected, atol=1e-6)
+
+    class Calculation(torch.nn.Module):  # converting the rest takes seconds, and is tested with the exports
+        def forward(self, history):
+            return watched_history(config, history)
+
+    history = readings[config.measured][SPLIT:].to_numpy(copy=True)
+    wanted = np.stack(config.calculations.evaluate(config.tags, dict(zip(config.measured, history.T, strict=True))), 1)
+    convert(Calculation(), Reference({"history": torch.tensor(history)}, {"tags": torch.tensor(wanted)}, 1e-6), "test")
 
     compared = mts.export_formula(sensor, tmp_path / "s.st", mts.read(readings, plant.lab[:END])).comparison
     lab = plant.lab.iloc[:, 0][plant.lab.index + 2 * HOUR > SPLIT]
