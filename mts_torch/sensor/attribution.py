@@ -66,7 +66,7 @@ def explain(state: SensorState, export: Export, start: Time, end: Time, progress
             rows[time] = Row(mixture.config, time, lag_features[place], 0.0 if lost is None else lost[place])
 
     delivery = deliver(state.config, state.labs.columns, export).rows(None, last)
-    issued = play(Replay(state, watch=watch), delivery, earlier_rows=first < trained, progress=progress)
+    issued = play(Replay(state, watches=[watch]), delivery, earlier_rows=first < trained, progress=progress)
     before, after = (np.concatenate([part.numbers[0, part.times == time] for part in issued])[0] for time in times)
     change = np.diff(np.clip([before, after], *state.config.limits)).item()
     return _parts(state.mixture.snapshot(), rows[first], rows[last], change, in_sample=last < trained)

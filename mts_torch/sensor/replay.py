@@ -50,7 +50,7 @@ class Replay:
             the estimate that is issued knows that result, and cannot be scored against it.
         stopped: Collects the times at which the unit was down or excluded.
         fates: Collects the sample time, value and fate of each result that is taken or withdrawn, repeats aside.
-        watch: Is shown what each block of rows is estimated from: the mixture, then the arguments of its `estimate`.
+        watches: Are shown what each block of rows is estimated from: the mixture, and its `estimate`'s arguments.
     """
 
     def __init__(
@@ -60,12 +60,12 @@ class Replay:
         unaided: dict[int, Floats] | None = None,
         stopped: list[Times] | None = None,
         fates: list[tuple[int, float, str]] | None = None,
-        watch: Callable[[MixtureSnapshot, Floats, Times, Floats | None], None] | None = None,
+        watches: Sequence[Callable[[MixtureSnapshot, Floats, Times, Floats | None], None]] = (),
     ) -> None:
         self.state = state
         self._find_owners()
         self._block_rows = chunk_rows(BLOCK_ROWS * ROW_VALUES, ROW_VALUES, state.device)
-        self._unaided, self._stopped, self._fates, self._watch = unaided, stopped, fates, watch
+        self._unaided, self._stopped, self._fates, self._watches = unaided, stopped, fates, watches
         self._latest: Estimator | None = None
 
     def offer(self, results: list[LabResult]) -> list[str]:
@@ -246,8 +246,8 @@ class Replay:
             reconciled = reconciler(inputs.lag_features(places[block]), part.dead)
             lost, added_variance = fallback(mixture.contributions, reconciler, part, reconciled)
             mean, variance = mixture.estimate(reconciled.lag_features, part.times, lost, in_sample=in_sample)
-            if self._watch is not None:
-                self._watch(mixture, reconciled.lag_features, part.times, lost)
+            for watch in self._watches:
+                watch(mixture, reconciled.lag_features, part.times, lost)
             reach = np.sqrt(np.maximum(variance, 0) + added_variance) * mixture.factor
             numbers = np.array([mean, mean - reach, mean + reach]) * config.std + config.mean
             yield Issued(part.times, numbers, *assess(mixture, reconciler, part, reconciled, reach))

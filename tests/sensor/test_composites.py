@@ -37,11 +37,14 @@ def test_a_backtest_compares_each_result_with_the_means_over_its_period(plant, r
     comparison = result.comparison
     last_lab = plant.lab["quality"].shift(freq=HOUR).reindex(result.estimates.index, method="ffill")
     for name, series in {
-        **result.estimates[["estimate", "upper"]],
+        "estimate": result.estimates["estimate"],
         "last_lab": last_lab,
         "inferential": plant.truth + 1,
     }.items():
         np.testing.assert_allclose(comparison[name], series.rolling(PERIOD).mean()[comparison.index])
+    mean_width = (result.estimates["upper"] - result.estimates["lower"]).rolling(PERIOD).mean()[comparison.index]
+    assert (comparison["upper"] - comparison["lower"] < mean_width).all()
+    assert comparison["lab"].between(comparison["lower"], comparison["upper"]).mean() > 0.8
     assert result.left_out["reason"].tolist() == ["collected partly before the split"]
 
 

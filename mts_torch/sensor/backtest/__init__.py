@@ -10,11 +10,12 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import LabResult, Times, lab_results, sensor_times
 from mts_torch.sensor.backtest import scores
 from mts_torch.sensor.backtest.cautions import cautions
-from mts_torch.sensor.backtest.comparison import periods_of, rehearse
+from mts_torch.sensor.backtest.comparison import rehearse
 from mts_torch.sensor.backtest.explanation import explain
 from mts_torch.sensor.backtest.inferential import Inferential
 from mts_torch.sensor.backtest.repeatability import repeatability
 from mts_torch.sensor.backtest.result import Backtest
+from mts_torch.sensor.backtest.sampling import periods_of
 from mts_torch.sensor.backtest.thinning import error_growth
 from mts_torch.sensor.backtest.unchecked import evenly_in_time, unchecked_conditions
 from mts_torch.sensor.backtest.verdict import judge

@@ -3,7 +3,6 @@
 A composite sample stands beside the mean of those estimates over its period.
 """
 
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +10,11 @@ import pandas as pd
 
 from mts_torch.records.clock import to_index
 from mts_torch.records.record import Record
-from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Rows, Times
+from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Times
 from mts_torch.sensor.backtest.baselines import INFERENTIAL, NAMES, RIVAL_INSTANTS, baselines
 from mts_torch.sensor.backtest.inferential import Inferential
 from mts_torch.sensor.backtest.members import MemberEstimates
-from mts_torch.sensor.composites import LEAST_SHARE, Periods
+from mts_torch.sensor.backtest.sampling import CompositeIntervals, EstimatedTimes, own_rows, periods_of
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.estimates import as_table, published
 from mts_torch.sensor.labs.held_back import OUTLIER_REASON, HeldBack, held_back_table
@@ -74,7 +73,8 @@ def rehearse(
     delivery = deliver(config, state.labs.columns, export)
     record, results, unaided, stopped = delivery.record, delivery.results, dict[int, Floats](), list[Times]()
     alone = MemberEstimates(delivery.times, periods_of(config, results if members else []).times)
-    replay = Replay(state, unaided=unaided, stopped=stopped, watch=alone)
+    intervals = CompositeIntervals(state, delivery.times, results)
+    replay = Replay(state, unaided=unaided, stopped=stopped, watches=(alone, intervals))
     issued = play(replay, delivery, earlier_rows=False, progress=progress)
     # A result is screened only when it is reported, and the last ones must be screened like the others.
     replay.learn_waiting(state.now + longest_hold(config))
@@ -87,24 +87,24 @@ def rehearse(
     trained = {result.sampled for result in results if result.known <= split}
     masked = _among(times, np.concatenate([times[:0], *stopped]))
     unseen = sorted((result for result in usable if result.sampled not in trained), key=lambda result: result.sampled)
-    estimated = _Estimated(config, times, masked)
+    estimated = EstimatedTimes(config, times, masked)
     scored = estimated.scored(unseen)
 
     sampled = np.array([result.sampled for result in scored], np.int64)
     columns = estimates.select_dtypes("number").columns
     periods, rows = estimated.over(scored, None)
-    numbers, own_row = estimates.iloc[rows][columns].to_numpy(copy=True), _own_rows(periods, sampled, unaided)
+    numbers, own_row = estimates.iloc[rows][columns].to_numpy(copy=True), own_rows(periods, sampled, unaided)
     before_own = np.reshape([unaided[time] for time in periods.times[own_row].tolist()], (-1, 3))
     numbers[own_row] = published(before_own.T, config.limits, sensor.spec).T
     numbers, composite = periods.mean(numbers), config.periods(scored) > 0
-    numbers[composite] = published(numbers[composite, :3].T, config.limits, sensor.spec).T  # off_spec is the mean's
+    numbers[composite] = published(intervals.narrowed(scored, numbers.T[:3]), config.limits, sensor.spec).T[composite]
     periods, rows = estimated.over(scored, RIVAL_INSTANTS)
 
     def means(rivals: dict[str, Floats]) -> dict[str, Floats]:
         return {name: periods.mean(values) for name, values in rivals.items()}
 
     def rivals(known: list[LabResult]) -> dict[str, Floats]:
-        knowing = times[rows] - _own_rows(periods, sampled, unaided)
+        knowing = times[rows] - own_rows(periods, sampled, unaided)
         return means(baselines(config, record, known, split, times[rows], knowing))
 
     # The baselines are spared the outliers of training, as they would be by a careful user.
@@ -123,44 +123,6 @@ def rehearse(
     later = [r for r in standing if r in unscored and r.sampled >= split and r.sampled not in trained]
     left_out = _left_out(config, later, reasons, split, int(delivery.times[-1]), record.zone)
     return Rehearsal(delivery, end, estimates, masked, believed, comparison, spared, judged, left_out, inferential)
-
-
-def periods_of(config: FittedConfig, results: list[LabResult], most: int | None = RIVAL_INSTANTS) -> Periods:
-    """The instants at which these results' samples were taken."""
-    sampled = np.array([result.sampled for result in results], np.int64)
-    return Periods.of(sampled, config.periods(results), config.basis.period, most)
-
-
-class _Estimated(NamedTuple):
-    """The times of the estimates, and which of them are masked."""
-
-    config: FittedConfig
-    times: Times
-    masked: Flags
-
-    def scored(self, results: list[LabResult]) -> list[LabResult]:
-        """Those that had an estimate, which one sampled in a gap of the rows or begun before the first had not."""
-        periods, rows, held = self._rows(results, RIVAL_INSTANTS)
-        kept = (periods.mean(held * 1.0) >= LEAST_SHARE) & (periods.mean((rows < 0) * 1.0) == 0)
-        return list(compress(results, kept))
-
-    def over(self, scored: list[LabResult], most: int | None) -> tuple[Periods, Rows]:
-        """The instants that count, and the row whose estimate stood at each."""
-        periods, rows, held = self._rows(scored, most)
-        return periods.only(held), rows[held]
-
-    def _rows(self, results: list[LabResult], most: int | None) -> tuple[Periods, Rows, Flags]:
-        periods = periods_of(self.config, results, most)
-        rows = self.times.searchsorted(periods.times, "right") - 1
-        held = rows >= 0
-        held[held] = periods.times[held] - self.times[rows[held]] <= longest_hold(self.config)
-        held[held] = ~self.masked[rows[held]] | (self.config.periods(results)[periods.owners[held]] == 0)
-        return periods, rows, held
-
-
-def _own_rows(periods: Periods, sampled: Times, unaided: dict[int, Floats]) -> Flags:
-    """The instants whose estimates knew their own results."""
-    return (periods.times == sampled[periods.owners]) & np.isin(periods.times, list(unaided))
 
 
 def _left_out(

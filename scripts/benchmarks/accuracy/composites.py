@@ -1,4 +1,4 @@
-"""Composite samples on a simulated blender: told of, taken for grab samples, and beside true grab samples."""
+"""Composite samples on simulated plants: told of, taken for grab samples, and beside true grab samples."""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,7 @@ import pandas as pd
 import mts_torch as mts
 from benchmarks.harness.tables import show
 from mts_torch.simulate.composites import blender
-from mts_torch.simulate.reactor import Plant
+from mts_torch.simulate.reactor import Plant, reactor
 
 
 def run(plant: Plant, composite: str | None) -> dict[str, float]:
@@ -22,8 +22,20 @@ def run(plant: Plant, composite: str | None) -> dict[str, float]:
     }
 
 
-def figures(period: str, curved: bool, seed: int) -> dict[str, float]:
-    plant = blender(period, curved=curved, seed=seed)
+def plant_of(kind: str, period: str, seed: int) -> Plant:
+    """With about 150 composites."""
+    if kind != "reactor":
+        return blender(period, curved=kind == "curved", seed=seed)
+    plant, rows = (
+        reactor(150 * pd.Timedelta(period) / pd.Timedelta("1D"), period="10min", seed=seed),
+        6 * int(period[:-1]),
+    )
+    means = plant.truth.rolling(rows).mean().iloc[rows::rows]
+    return plant._replace(lab=(means + np.random.default_rng(seed).normal(0, 0.08, len(means))).to_frame())
+
+
+def figures(kind: str, period: str, seed: int) -> dict[str, float]:
+    plant = plant_of(kind, period, seed)
     noise = plant.lab[plant.target] - plant.truth.rolling(period).mean()[plant.lab.index]
     grabs = plant._replace(lab=(plant.truth[plant.lab.index] + noise).to_frame(plant.target))
     told = run(plant, period)
@@ -33,7 +45,7 @@ def figures(period: str, curved: bool, seed: int) -> dict[str, float]:
 
 def composites(*, seed: int = 100, seeds: int = 2) -> None:
     """The RMSE against the instantaneous truth, as a share of two others; then the interval and the status."""
-    plants = [(kind, period) for kind in ("linear", "curved") for period in ("2h", "8h", "24h")]
-    rows = {(*own, n): figures(own[1], own[0] == "curved", n) for own in plants for n in range(seed, seed + seeds)}
+    plants = [(kind, period) for kind in ("linear", "curved", "reactor") for period in ("2h", "8h", "24h")]
+    rows = {(*own, n): figures(*own, n) for own in plants for n in range(seed, seed + seeds)}
     by_plant = pd.DataFrame(rows).T.groupby(level=[0, 1], sort=False)
     show(by_plant.mean().assign(**{"worst of ignoring": by_plant["of ignoring"].max()}), form=".2f")
