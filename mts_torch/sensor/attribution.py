@@ -67,6 +67,8 @@ def explain(state: SensorState, export: Export, start: Time, end: Time, progress
 
     delivery = deliver(state.config, state.labs.columns, export).rows(None, last)
     issued = play(Replay(state, watches=[watch]), delivery, earlier_rows=first < trained, progress=progress)
+    if rows[first].config is not state.config and first >= state.inputs.complete_from:
+        rows[first] = _kept_row(state, first)  # with the tags that were taken up since
     before, after = (np.concatenate([part.numbers[0, part.times == time] for part in issued])[0] for time in times)
     change = np.diff(np.clip([before, after], *state.config.limits)).item()
     return _parts(state.mixture.snapshot(), rows[first], rows[last], change, in_sample=last < trained)

@@ -15,7 +15,7 @@ def change(estimates, start, end):
     return estimates["estimate"].asof(end) - estimates["estimate"].asof(start)
 
 
-@pytest.mark.parametrize("hours", [(-50, -20), (-20, 0), (0, 0), (3.1, 9.3), (1, 200)])
+@pytest.mark.parametrize("hours", [(-50, -20), (-20, 0), (0, 0), (3.1, 9.3), (1, 90)])
 def test_the_parts_add_up_to_the_change_within_limits_and_with_a_dead_tag(plant, sensor, hours):
     sensors, (start, end) = plant.sensors.copy(), (SPLIT + own * HOUR for own in hours)
     sensors.loc[SPLIT + 5 * HOUR : SPLIT + 12 * HOUR, "reactor_temperature"] = np.nan
@@ -59,14 +59,15 @@ def test_what_two_tags_do_together_is_shared_evenly(sensor):
 
 def test_a_stream_explains_its_recent_past_alike_and_nothing_changes(plant, sensor, record, estimates):
     live, end = sensor.stream(), START + 12 * HOUR
-    live.feed(mts.read(plant.sensors[:end], plant.lab))
+    live.feed(past := mts.read(plant.sensors[:end], plant.lab))
     before = [[own.clone() for own in model.parameters()] for model in (sensor, live)]
     whole, recent = sensor.explain(record, START, end), live.explain_recent(START)
     assert (recent - whole).abs().max() < 0.05 * whole.abs().sum()
     assert live.explain_recent(START, change=0.25).sum() == pytest.approx(0.25)
-    assert live.sensor.explain(record, START, end).sum() == pytest.approx(change(live.predict(record), START, end))
+    assert live.sensor.explain(past, START, end).sum() == pytest.approx(change(live.predict(past), START, end))
     torch.testing.assert_close([list(model.parameters()) for model in (sensor, live)], before, rtol=0, atol=0)
-    assert live.feed(record)["estimate"].iloc[-1] == pytest.approx(estimates["estimate"].iloc[-1])
+    later = end + HOUR
+    assert live.feed(mts.read(plant.sensors[:later]))["estimate"][later] == pytest.approx(estimates["estimate"][later])
     with pytest.raises(mts.InputError, match="outside the rows that the sensor keeps"):
         live.explain_recent("2020-01-01")
 

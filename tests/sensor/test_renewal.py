@@ -150,4 +150,5 @@ def test_a_move_across_the_new_fit_is_explained(case):
     estimates, end = sensor.predict(record)["estimate"], plant.sensors[TAG].iloc[::-1].idxmax()
     parts = sensor.explain(record, split, end)
     assert parts.sum() == pytest.approx(estimates[end] - estimates[split])
+    assert parts[TAG] == pytest.approx(5, abs=0.3)
     assert parts["heat"] == pytest.approx(plant.sensors["heat"][end] - plant.sensors["heat"][split], abs=0.3)
