@@ -9,6 +9,7 @@ from mts_torch.export.terms import Filter
 from mts_torch.records.clock import describe_duration
 from mts_torch.sensor.config import FittedConfig
 
+ROUNDED_ROWS = 100  # from here on, a duration in words may not tell one row from the next
 USAGE = """\
 Estimates {target}. Call it once every {period} with the latest readings.
 {inputs}
@@ -124,7 +125,8 @@ def _tag(config: FittedConfig, tag: str) -> str:
 
 def _dynamics(own: Filter, config: FittedConfig, period: int) -> str:
     times = {"dead time": own.dead, "time constant": own.lag}
-    given = (f", {name} {describe_duration(rows * period)}" for name, rows in times.items() if rows)
+    exact = {name: f" ({rows} periods)" if rows >= ROUNDED_ROWS else "" for name, rows in times.items()}
+    given = (f", {name} {describe_duration(rows * period)}{exact[name]}" for name, rows in times.items() if rows)
     return repr(config.tags[own.column]) + "".join(given)
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from mts_torch.errors import InputError
 from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
-from mts_torch.records.clock import Duration, Time, to_nanoseconds
+from mts_torch.records.clock import Duration, Time, describe_duration, to_nanoseconds
 from mts_torch.records.conventions import Conventions
 from mts_torch.records.record import Record
 from mts_torch.sensor import attribution, options
@@ -223,7 +223,8 @@ class SoftSensor(FittedModule):
     def rules(self) -> "RuleBase":
         """The fuzzy member's rules as fitted, as IF-THEN text in plant units."""
         member, config = self.snapshot().mixture.fuzzy_member(), self.state.config
-        names = [own.name(config.tags, config.dead_times.get(config.tags[own.column], 0)) for own in member.averages]
+        late = {tag: f"{tag}(t - {describe_duration(time)})" for tag, time in config.dead_times.items()}
+        names = [average.name([late.get(tag, tag) for tag in config.tags]) for average in member.averages]
         return member.model.rules(names, [config.target])
 
     def snapshot(self, *, ahead: bool = False) -> SensorSnapshot:

@@ -11,7 +11,7 @@ from mts_torch.export.reduction import reduce_sensor
 from mts_torch.sensor.backtest.explanation import explain
 from mts_torch.sensor.progress import quiet
 from mts_torch.sensor.training_data import prepare_training_data
-from mts_torch.simulate.reactor import wander
+from mts_torch.simulate.reactor import reactor, wander
 from mts_torch.simulate.transport import shifted_by_hand, transport
 from tests.plants import assert_same, go_live, rmse
 
@@ -69,6 +69,13 @@ def test_each_tag_gets_its_own_even_one_that_the_others_hide():
     assert found == pytest.approx({"feed_1": 396, "feed_2": 146, "feed_3": 692}, abs=6)
 
 
+def test_weak_tags_share_the_dead_time_of_strong_ones():
+    plant = reactor(35, period="15min")
+    found = basis(plant._replace(sensors=plant.sensors.shift(-400)[:-400])).dead_rows
+    acting = ["coolant_flow", "feed_flow", "reactor_temperature", "feed_strength"]
+    assert found == pytest.approx(dict.fromkeys(acting, 396), abs=6)
+
+
 def test_half_of_a_composites_period_is_no_dead_time(piped):
     means = piped.truth.rolling(48).mean().to_frame()[48::24] + np.random.default_rng(0).normal(0, 0.05, (111, 1))
     assert basis(piped._replace(lab=means), composite="8h").dead_rows == pytest.approx({"feed_1": 394}, abs=6)
@@ -110,11 +117,11 @@ def test_datasets_and_the_offer_have_the_same_shifted_windows(piped, late):
         np.testing.assert_allclose(features[:, :8], stored.lag_features[-50:, :8], atol=0.01)
 
 
-def test_both_exports_go_back_by_the_dead_time_themselves(piped, late, issued):
-    frozen, end = FrozenSensor(late), 2002
-    history = torch.tensor(piped.sensors[late.tags].to_numpy()[end - frozen.rows : end])
-    estimate = frozen(history, torch.tensor(ROW.total_seconds()), torch.tensor(0.0))["estimate"]
-    assert float(estimate) == pytest.approx(issued["estimate"].iloc[0], abs=0.02)
+def test_both_exports_go_back_by_the_dead_time_themselves(piped, late):
+    frozen, inputs = FrozenSensor(late), late.state.inputs
+    history = torch.tensor(piped.sensors[late.tags][:SPLIT].to_numpy()[None, -frozen.rows :])
+    live = inputs.samples(np.array([SPLIT.value])).lag_features
+    np.testing.assert_allclose(frozen.module.inputs(history)[0], live, atol=1e-9)
     formula = reduce_sensor(frozen, "linear", None)
     unbiased = formula.run(lambda column: piped.sensors.to_numpy()[:, column], np.arange(2000, 2700))
     assert np.std(unbiased - piped.truth.to_numpy()[2000:]) < 0.1

@@ -23,12 +23,11 @@ class Average(NamedTuple):
     first: int
     last: int
 
-    def name(self, tags: list[str], dead_time: int = 0) -> str:
-        tag, start = tags[self.column], dead_time + self.first
-        first, last = describe_duration(start), describe_duration(dead_time + self.last)
+    def name(self, tags: list[str]) -> str:
+        tag, first, last = tags[self.column], describe_duration(self.first), describe_duration(self.last)
         if self.first == self.last:
-            return f"{tag}[{first} ago]" if start else tag
-        return f"{tag}[{first} to {last} ago]" if start else f"{tag}[last {last}]"
+            return f"{tag}[{first} ago]" if self.first else tag
+        return f"{tag}[{first} to {last} ago]" if self.first else f"{tag}[last {last}]"
 
 
 def projection(averages: list[Average], lags: Floats, tags: int) -> Floats:

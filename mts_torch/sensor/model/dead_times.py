@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from functools import reduce
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ MOST_TERMS, FEWEST_SEEN = 12, 10
 LEADS = np.array([1, 4, 16])  # cells before a peak at which the windows are tried
 UNSEEN_VARIANCE = 100.0  # of a result that a tag's first reading came too late for
 COMPOSITE_INSTANTS = 8
+SHARED_MARGIN = 3  # rows by which a tag may be quicker than the one whose dead time it shares
 CPU = torch.device("cpu")
 
 
@@ -107,13 +109,14 @@ class _Search:
     """Forward selection of tags, with their usual windows or with shifted ones.
 
     Attributes:
-        usual: The unshifted windows of the watched candidates.
+        watched: The candidates whose usual windows compete with the dead times that are proposed.
         tag_bar, bar: The log odds that a tag must pass at a given dead time, and at the best of all.
     """
 
     def __init__(self, config: FittedConfig, labs: LabTable, histories: TagHistories) -> None:
         self.histories, self.tensors, self.lags = histories, lab_tensors(labs, config, CPU), config.basis.lags
-        self.usual = {config.tags[column]: labs.lag_features[:, :, column] for column in config.candidates}
+        self.watched = [config.tags[column] for column in config.candidates]
+        self._kept = {(config.tags[column], 0): labs.lag_features[:, :, column] for column in config.candidates}
         self.tag_bar = math.log(len(histories.tags)) + LEAST_LOG_ODDS
         self.bar = self.tag_bar + math.log(histories.longest)
 
@@ -123,7 +126,7 @@ class _Search:
         while len(terms) < MOST_TERMS:
             heights, lags = histories.peaks((model.left @ model.whitening).numpy())
             late = {term.tag: term.shift for term in terms if term.shift}
-            known = [(tag, late.get(tag, 0)) for tag in self.usual | late]
+            known = [(tag, late.get(tag, 0)) for tag in dict.fromkeys([*self.watched, *late])]
             proposed = [
                 (histories.tags[place], shift)
                 for place in np.argsort(-heights)[:PROPOSALS]
@@ -142,17 +145,41 @@ class _Search:
                 model = self._model(terms)
         return terms
 
-    def confirmed(self, terms: list[Term]) -> dict[str, int]:
-        """The dead times that beat their tags' usual windows, given the others that do. Each is placed anew."""
-        found = {}
+    def confirmed(self, terms: list[Term]) -> list[Term]:
+        """The terms whose dead times beat their tags' usual windows, given the others that do. Each is placed anew."""
+        found = list[Term]()
         for term in reversed({term.tag: term for term in terms if term.shift}.values()):
             others = [own for own in terms if own.tag != term.tag]
             model = self._model(others, term)
             placed = self._at_onset(model, term)
             if not self._beats(model, placed, self._tried(model, [(term.tag, 0)])[0]):
                 return self.confirmed(others)
-            found[term.tag] = placed.shift
-        return dict(reversed(found.items()))
+            found.insert(0, placed)
+        return found
+
+    def shared(self, found: list[Term]) -> dict[str, int]:
+        """Those dead times, and the same for other tags that do better with one: tags at one inlet share its pipe.
+
+        No delay is searched for here, so the bar is low for a tag that adds to the others. One that merely repeats them
+        must pass the high bar on its own.
+        """
+        shifts = [0, *self._within(np.array([term.shift - SHARED_MARGIN for term in found]))]
+        taken, bar = {term.tag: term.shift for term in found}, self.tag_bar + math.log(len(shifts))
+        model = self._model(found)
+        for _ in range(MOST_TERMS):
+            places = [
+                (tag, shift) for tag in self.histories.tags for shift in ([taken[tag]] if tag in taken else shifts)
+            ]
+            if (best := max(self._tried(model, places), key=attrgetter("odds"))).odds < bar:
+                break
+            taken[best.tag] = best.shift
+            self._add(model, best)
+        model = self._model([], *found)
+        for tag in (tag for tag in self.histories.tags if tag not in taken):
+            usual, *late = self._tried(model, [(tag, shift) for shift in shifts])
+            if self._beats(model, best := max(late, key=attrgetter("odds")), usual):
+                taken[tag] = best.shift
+        return {tag: shift for tag, shift in taken.items() if shift}
 
     def _beats(self, model: ForwardSelection, term: Term, usual: Term) -> bool:
         """Whether the term passes the bar even by its absolute errors, in the worse half of the results.
@@ -200,13 +227,15 @@ class _Search:
 
     def _tried(self, model: ForwardSelection, places: list[tuple[str, int]]) -> list[Term]:
         """What each tag would add to the model at its shift."""
-        features = [
-            self.usual[tag] if tag in self.usual and not shift else self.histories.features(tag, shift)
-            for tag, shift in places
-        ]
+        features = [self._features(tag, shift) for tag, shift in places]
         model.offer(torch.from_numpy(np.stack(features, 2)))
         odds, shapes = model.odds()
         return [Term(*place, *rest) for place, *rest in zip(places, features, shapes, odds, strict=True)]
+
+    def _features(self, tag: str, shift: int) -> Floats:
+        if (tag, shift) not in self._kept:
+            self._kept[tag, shift] = self.histories.features(tag, shift)
+        return self._kept[tag, shift]
 
     def _within(self, shifts: Times) -> list[int]:
         return np.unique(shifts.clip(SHORTEST // 2, self.histories.longest)).tolist()
@@ -230,4 +259,5 @@ def find_dead_times(
         return {}
     labs = labs[np.argsort(labs.sampled, kind="stable")]
     search = _Search(watched, labs, TagHistories(config, inputs, labs.sampled, longest))
-    return search.confirmed(search.forward())
+    found = search.confirmed(search.forward())
+    return search.shared(found) if found else {}
