@@ -1,9 +1,17 @@
 """Every page that fits a soft sensor runs, and gives what its text says."""
 
+import copy
+import io
+import shutil
+from contextlib import chdir, redirect_stdout
+from functools import cache
+
 import pandas as pd
 import pytest
 
 import mts_torch as mts
+from mts_torch.cli.main import main
+from mts_torch.export import conversion
 from tests.manual.examples import PAGES, pages, run
 
 
@@ -48,6 +56,49 @@ def networks(names, folder):
 
 CHECKS = live, walkthrough, commands, export, lightning, report, networks
 CLAIMS = {f"docs/{check.__name__}.md": check for check in CHECKS}
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """Runs `mts demo` at the first call; gives its folder, what it printed and its status."""
+
+    @cache
+    def once():
+        with chdir(folder := tmp_path_factory.mktemp("demo")), redirect_stdout(printed := io.StringIO()):
+            status = main(["demo"])
+        return folder, printed.getvalue(), status
+
+    return once
+
+
+@pytest.fixture(autouse=True)
+def one_demo(demo, monkeypatch):
+    """Many pages start with `mts demo`, which reads nothing and always writes the same files."""
+
+    def shared_main(words):
+        if words != ["demo"]:
+            return main(words)
+        folder, printed, status = demo()
+        shutil.copytree(folder, ".", dirs_exist_ok=True)
+        print(printed, end="")
+        return status
+
+    monkeypatch.setattr("tests.manual.examples.main", shared_main)
+
+
+@pytest.fixture(autouse=True)
+def one_conversion(monkeypatch):
+    """A page that exports one model twice traces it once. Both times the graph is run and compared with the model."""
+    graphs, exported = {}, conversion._exported
+
+    def shared_exported(module, reference, kind):
+        tensors = *module.state_dict().items(), *reference.inputs.items(), *reference.outputs.items()
+        key = kind, *((name, values.numpy().tobytes()) for name, values in tensors)
+        if key not in graphs:
+            graphs[key] = exported(module, reference, kind)
+        return copy.deepcopy(graphs[key])
+
+    monkeypatch.setattr(conversion, "_exported", shared_exported)
 
 
 @pytest.mark.parametrize("name", sorted({*pages(of_the_sensor=True), *CLAIMS}))
