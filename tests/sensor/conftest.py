@@ -1,7 +1,7 @@
 import pytest
 
 import mts_torch as mts
-from tests.plants import SPLIT, small_plant
+from tests.plants import SPLIT, run, small_plant
 
 
 @pytest.fixture(scope="package")
@@ -17,6 +17,11 @@ def record(plant):
 @pytest.fixture(scope="package")
 def sensor(plant, record):
     return mts.SoftSensor(plant.target, plant.lab_delay).fit(record, SPLIT)
+
+
+@pytest.fixture(scope="package")
+def backtest(plant):
+    return run(plant)
 
 
 @pytest.fixture(scope="package")

@@ -15,16 +15,15 @@ from tests.devices import needs_cuda, strict_devices
 from tests.plants import HOUR, NUMBERS, SPLIT, assert_same, rmse, run, small_plant
 
 
-def test_beats_what_plants_run_today_and_covers_the_truth(plant):
-    result = run(plant)
-    assert result.metrics["rmse"] < 0.5 * min(result.metrics["baselines"].values())
-    estimates = result.estimates
+def test_beats_what_plants_run_today_and_covers_the_truth(plant, backtest):
+    assert backtest.metrics["rmse"] < 0.5 * min(backtest.metrics["baselines"].values())
+    estimates = backtest.estimates
     assert 0.83 < plant.truth[SPLIT:].between(estimates["lower"], estimates["upper"]).mean() < 0.995
     assert (estimates["status"] == "good").mean() > 0.9
 
 
-def test_learns_the_dead_time_the_gain_signs_and_the_idle_tags(plant):
-    inputs = {effect.tag: effect for effect in run(plant).inputs}
+def test_learns_the_dead_time_the_gain_signs_and_the_idle_tags(backtest):
+    inputs = {effect.tag: effect for effect in backtest.inputs}
     temperature = inputs["reactor_temperature"]
     assert 30 <= temperature.main_lag / 60e9 <= 80
     assert abs(temperature.response[0]) < 0.15 * abs(temperature.gain)
@@ -52,8 +51,8 @@ def test_a_lab_result_counts_from_the_moment_it_is_known(plant, sensor, estimate
     assert change.index[change > 1e-9][0] == sampled + 2 * HOUR
 
 
-def test_fit_then_predict_is_the_backtest_and_leaves_the_model_alone(plant, record, sensor, estimates):
-    assert_same(run(plant).estimates, estimates, 0)
+def test_fit_then_predict_is_the_backtest_and_leaves_the_model_alone(plant, record, sensor, estimates, backtest):
+    assert_same(backtest.estimates, estimates, 0)
     again = sensor.predict(record)
     assert_same(again[SPLIT:], estimates, 0)
     assert list(again.index) == list(plant.sensors.index)
@@ -206,8 +205,9 @@ def test_zones_are_kept_and_not_mixed(plant, sensor, estimates):
 
 
 @pytest.mark.parametrize("model", ["auto", "ensemble"])
-def test_every_tensor_is_made_on_the_models_device(plant, record, tmp_path, model):
-    expected = mts.SoftSensor(plant.target, "2h", model=model).fit(record, SPLIT).predict(record)
+def test_every_tensor_is_made_on_the_models_device(plant, record, sensor, tmp_path, model):
+    unwatched = sensor if model == "auto" else mts.SoftSensor(plant.target, "2h", model=model).fit(record, SPLIT)
+    expected = unwatched.predict(record)
     with strict_devices():
         mts.save(mts.SoftSensor(plant.target, "2h", model=model).fit(record, SPLIT), tmp_path / "model.mts")
         assert_same(mts.load(tmp_path / "model.mts").predict(record), expected, 1e-6)

@@ -190,12 +190,12 @@ def test_spare_pumps_that_are_off_while_the_lab_samples_are_no_shutdown(plant):
     assert run(plant._replace(sensors=plant.sensors.assign(**others, **pump))).masked.empty
 
 
-def test_a_gap_in_the_rows_is_not_scored_and_its_end_is_uncertain(plant):
+def test_a_gap_in_the_rows_is_not_scored_and_its_end_is_uncertain(plant, backtest):
     gap = plant.sensors[LATER : LATER + 20 * HOUR].index
     result = run(plant._replace(sensors=plant.sensors.drop(gap)))
     assert result.comparison[LATER + 2 * HOUR : gap[-1]].empty
     assert result.estimates["reason"][gap[-1] :].iloc[0] == "restarting after a shutdown or a gap"
-    assert result.metrics["rmse"] < 1.2 * run(plant).metrics["rmse"]
+    assert result.metrics["rmse"] < 1.2 * backtest.metrics["rmse"]
 
 
 @pytest.mark.parametrize(("left", "starts"), [(0.25, [LATER]), (0, [SPLIT - 150 * HOUR, LATER])])
