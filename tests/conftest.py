@@ -9,6 +9,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The reader's many quick files come last, so that parallel workers end together."""
+    items.sort(key=lambda item: item.nodeid.startswith("tests/records/"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of published data beside the checkout; tests that need it skip without it."""
