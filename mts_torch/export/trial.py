@@ -19,6 +19,7 @@ from mts_torch.sensor.backtest.advice import advice
 from mts_torch.sensor.backtest.baselines import INFERENTIAL, NAMES
 from mts_torch.sensor.backtest.comparison import rehearse, without_outliers
 from mts_torch.sensor.backtest.inferential import Inferential
+from mts_torch.sensor.backtest.sampling import periods_of
 from mts_torch.sensor.backtest.verdict import Judgement, estimator_errors, judge
 from mts_torch.sensor.progress import Progress
 from mts_torch.sensor.serving.delivery import check_record
@@ -95,16 +96,19 @@ def try_out(
             "Give later data, fit with an earlier --until, or export without data."
         )
     first, last = rehearsal.delivery.times[[0, -1]].tolist()
+    by_row = {(result.sampled, result.value): result for result in results}
+    scored = periods_of(config, [by_row[row] for row in zip(table.index.asi8.tolist(), table["lab"], strict=True)])
     results = [result for result in results if result.known > start and first <= result.sampled <= last]
     sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).reshape(-1, 2).T
-    unbiased = run(record, first, (np.concatenate([sampled, table.index.asi8]) - first) // frozen.period)
-    levels = update.levels(np.array([result.value for result in results]) - unbiased[: len(results)])
-    calls = table.index.asi8 - (table.index.asi8 - first) % frozen.period
+    taught = periods_of(config, results)
+    asked = (np.concatenate([taught.times, scored.times]) - first).clip(0) // frozen.period
+    distinct, places = np.unique(asked, return_inverse=True)
+    logged, unbiased = np.split(run(record, first, distinct)[places], [len(taught.times)])
+    levels = update.levels(np.array([result.value for result in results]) - taught.mean(logged))
+    calls = scored.times - (scored.times - first) % frozen.period
     # With no delay, a result must not reach the estimate that it scores.
     counts = np.maximum.accumulate(np.maximum(known, sampled + 1)).searchsorted(calls, "right")
-    table = table.assign(
-        exported=pd.Series(unbiased[len(results) :] + levels[counts], table.index).clip(*config.limits)
-    )
+    table = table.assign(exported=scored.mean(np.clip(unbiased + levels[counts], *config.limits)))
     left_out = rehearsal.left_out[rehearsal.left_out.index.asi8 >= start]
     return Exported(usage, table, left_out, None if rival is None else rival.tag)
 

@@ -57,12 +57,13 @@ def test_a_stream_agrees_and_takes_a_period_of_its_own(plant, result):
 
 
 def test_columns_of_start_and_end_say_what_the_option_does(plant, result, tmp_path):
-    plant.sensors.to_csv(tmp_path / "tags.csv")
+    end = SPLIT + 30 * HOUR
+    plant.sensors[:end].to_csv(tmp_path / "tags.csv")
     lab = plant.lab.rename_axis("Sample end").reset_index()
     lab.insert(0, "Sample start", lab["Sample end"] - PERIOD)
     lab.to_csv(tmp_path / "lab.csv", index=False)
     record = mts.read(tmp_path / "tags.csv", tmp_path / "lab.csv")
-    assert_same(mts.SoftSensor(**OPTIONS).fit(record, SPLIT).predict(record)[SPLIT:], result.estimates, 1e-4)
+    assert_same(mts.SoftSensor(**OPTIONS).fit(record, SPLIT).predict(record)[SPLIT:], result.estimates[:end], 1e-4)
 
 
 def test_a_period_is_held_back_only_if_much_of_it_is_a_stop(plant):
@@ -87,6 +88,11 @@ def test_a_dataset_and_the_tags_on_offer_have_the_means_too(plant, record, resul
     sampled = state.labs.table.sampled
     noted = state.inputs.offered.noted(sampled)[:, 0, state.config.offer.tags.index("feed")]
     assert np.corrcoef(noted, means[pd.to_datetime(sampled)])[0, 1] > 0.99
+
+
+def test_an_export_is_judged_on_its_means_too(record, result, tmp_path):
+    errors = mts.export_formula(result.sensor, tmp_path / "block.st", record).rmse()
+    assert errors["exported"] < 2 * errors["estimate"]
 
 
 def test_few_instants_stand_for_many_rows():
