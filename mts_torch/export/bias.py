@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mts_torch.records.clock import describe_duration
 from mts_torch.sensor.arrivals import Floats
 from mts_torch.sensor.snapshot import SensorSnapshot
 
@@ -33,6 +34,12 @@ class BiasUpdate(NamedTuple):
             error = residual - levels[-1] if abs(residual) < NO_VALUE else 0.0
             levels.append(levels[-1] + self.gain * min(max(error, -self.limit), self.limit))
         return np.array(levels)
+
+
+def composite_usage(composite: int) -> str:
+    """A line for an export's usage; none for grab samples."""
+    line = f"\nResults are composites: take the mean of unbiased over the {describe_duration(composite)} before each."
+    return line if composite else ""
 
 
 def recommend(snapshot: SensorSnapshot, unbiased: Floats, error: float) -> BiasUpdate:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mts_torch.export.bias import BiasUpdate
+from mts_torch.export.bias import BiasUpdate, composite_usage
 from mts_torch.export.conversion import Reference, check_packages, convert
 from mts_torch.export.frozen import SETTLED_INTERVALS, FrozenSensor, SensorModule, has_sensor
 from mts_torch.export.regressors import freeze
@@ -34,7 +34,7 @@ Estimates {target}. Inputs are float64, with a batch dimension first:
 Outputs, each (batch): estimate; lower and upper, its 90% interval; unbiased, the estimate without the bias, which you
   log; inputs_ok, false if a tag that matters has no recent valid reading or is far outside its known range.
 When a lab result arrives, take the unbiased that you logged at its sample time, and unless either is NaN or infinite:
-  bias += {gain:g} * clip(lab - unbiased - bias, -{limit:g}, {limit:g})
+  bias += {gain:g} * clip(lab - unbiased - bias, -{limit:g}, {limit:g}){composite}
 It refuses spikes, holds the last valid reading and bounds each input. It does not learn, find shutdowns or
   frozen or faulty sensors, fill in for a dead one or widen the interval for any of these."""
 DEAD_TIMES_USAGE = "\n    Shift no column: the model itself goes back by each tag's dead time."
@@ -119,6 +119,7 @@ def sensor_plan(frozen: FrozenSensor, update: BiasUpdate) -> Plan:
         start=start,
         gain=update.gain,
         limit=update.limit,
+        composite=composite_usage(config.composite),
     )
     if calculated := {own.name: own.text for own in config.calculations.behind(config.tags)}:
         metadata["calculated"] = calculated

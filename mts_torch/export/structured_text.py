@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mts_torch.export.bias import NO_VALUE
+from mts_torch.export.bias import NO_VALUE, composite_usage
 from mts_torch.export.calculated import Statements
 from mts_torch.export.formula import Formula, Rules, Term
 from mts_torch.export.terms import Filter
@@ -13,7 +13,8 @@ ROUNDED_ROWS = 100  # from here on, a duration in words may not tell one row fro
 USAGE = """\
 Estimates {target}. Call it once every {period} with the latest readings.
 {inputs}
-Log `unbiased`. When a lab result arrives, give it for one call, with `lab_new` and the `unbiased` of its sample time.
+Log `unbiased`. When a lab result arrives, give it for one call, with `lab_new` and the `unbiased` of its sample time.\
+{composite}
 The recommended bias gain is {gain:g}. Keep `bias` over a restart. The estimate means nothing while the unit is down."""
 INPUTS = "It reads {}. It starts as if each had long been at its mean, and has settled after {}."
 NO_INPUTS = "No tag adds enough for a term, so it only filters the lab results."
@@ -94,6 +95,7 @@ def usage(formula: Formula, config: FittedConfig, period: int) -> str:
         period=f"{period / 1e9:.9g} s",
         inputs=INPUTS.format(tags, describe_duration(settling)) if tags else NO_INPUTS,
         gain=formula.update.gain,
+        composite=composite_usage(config.composite),
     )
 
 

@@ -21,6 +21,7 @@ from mts_torch.sensor.backtest.comparison import rehearse, without_outliers
 from mts_torch.sensor.backtest.inferential import Inferential
 from mts_torch.sensor.backtest.sampling import periods_of
 from mts_torch.sensor.backtest.verdict import Judgement, estimator_errors, judge
+from mts_torch.sensor.estimates import published
 from mts_torch.sensor.progress import Progress
 from mts_torch.sensor.serving.delivery import check_record
 
@@ -108,7 +109,7 @@ def try_out(
     calls = scored.times - (scored.times - first) % frozen.period
     # With no delay, a result must not reach the estimate that it scores.
     counts = np.maximum.accumulate(np.maximum(known, sampled + 1)).searchsorted(calls, "right")
-    table = table.assign(exported=scored.mean(np.clip(unbiased + levels[counts], *config.limits)))
+    table = table.assign(exported=scored.mean(published(unbiased + levels[counts], config.limits, None)))
     left_out = rehearsal.left_out[rehearsal.left_out.index.asi8 >= start]
     return Exported(usage, table, left_out, None if rival is None else rival.tag)
 

@@ -15,6 +15,7 @@ from mts_torch.numerics.chunks import spans
 from mts_torch.records.clock import Time, describe_time, to_nanoseconds
 from mts_torch.sensor.arrivals import Floats, Times
 from mts_torch.sensor.config import FittedConfig
+from mts_torch.sensor.estimates import published
 from mts_torch.sensor.fallback import fallback
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.progress import Progress
@@ -57,7 +58,7 @@ def explain(state: SensorState, export: Export, start: Time, end: Time, progress
     """The parts of the change in what `predict` gives, from a state that is not used again."""
     times = _rows_at(export.times, start, end, export.zone, "the data", int(export.times[0]), int(export.times[-1]))
     timelines.rejoin(state, int(export.times[0]), export.present)
-    trained, first, last = state.now, *times.tolist()
+    trained, (first, last) = state.now, map(int, times)
     rows = {trained: _kept_row(state, trained)} if trained in times else {}  # it may have been issued already
 
     def watch(mixture: MixtureSnapshot, lag_features: Floats, block: Times, lost: Floats | None) -> None:
@@ -70,7 +71,7 @@ def explain(state: SensorState, export: Export, start: Time, end: Time, progress
     if rows[first].config is not state.config and first >= state.inputs.complete_from:
         rows[first] = _kept_row(state, first)  # with the tags that were taken up since
     before, after = (np.concatenate([part.numbers[0, part.times == time] for part in issued])[0] for time in times)
-    change = np.diff(np.clip([before, after], *state.config.limits)).item()
+    change = np.diff(published(np.array([before, after]), state.config.limits, None)).item()
     return _parts(state.mixture.snapshot(), rows[first], rows[last], change, in_sample=last < trained)
 
 
@@ -137,4 +138,4 @@ def _estimates(mixture: MixtureSnapshot, row: Row, lag_features: Floats, *, in_s
     """In plant units and within the limits, had the row had these lag features."""
     times, lost = np.full(len(lag_features), row.time), np.full(len(lag_features), row.lost) if row.lost else None
     means = mixture.estimate(lag_features, times, lost, in_sample=in_sample)[0]
-    return np.clip(means * row.config.std + row.config.mean, *row.config.limits)
+    return published(means * row.config.std + row.config.mean, row.config.limits, None)

@@ -60,7 +60,7 @@ class Periods(NamedTuple):
         """Each result must keep an instant."""
         return Periods(self.times[kept], self.owners[kept])
 
-    def mean(self, values: Floats) -> Floats:
+    def mean(self, values: Floats | Flags) -> Floats:
         """Each result's mean of `values`, which have a row for each instant. It passes over NaN."""
         starts, given = np.flatnonzero(np.diff(self.owners, prepend=-1)), ~np.isnan(values)
         totals, counts = (np.add.reduceat(own, starts, dtype=float) for own in (np.where(given, values, 0), given))

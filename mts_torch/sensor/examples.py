@@ -132,9 +132,8 @@ class ScreenedRecord:
         self._keep(~np.isnan(values))
 
     def _keep(self, results: Flags) -> None:
-        self._sampled, self._values, self._periods = (
-            own[results] for own in (self._sampled, self._values, self._periods)
-        )
+        self._sampled, self._values = self._sampled[results], self._values[results]
+        self._periods = self._periods[results]
         self._means = None if self._means is None else self._means[results]
 
     def _places(self, times: Times) -> Rows:

@@ -24,8 +24,8 @@ def with_inputs(config: FittedConfig, inputs: InputPipeline, results: list[LabRe
     sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).T
     reading, samples = np.array([result.value for result in results]), inputs.samples(sampled)
     for place in np.flatnonzero(config.periods(results)).tolist():
-        for column, mean in zip(samples, _mean(_over(config, inputs, results[place])), strict=True):
-            column[place] = mean
+        mean = _mean(_over(config, inputs, results[place]))
+        samples.lag_features[place], samples.dead[place], samples.logged[place], samples.phase[place] = mean
     value = ((reading - config.mean) / config.std).clip(-FARTHEST, FARTHEST)
     reasons = []
     for result, logged, phase in zip(results, samples.logged.tolist(), samples.phase.tolist(), strict=True):

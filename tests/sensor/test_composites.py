@@ -91,8 +91,9 @@ def test_a_dataset_and_the_tags_on_offer_have_the_means_too(plant, record, resul
 
 
 def test_an_export_is_judged_on_its_means_too(record, result, tmp_path):
-    errors = mts.export_formula(result.sensor, tmp_path / "block.st", record).rmse()
-    assert errors["exported"] < 2 * errors["estimate"]
+    exported = mts.export_formula(result.sensor, tmp_path / "block.st", record)
+    assert exported.rmse()["exported"] < 2 * exported.rmse()["estimate"]
+    assert "the mean of unbiased over the 8 h" in exported.usage
 
 
 def test_few_instants_stand_for_many_rows():

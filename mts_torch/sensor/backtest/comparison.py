@@ -22,6 +22,7 @@ from mts_torch.sensor.labs.standing import standing_results
 from mts_torch.sensor.periods import longest_hold
 from mts_torch.sensor.progress import Progress, quiet
 from mts_torch.sensor.replay import Replay
+from mts_torch.sensor.samples import with_inputs
 from mts_torch.sensor.serving.delivery import Delivery, as_export, deliver
 from mts_torch.sensor.serving.playback import play
 from mts_torch.sensor.snapshot import SensorSnapshot
@@ -73,7 +74,9 @@ def rehearse(
     delivery = deliver(config, state.labs.columns, export)
     record, results, unaided, stopped = delivery.record, delivery.results, dict[int, Floats](), list[Times]()
     alone = MemberEstimates(delivery.times, periods_of(config, results if members else []).times)
-    intervals = CompositeIntervals(state, delivery.times, results)
+    intervals = CompositeIntervals(
+        config, delivery.times, results, lambda own: with_inputs(state.config, state.inputs, own)[0]
+    )
     replay = Replay(state, unaided=unaided, stopped=stopped, watches=(alone, intervals))
     issued = play(replay, delivery, earlier_rows=False, progress=progress)
     # A result is screened only when it is reported, and the last ones must be screened like the others.

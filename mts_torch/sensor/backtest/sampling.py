@@ -1,5 +1,6 @@
 """The estimates that a lab result is compared with: a grab sample's row, or all those of a composite's period."""
 
+from collections.abc import Callable
 from itertools import compress
 from typing import NamedTuple
 
@@ -9,10 +10,9 @@ from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Rows, Times
 from mts_torch.sensor.backtest.baselines import RIVAL_INSTANTS
 from mts_torch.sensor.composites import LEAST_SHARE, Periods
 from mts_torch.sensor.config import FittedConfig
+from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.periods import longest_hold
-from mts_torch.sensor.samples import with_inputs
-from mts_torch.sensor.state import SensorState
 
 
 def periods_of(config: FittedConfig, results: list[LabResult], most: int | None = RIVAL_INSTANTS) -> Periods:
@@ -31,7 +31,7 @@ class EstimatedTimes(NamedTuple):
     def scored(self, results: list[LabResult]) -> list[LabResult]:
         """Those that had an estimate, which one sampled in a gap of the rows or begun before the first had not."""
         periods, rows, held = self._rows(results, RIVAL_INSTANTS)
-        kept = (periods.mean(held * 1.0) >= LEAST_SHARE) & (periods.mean((rows < 0) * 1.0) == 0)
+        kept = (periods.mean(held) >= LEAST_SHARE) & (periods.mean(rows < 0) == 0)
         return list(compress(results, kept))
 
     def over(self, scored: list[LabResult], most: int | None) -> tuple[Periods, Rows]:
@@ -60,10 +60,17 @@ class CompositeIntervals:
 
     Args:
         times: Of the rows that get an estimate.
+        tabled: Puts results beside their inputs, as the replay would at that moment.
     """
 
-    def __init__(self, state: SensorState, times: Times, results: list[LabResult]) -> None:
-        self._state, self._results = state, list(compress(results, state.config.periods(results)))
+    def __init__(
+        self,
+        config: FittedConfig,
+        times: Times,
+        results: list[LabResult],
+        tabled: Callable[[list[LabResult]], LabTable],
+    ) -> None:
+        self._tabled, self._results = tabled, list(compress(results, config.periods(results)))
         ends = times.searchsorted([result.sampled for result in self._results], "right") - 1
         self._ends, self._half_widths = times[np.maximum(ends, 0)], dict[LabResult, float]()
 
@@ -74,7 +81,7 @@ class CompositeIntervals:
         if not len(places := np.flatnonzero(np.isin(self._ends, unaided))):
             return
         results, rows = [self._results[place] for place in places], times.searchsorted(self._ends[places])
-        means, lag_features = with_inputs(mixture.config, self._state.inputs, results)[0], lag_features.copy()
+        means, lag_features = self._tabled(results), lag_features.copy()
         lag_features[rows] = means.lag_features
         widths = np.sqrt(mixture.estimate(lag_features, times, lost)[1].clip(0)) * mixture.factor * mixture.config.std
         sound = means.dead @ mixture.contributions == 0  # what dead tags add does not average out
