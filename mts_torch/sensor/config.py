@@ -25,7 +25,7 @@ class FittedConfig:
         conventions: How the training record was read, with every channel of it.
         delays: How late each watched tag is known.
         leaks: The tags that are delayed since they show lab results early, whether watched or not.
-        interval: The usual time between lab results.
+        interval: The usual time between the results that the fit stored; the members' unit of time.
         composite: The period that a result is the mean over, unless it states its own; 0 for grab samples.
         horizon: How late a result may come and still be learnt.
         patience: A wait for a lab result that was too long by the rhythm of training.

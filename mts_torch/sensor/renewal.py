@@ -83,8 +83,8 @@ def take_up(state: SensorState, woken: Woken, pushed: int | None = None) -> None
     config, table = standardised(config, _unjudged(replace(table, lag_features=lag_features, dead=dead)))
 
     labs = LabStore.unpacked(config, state.labs.packed())
-    labs.drop_oldest()
     labs.revise(**vars(table))
+    table = table[labs.thin()]
     inputs = state.inputs.watching(config.statistics, places, pushed)
     start, rows, dead = inputs.latest_rows(GRID_ROWS)
     earlier = table[np.argsort(table.sampled, kind="stable")]

@@ -36,6 +36,7 @@ from mts_torch.sensor.inputs.screen import RUNNING
 from mts_torch.sensor.inputs.statistics import FOREVER
 from mts_torch.sensor.labs import outliers
 from mts_torch.sensor.labs.held_back import HeldBack
+from mts_torch.sensor.labs.retention import spread_over_history
 from mts_torch.sensor.labs.standing import standing_results
 from mts_torch.sensor.labs.store import CAPACITY, LabStore
 from mts_torch.sensor.labs.table import LabTable
@@ -46,6 +47,7 @@ from mts_torch.sensor.samples import with_inputs
 from mts_torch.sensor.tag_roles import TagRoles, assign_roles
 
 FEWEST_RESULTS = 10
+MOST_CANDIDATES, CANDIDATE_VALUES = 3000, 2**22  # results from which the stored ones are chosen; their lag features
 GRID_ROWS = 12_000
 HORIZON_ROWS = 20_000
 SETTLING_ROWS = 16
@@ -135,9 +137,7 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
     """With every tag watched, and the target not yet standardised."""
     record, times, results = roles.record, known.times, known.results
     sampled = np.unique([result.sampled for result in results])
-    gaps = np.diff(sampled)
-    long_gap = int(np.quantile(gaps, 0.95, method="lower"))
-    interval = int(np.minimum(gaps, np.quantile(gaps, 0.9)).mean())  # a median would miss the pauses between bursts
+    interval, long_gap = _usual_gap(sampled), int(np.quantile(np.diff(sampled), 0.95, method="lower"))
     statistics = tag_statistics(known.inputs, times, sampled, roles.condition, roles.excluded)
     usable, columns = np.isfinite(statistics.scale), {tag: column for column, tag in enumerate(statistics.tags)}
     for tag in roles.named:
@@ -145,12 +145,13 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
             raise InputError(f"The input {tag!r} is empty or constant in the training rows. Leave it out of --inputs.")
     period = min([int(np.median(np.diff(times))) if len(times) > 1 else interval, interval])
     period = min(max(period, int(statistics.period[usable].min()) if usable.any() else 0), interval)
+    stored_interval = _usual_gap(sampled[spread_over_history(sampled, CAPACITY)])
     lateness = max(result.known - result.sampled for result in results[-CAPACITY:])
     composite = usual_period(options["composite"], results, int(times[-1] - times[0]))
     candidates = [columns[tag] for tag in roles.candidates if usable[columns[tag]]]
     delays, signs = list(roles.delays.values()), [roles.signs.get(tag, 0) for tag in statistics.tags]
     offered = [columns[tag] for tag in roles.candidates if not np.isnan(known.inputs[tag].values).all()]
-    lags = choose_lags(period, interval, int(times[-1] - times[0]), roles.longest_lag)
+    lags = choose_lags(period, stored_interval, int(times[-1] - times[0]), roles.longest_lag)
     return FittedConfig(
         lab_tags=roles.lab_tags,
         conventions=Conventions.of(record, roles.lab_tags, roles.unreported),
@@ -158,7 +159,7 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
         lab_delay=roles.lab_delay,
         delays=delays,
         leaks=roles.leaks,
-        interval=interval,
+        interval=stored_interval,
         composite=composite,
         horizon=max(3 * (lateness + composite), HORIZON_ROWS * period),
         patience=max(5 * interval, 2 * long_gap) + int(np.median([r.known - r.sampled for r in results])),
@@ -175,6 +176,12 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
         model=options["model"],
         seed=options["seed"],
     )
+
+
+def _usual_gap(sampled: Times) -> int:
+    """A mean without the outages. A median would miss the pauses between bursts."""
+    gaps = np.diff(sampled)
+    return int(np.minimum(gaps, np.quantile(gaps, 0.9)).mean())
 
 
 def _dead_rows(
@@ -220,9 +227,10 @@ def _watching_few(
 def _observed(
     config: FittedConfig, known: _Known, horizon: int, grid_rows: int, device: torch.device, progress: Progress
 ) -> TrainingData:
-    """Push the rows over the span of the latest results, and take the lag features at each."""
+    """Push the rows over the span of the results, and take the lag features at each."""
     statistics, times = config.statistics, known.times
-    results = sorted(known.results[-CAPACITY * 3 // 2 :], key=lambda result: result.sampled)
+    chosen = spread_over_history(np.array([result.sampled for result in known.results]), _candidate_count(config))
+    results = sorted((known.results[place] for place in chosen), key=lambda result: result.sampled)
     sampled = np.array([result.sampled for result in results])
     lead_in = max(config.basis.span, int(statistics.frozen[np.isfinite(statistics.scale)].max(initial=0)))
     horizon = max(horizon, longest := int(config.periods(results).max()))
@@ -254,15 +262,22 @@ def _observed(
     config, labs = standardised(config, labs)
     bounds = training_bounds(pipeline)
     labs = replace(labs, lag_features=labs.lag_features.clip(*bounds))
-    store = LabStore.of_training(config, labs, refused, known.seen, len(known.results))
+    stored = labs[spread_over_history(labs.sampled, CAPACITY, labs.lag_features)]
+    store = LabStore.of_training(config, stored, refused, known.seen, len(known.results))
     return TrainingData(config, pipeline, store, np.concatenate(grid).clip(*bounds), np.concatenate(dead))
 
 
+def _candidate_count(config: FittedConfig) -> int:
+    """From how many results the stored ones are chosen. Some may turn out to be refused."""
+    affordable = CANDIDATE_VALUES // (config.basis.window_count * max(len(config.tags), 1))
+    return max(min(affordable, MOST_CANDIDATES), CAPACITY * 3 // 2)
+
+
 def standardised(config: FittedConfig, labs: LabTable) -> tuple[FittedConfig, LabTable]:
-    """The latest results in order of arrival, on a scale that gross errors do not stretch. `labs` is in time order."""
+    """The results in order of arrival, on a scale that gross errors do not stretch. `labs` is in time order."""
     gross = outliers.gross_errors(labs.sampled, labs.reading)
-    latest = np.argsort(labs.known, kind="stable")[-CAPACITY:]
-    labs, gross = labs[latest], gross[latest]
+    order = np.argsort(labs.known, kind="stable")
+    labs, gross = labs[order], gross[order]
     mean, std = float(labs.reading[~gross].mean()), float(labs.reading[~gross].std())
     if std <= CONSTANT_SHARE * abs(mean):
         raise InputError(

@@ -1,5 +1,6 @@
 """Which lab results have been seen, so that repeats are ignored and corrections replace."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -25,7 +26,7 @@ class Entry:
 
 @dataclass
 class Ledger:
-    """Entries by sample time (as text, since it is saved as JSON). It has forgotten samples before `start`."""
+    """Entries by sample time (as text, since it is saved as JSON). Before `start` it lists only some samples."""
 
     start: int = saved("forgotten_before")
     entries: dict[str, list[Entry]] = saved("by_sample_time", default_factory=dict)
@@ -61,6 +62,14 @@ class Ledger:
         if not for_good:
             entries[:] = [entry for entry in entries if entry.value != value]
 
-    def forget_before(self, time: int) -> None:
-        self.start = max(self.start, time)
-        self.entries = {key: entries for key, entries in self.entries.items() if int(key) >= self.start}
+    def covers(self, sampled: int) -> bool:
+        """Whether it can tell a new result for this sample time from one that has come before."""
+        return sampled >= self.start or str(sampled) in self.entries
+
+    def start_of_latest(self, count: int) -> int:
+        """The earliest of so many latest sample times."""
+        return sorted(map(int, self.entries))[-count:][0]
+
+    def forget_before(self, time: int, sparing: Iterable[int]) -> None:
+        self.start, spared = max(self.start, time), set(map(str, sparing))
+        self.entries = {key: own for key, own in self.entries.items() if key in spared or int(key) >= self.start}

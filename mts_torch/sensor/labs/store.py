@@ -14,11 +14,12 @@ from mts_torch.numerics.packing import pack, unpack
 from mts_torch.records.clock import describe_time
 from mts_torch.records.labs.filling import ColumnHistory
 from mts_torch.saved_keys import saved
-from mts_torch.sensor.arrivals import Floats, LabResult
+from mts_torch.sensor.arrivals import Floats, LabResult, Rows
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.labs.held_back import HeldBack, outliers_in
 from mts_torch.sensor.labs.ledger import Ledger, Novelty
 from mts_torch.sensor.labs.outliers import coarse
+from mts_torch.sensor.labs.retention import fading_with_age
 from mts_torch.sensor.labs.table import LabTable
 
 CAPACITY = 500
@@ -70,7 +71,7 @@ class LabStore:
         for result in seen:
             ledger.enter(result)
         if standing > len(table) + len(refused):
-            ledger.forget_before(int(table.sampled.min()))
+            ledger.forget_before(ledger.start_of_latest(CAPACITY), sparing=table.sampled.tolist())
         return cls(config, _LabState(table, ledger, refused, [], {}))
 
     @classmethod
@@ -86,7 +87,7 @@ class LabStore:
 
     @property
     def room(self) -> int:
-        """How many results can be appended before the oldest must be dropped."""
+        """How many results can be appended before the store must be thinned."""
         return CAPACITY + SLACK - len(self._memory.table)
 
     @property
@@ -112,7 +113,7 @@ class LabStore:
 
     def may_be_new(self, result: LabResult, now: int) -> bool:
         """An old result that the ledger no longer lists was learnt before, or was too old even then."""
-        return result.known > now or result.sampled >= self._memory.ledger.start
+        return result.known > now or self._memory.ledger.covers(result.sampled)
 
     def keep_until_known(self, results: Sequence[LabResult]) -> None:
         waiting = self._memory.waiting
@@ -131,8 +132,8 @@ class LabStore:
     def enter(self, result: LabResult, row: LabTable, reason: str, now: int) -> Admission:
         """Take a result that has become known, with its row and any reason not to learn it."""
         memory, config = self._memory, self._config
-        if result.sampled < memory.ledger.start:
-            return Admission(self._refuse(result, "older than every stored result"))
+        if not memory.ledger.covers(result.sampled):
+            return Admission(self._refuse(result, "too old to be told from a repeat"))
         novelty = memory.ledger.enter(result)
         if novelty is Novelty.REPEAT:
             return Admission(novelty.value)
@@ -204,14 +205,20 @@ class LabStore:
         variance = (self.table.sampled >= start) * coarse(np.array(min(size**2, 1e6)))
         self.revise(shift_variance=self.table.shift_variance + variance)
 
-    def drop_oldest(self) -> None:
-        """Keep CAPACITY results."""
-        memory, old = self._memory, self.table[:-CAPACITY]
-        self._replace(self.table[-CAPACITY:])
-        memory.refused += outliers_in(old)
-        memory.ledger.forget_before(
-            min(int(self.table.sampled.min()), int(self.table.known[-1]) - self._config.horizon)
-        )
+    def thin(self) -> Rows:
+        """Keep CAPACITY results. Returns the places that they had."""
+        memory, table = self._memory, self.table
+        kept = fading_with_age(table.sampled, CAPACITY)
+        self._replace(table[kept])
+        memory.refused += outliers_in(table[np.delete(np.arange(len(table)), kept)])
+        self._forget()
+        return kept
+
+    def _forget(self) -> None:
+        """The ledger lists the stored results, the latest CAPACITY samples, and all that could still be learnt."""
+        ledger, table = self._memory.ledger, self.table
+        start = min(ledger.start_of_latest(CAPACITY), int(table.known[-1]) - self._config.horizon)
+        ledger.forget_before(start, sparing=table.sampled.tolist())
 
     def _replace(self, table: LabTable) -> None:
         self._memory.table, self._room = table, None

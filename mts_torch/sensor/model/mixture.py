@@ -120,8 +120,8 @@ class OnlineMixture(nn.Module):
             self._retune(before.lead_role)
         elif self._labs.room <= 0:
             posteriors = self._posteriors.current()
-            self._labs.drop_oldest()
-            self._renew([posterior.kept(self._data().tensors()) for posterior in posteriors])
+            kept = self._labs.thin()
+            self._renew([posterior.kept(self._data().tensors(), kept) for posterior in posteriors])
         else:
             for posterior in self._posteriors.current() if self.stepwise else []:
                 posterior.keep_signs(self._data().tensors())
@@ -185,12 +185,12 @@ class OnlineMixture(nn.Module):
 
     def _retune(self, lead: Role) -> None:
         data, memory, members = self._data(), self._memory, self._by_role()
-        before = dict(zip(members, self._posteriors.current(), strict=True))
-        self._labs.drop_oldest()
+        posteriors, kept = self._posteriors.current(), self._labs.thin()
+        before = dict(zip(members, posteriors, strict=True))
         # A step that was not caught as it came would be tuned into a restless drift, for as long as it is stored.
         if find_shifts(data, members[lead]):
-            before = {role: data.posterior(member) for role, member in members.items()}
-        review_outliers(data, members[lead], before[lead])
+            before, kept = {role: data.posterior(member) for role, member in members.items()}, np.arange(len(kept))
+        review_outliers(data, members[lead], before[lead].kept(data.tensors(), kept))
         count, new = len(self._labs.table), Members()
         # A fuzzy or ensemble model on its own keeps the inputs that its network was built on.
         if grown := (len(memory.mixed) == len(members) and count >= CHOOSING_GROWTH * memory.chosen_count):
@@ -202,8 +202,8 @@ class OnlineMixture(nn.Module):
         due = [role for role in (members if thorough else [lead]) if role not in new]
         run_directly(tuning(data, [members[role] for role in due], LATER_STEPS if thorough else SETTLED_STEPS))
         memory.since_tuning, memory.tuned_count, changed = 0, count, {*new, *due}
-        pairs = self._by_role().items()
-        self._renew([data.posterior(m) if role in changed else before[role].kept(data.tensors()) for role, m in pairs])
+        pairs, rows = self._by_role().items(), data.tensors()
+        self._renew([data.posterior(m) if role in changed else before[role].kept(rows, kept) for role, m in pairs])
         self._measure_contributions()
 
     def _measure_contributions(self) -> None:

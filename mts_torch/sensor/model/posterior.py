@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from mts_torch.numerics.cholesky import factorise, inverse_from
-from mts_torch.sensor.arrivals import Times
+from mts_torch.sensor.arrivals import Rows, Times
 from mts_torch.sensor.model.kernel import FUNCTIONS, Past, Points
 from mts_torch.sensor.model.members import FeatureMap, LabTensors, Member, WindowMember
 from mts_torch.sensor.model.predictive import Predictive
@@ -110,17 +110,18 @@ class Posterior:
             self._condition(labs)
 
     @torch.no_grad()
-    def kept(self, labs: LabTensors) -> Self:
-        """The posterior given only `labs`, the latest stored results with any extra variances. K is reused."""
-        size, first, kept = len(self.outlier_variance), len(self.outlier_variance) - len(labs.value), copy.copy(self)
+    def kept(self, labs: LabTensors, places: Rows | None = None) -> Self:
+        """The posterior given `labs`: those stored, or those at `places`, with any extra variances. K is reused."""
+        size, kept = len(self.outlier_variance), copy.copy(self)
+        rows = slice(None) if places is None else torch.as_tensor(places, device=labs.value.device)
         gram = self._gram_rows[0]
         if len(self._gram_rows) > 1:
             gram = gram.new_empty(size, size)
             for block in self._gram_rows:
                 start, end = block.shape[1] - len(block), block.shape[1]
                 gram[start:end, :end], gram[:start, start:end] = block, block[:, :start].mT
-        points = Points(*(part[first:] for part in self.points))
-        kept._factorise(points, gram[first:, first:], extra_noise(self.member, labs), self._residual[first:])  # noqa: SLF001
+        points = Points(*(part[rows] for part in self.points))
+        kept._factorise(points, gram[rows][:, rows], extra_noise(self.member, labs), self._residual[rows])  # noqa: SLF001
         kept.keep_signs(labs)
         return kept
 

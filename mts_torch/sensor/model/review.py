@@ -46,9 +46,10 @@ def review_latest(store: LabStore, std: float) -> bool:
 
 def review_outliers(data: TrainingSet, member: Member, posterior: Posterior | None = None) -> None:
     """Weigh every stored result by how well the others predict it. The member's `posterior` saves work."""
-    for _ in range(3):
+    posterior = data.posterior(member) if posterior is None else posterior
+    for number in range(3):
         before = data.labs.table
-        posterior = data.posterior(member) if posterior is None else posterior.kept(data.tensors())
+        posterior = posterior.kept(data.tensors()) if number else posterior
         errors, variance = left_out(posterior)
         found = outliers.outlier_variances_from_others(before.value, errors, variance)
         data.labs.revise(outlier_variance=found, expected=(before.value - errors) * data.config.std + data.config.mean)

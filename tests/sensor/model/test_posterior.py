@@ -83,7 +83,9 @@ def test_a_run_with_skipped_and_doubted_results_matches_fresh_factors(sensor, mo
         if place % 5 == 4 or place == 1:
             block.write_back()
     for member, posterior in zip(members, posteriors, strict=True):
-        for found, rows in (posterior, tensors(labs)), (posterior.kept(tensors(labs[7:])), tensors(labs[7:])):
+        places = np.delete(np.arange(len(labs)), [0, 3, 4, 17, 33])
+        some = tensors(labs[places])
+        for found, rows in (posterior, tensors(labs)), (posterior.kept(some, places), some):
             fresh = Posterior(member, rows)
             torch.testing.assert_close((found.factor, found.whitened), (fresh.factor, fresh.whitened))
 
