@@ -32,6 +32,8 @@ ACCURACY = {
     "alarms": Part("status:alarms", "the status under upsets, placeholders, a cold unit and wrongly mapped tags"),
     "health": Part("status:health", "how many healthy simulated plants are ever called degraded"),
     "refinery": Part("damage:refineries", "finding the one useful tag among 45, with shutdowns"),
+    "many-tags": Part("wide:many_tags", "what the member that reads all tags gains on spectra and on many weak causes"),
+    "idle-tags": Part("wide:idle_tags", "what 200 idle tags cost where the lab has little noise"),
     "plants": Part("plants:plants", "the soft sensor on awkward simulated plants"),
     "composites": Part("composites:composites", "composite samples: told of, ignored, and beside grab samples"),
     "dead-times": Part("dead_times:dead_times", "long dead times that are searched for, beside a shift by hand"),

@@ -73,6 +73,7 @@ def fit_members(
         yield from fit.fit_kernels(odd)
         progress("Tuning the members", 0.7)
         further = yield from fit.add_distilled(model, data.grid, seed, ranks)
+        further |= yield from fit.add_factors()
         further |= {} if sister is None else (yield from fit.add_sister(sister, model))
         state = _concluded(data, fit, further, model in ("auto", "lssvm"), seed)
         progress("Tuning the members", 1.0)

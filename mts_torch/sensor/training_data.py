@@ -48,7 +48,7 @@ from mts_torch.sensor.tag_roles import TagRoles, assign_roles
 
 FEWEST_RESULTS = 10
 MOST_CANDIDATES, CANDIDATE_VALUES = 3000, 2**22  # results from which the stored ones are chosen; their lag features
-GRID_ROWS = 12_000
+GRID_ROWS, GRID_READINGS = 12_000, 600_000
 HORIZON_ROWS = 20_000
 SETTLING_ROWS = 16
 
@@ -197,11 +197,12 @@ def _dead_rows(
 def _watching_few(
     config: FittedConfig, known: _Known, keep: list[str], device: torch.device, progress: Progress
 ) -> FittedConfig:
-    """With only the best candidates watched, the tags that show shutdowns, and those to `keep`.
+    """With only the best candidates watched, or all if they count together; and those to `keep` or for shutdowns.
 
     The others stay on offer. Of too many, a constant tag goes before one that the results have shown to be idle.
     """
     statistics, candidates, odds = config.statistics, config.candidates, np.zeros(len(config.tags))
+    together: list[int] = []
     if lacking := [tag for tag in keep if tag not in config.tags]:
         raise InputError(
             f"The reference reads {', '.join(map(repr, lacking))}, which this unit's inputs lack. Give the tags the "
@@ -209,9 +210,9 @@ def _watching_few(
         )
     if too_many_candidates(config):
         first = _observed(config, known, 0, 0, device, progress)
-        candidates, odds = best_candidates(first.config, first.labs.table, device)
+        candidates, together, odds = best_candidates(first.config, first.labs.table, device)
     needed = [config.tags.index(tag) for tag in (*keep, *(comparison.tag for comparison in statistics.condition))]
-    columns = sorted({*needed, *np.flatnonzero(statistics.shutdown_indicator).tolist(), *candidates})
+    columns = sorted({*needed, *np.flatnonzero(statistics.shutdown_indicator).tolist(), *candidates, *together})
     spare = sorted(set(config.offer.candidates).difference(columns), key=lambda column: (-odds[column], column))
     lateness = int(np.quantile([result.known - result.sampled for result in known.results[-CAPACITY:]], 0.9))
     return replace(
@@ -240,6 +241,7 @@ def _observed(
     pipeline = InputPipeline(statistics, config.basis, config.settling, horizon, device)
     tables, reasons, grid, dead = list[LabTable](), list[str](), list[Floats](), list[Flags]()
     wanted = events[events.searchsorted(sampled[0]) :]
+    grid_rows = min(grid_rows, GRID_READINGS // max(len(config.tags), 1))
     wanted = wanted[np.unique(np.linspace(0, len(wanted) - 1, grid_rows).astype(int))] if len(wanted) else wanted
     for piece, raw, _ in row_pieces(inputs, events):
         rows, places = pipeline.push(piece, raw)

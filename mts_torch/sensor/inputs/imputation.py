@@ -16,12 +16,13 @@ SHRINKAGES = (0.01, 0.1, 0.5, 0.95)
 FOLDS = 3
 RIDGE = 1e-3
 FLAT = 1e-6
+MOST_LAGGED_TAGS = 48  # of more, a tag is filled from the others at the same lag alone
 MOST_UNEXPLAINED = 0.8  # beyond it a fill is no better than the last reading
 
 
 @dataclass(frozen=True)
 class TagImputer:
-    """A Gaussian over flattened windows.
+    """A Gaussian over flattened windows or, with many tags, over any one window.
 
     Attributes:
         mean: (tags,).
@@ -37,6 +38,10 @@ class TagImputer:
 
     def fill(self, lag_features: Floats, dead: Flags) -> tuple[Floats, Floats]:
         """Windows with dead tags filled in, and the share of each tag's effect that stays unknown, (rows, tags)."""
+        if len(self.profiles) < (shape := lag_features.shape)[1]:
+            held = (_since_death(lag_features) & dead[:, None]).reshape(-1, shape[2])
+            filled, unknown = self.fill(lag_features.reshape(-1, 1, shape[2]), held)
+            return filled.reshape(shape), unknown.reshape(shape)[:, 0]
         rows, tags = np.flatnonzero(dead.any(1) & ~dead.all(1)), np.flatnonzero(dead.any(0))
         unknown = dead.astype(float)
         if not len(rows) or np.isinf(self.stretch[tags]).all():
@@ -60,6 +65,8 @@ class TagImputer:
 
 def fit_imputer(grid: Floats, slopes: Floats, contributions: Floats) -> TagImputer:
     """Fit to windows in time order, shrunk as far as serves the tags that matter on held-out stretches."""
+    if grid.shape[2] > MOST_LAGGED_TAGS:
+        grid, slopes = grid[:, :1], slopes[:, :1]
     count, tags = grid.shape[1:]
     recency = np.exp(np.linspace(0, -3, count))[:, None]
     profiles = np.sqrt(np.square(slopes).mean(0)) + 1e-9 * recency

@@ -14,6 +14,7 @@ from mts_torch.validation.validator import SensorValidator
 RANGE_MARGIN = 0.5  # an input counts up to this share of its range beyond that range
 FAULT_TOLERANCE = 0.3  # the variance that a fault may add, as a share of the sensor's recent squared error
 LEAST_SHARE = 0.01  # of all tags' contributions, for a tag's faults to matter
+MANY_TAGS = 32  # beyond it that share falls in proportion
 
 
 class InputSnapshot(NamedTuple):
@@ -76,7 +77,8 @@ class InputReconciler:
         self.bounds = low - self.margin, high + self.margin
         tolerance = FAULT_TOLERANCE * np.asarray(mean_square)[..., None, None]
         least = np.sqrt(tolerance / np.maximum(contributions, 1e-12))
-        matters = (least < self.margin) & (contributions > LEAST_SHARE * contributions.sum())
+        share = LEAST_SHARE * MANY_TAGS / max(len(contributions), MANY_TAGS)
+        matters = (least < self.margin) & (contributions > share * contributions.sum())
         self.thresholds = FaultThresholds(contributions, np.where(matters, least, np.inf))
 
     def bounded(self, lag_features: Floats) -> Floats:

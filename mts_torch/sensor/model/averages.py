@@ -51,10 +51,13 @@ def choose_averages(
     count = len(lags) - 1
     spans = [(start, start + width - 1) for width in SPAN_WIDTHS for start in range(count - width + 1)]
     choices = [Average(tag, int(lags[start]), int(lags[end])) for tag in teacher.member.tags for start, end in spans]
-    flat = (lag_features - lag_features.mean(0)).flatten(1)
+    tags = teacher.member.tags
+    flat = lag_features[:, :, tags].flatten(1)
+    flat = flat - flat.mean(0)
     covariance = flat.mT @ flat / len(flat)
-    directions = teacher.member.as_tensor(projection(choices, lags, lag_features.shape[2]))
-    slopes = teacher.slopes(lag_features[:: max(len(lag_features) // PROBES, 1)]).flatten(1)
+    own = [choice._replace(column=tags.index(choice.column)) for choice in choices]
+    directions = teacher.member.as_tensor(projection(own, lags, len(tags)))
+    slopes = teacher.slopes(lag_features[:: max(len(lag_features) // PROBES, 1)])[:, :, tags].flatten(1)
     chosen: list[Average] = []
     while len(chosen) < most:
         spread = covariance @ directions

@@ -24,6 +24,7 @@ from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.mixture import OnlineMixture
 from mts_torch.sensor.model.network_fit import NetworkFit
 from mts_torch.sensor.model.network_member import Factories
+from mts_torch.sensor.model.pool import factor_member
 from mts_torch.sensor.model.review import find_shifts, left_out, review_outliers
 from mts_torch.sensor.model.roles import Members, Role
 from mts_torch.sensor.model.sisters import lent_factories, transferred
@@ -71,12 +72,12 @@ class MixtureFit:
         """
         data, labs, members = self.data, self.data.labs, self._members
         missing = labs.table.missing_input_variance
-        self._select()
+        self._select(search=False)
         # A tuned kernel can bend to explain a wrong result; one at its priors cannot.
         self._review()
         labs.revise(missing_input_variance=missing + odd * (odd.mean() < MOST_ODD) * LARGEST_DISCOUNT)
         for number in range(SCREENING_ROUNDS):
-            new = self._select()
+            new = self._select(search=not number)
             new = new if number else members
             yield from tuning(data, new.values(), FIRST_STEPS)
             yield from tuning(data, [member for role, member in members.items() if role not in new], 2 * LATER_STEPS)
@@ -85,6 +86,14 @@ class MixtureFit:
             if not shifted and np.array_equal(before, labs.table.outlier_variance >= outliers.HELD_BACK):
                 break
         self._errors = {role: self._tuned_errors(member) for role, member in members.items()}
+
+    def add_factors(self) -> Plan[Members]:
+        """The member that reads all tags, where each carries a little. It teaches no other."""
+        if (member := factor_member(self.data, self._members[Role.LINEAR].tags)) is None:
+            return {}
+        yield from tuning(self.data, [member], FIRST_STEPS)
+        self._relevant[member.tags] = True
+        return {Role.FACTORS: member}
 
     def add_distilled(self, model: str, grid: Floats, seed: int, ranks: Ranks) -> Plan[Members]:
         """The members that are built on the kernels. `grid` has the lag features of a sample of the fast rows."""
@@ -142,8 +151,9 @@ class MixtureFit:
         members = {role: member for (role, member), keep in zip(members.items(), kept, strict=True) if keep}
         return mixture, *mixture.start(members, mixed, self._relevant)
 
-    def _select(self) -> Members:
-        new, self._relevant = select_inputs(self.data, {role: self._members.get(role) for role in KERNEL_MEMBERS})
+    def _select(self, *, search: bool) -> Members:
+        present = {role: self._members.get(role) for role in KERNEL_MEMBERS}
+        new, self._relevant = select_inputs(self.data, present, search=search)
         self._members |= new
         return new
 

@@ -21,6 +21,7 @@ from mts_torch.sensor.labs.store import LabStore
 from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.block_update import BlockUpdate, Posteriors
 from mts_torch.sensor.model.ensemble_member import EnsembleMember
+from mts_torch.sensor.model.factor_member import FactorMember
 from mts_torch.sensor.model.fuzzy_member import FuzzyMember
 from mts_torch.sensor.model.health import HealthTest
 from mts_torch.sensor.model.members import LabTensors, Member, WindowMember
@@ -41,7 +42,10 @@ LONGEST_RUN = 64  # results in a block update
 TUNING_GROWTH, LONGEST_UNTUNED, CHOOSING_GROWTH = 1 / 3, 250, 2
 MEMBER_KINDS = {
     member.kind: member
-    for member in (Member, WindowMember, ProductsMember, ProfileMember, FuzzyMember, EnsembleMember, ModesMember)
+    for member in (
+        *(Member, WindowMember, ProductsMember, ProfileMember, FactorMember),
+        *(FuzzyMember, EnsembleMember, ModesMember),
+    )
 }
 
 

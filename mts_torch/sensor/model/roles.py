@@ -16,6 +16,7 @@ class Role(StrEnum):
     LINEAR = "linear"
     NONLINEAR = "nonlinear"  # also judges outliers and shifts in a fit
     PROFILE = "profile"
+    FACTORS = "factors"  # reads all tags
     FUZZY = "fuzzy"
     ENSEMBLE = "ensemble"
     MODES = "modes"

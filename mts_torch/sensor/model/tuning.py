@@ -9,9 +9,11 @@ import torch
 
 from mts_torch.kernel.tuning import KernelStage
 from mts_torch.sensor.arrivals import Flags
+from mts_torch.sensor.model.factor_member import FactorMember
 from mts_torch.sensor.model.input_selection import rank_tags
 from mts_torch.sensor.model.members import Member, WindowMember
 from mts_torch.sensor.model.nonlinear_members import ProductsMember, ProfileMember
+from mts_torch.sensor.model.nonlinear_selection import FEWEST_RESULTS, related_tags
 from mts_torch.sensor.model.posterior import tuning_batch
 from mts_torch.sensor.model.roles import Members, Role
 from mts_torch.sensor.model.training_set import TrainingSet
@@ -20,6 +22,7 @@ from mts_torch.training.stages import Plan
 KERNEL_MEMBERS = {Role.LINEAR: WindowMember, Role.NONLINEAR: ProductsMember, Role.PROFILE: ProfileMember}
 MOST_TAGS = 24
 RESULTS_A_TAG = 5
+SMALL_POOL = 2  # times the tags that a member can afford
 FIRST_STEPS, LATER_STEPS = 45, 10
 TOLERANCE, FEW_RESULTS = 0.1, 200  # of the log evidence; with more results it grows as the cost of a step does
 
@@ -43,22 +46,36 @@ def tuning(data: TrainingSet, members: Iterable[Member], steps: int, tolerance: 
         yield KernelStage(members, batches, steps=steps, tolerance=tolerance)
 
 
-def select_inputs(data: TrainingSet, present: Mapping[Role, Member | None]) -> InputSelection:
+def affordable_tags(results: int) -> int:
+    """How many tags a member can learn a weight for."""
+    return min(results // RESULTS_A_TAG, MOST_TAGS)
+
+
+def select_inputs(data: TrainingSet, present: Mapping[Role, Member | None], *, search: bool = True) -> InputSelection:
     """Give the linear member the tags that the results support, and the others all that are worth the risk.
 
     Args:
         present: The mixture's members; None for a role that is yet to be filled.
+        search: Whether to try tags on a nonlinear member, which takes a few tunings. If not, those found before stay.
     """
     config = data.config
     few = many = config.candidates
     relevant = np.ones(len(config.tags), bool)
     if config.pool:
-        affordable = min(len(data.labs.table) // RESULTS_A_TAG, MOST_TAGS)
-        ranking = rank_tags(data.tensors(), config.candidates, count=affordable, pool=config.pool)
-        few = ranking.columns[: ranking.supported]
+        labs, affordable = data.tensors(), affordable_tags(len(data.labs.table))
+        ranking = rank_tags(labs, config.candidates, count=affordable, pool=config.pool)
+        few, related = ranking.supported, ranking.first(ranking.supported, ranking.bending, ranking.telling)
         # Among few tags the rest may help a little. The best of many idle ones only fit the noise.
-        many = ranking.columns if config.pool <= 2 * affordable else ranking.columns[: ranking.related]
-        relevant = np.isin(np.arange(len(relevant)), ranking.columns[: ranking.related])
+        if config.pool <= SMALL_POOL * affordable:
+            many = ranking.columns
+        elif search:
+            many = related = related_tags(labs, config.candidates, ranking, pool=config.pool)
+        elif (earlier := present.get(Role.NONLINEAR)) and earlier.tags and len(labs.value) >= FEWEST_RESULTS:
+            many = related = earlier.tags
+        else:
+            many = related
+        factors = present.get(Role.FACTORS)
+        relevant = np.isin(np.arange(len(relevant)), few + related + (factors.tags if factors else []))
     new: Members = {}
     for role, old in present.items():
         tags = sorted(few if role is Role.LINEAR else many)
@@ -73,6 +90,6 @@ def select_inputs(data: TrainingSet, present: Mapping[Role, Member | None]) -> I
 
 def optimism(data: TrainingSet, member: Member) -> float:
     """The factor by which a member's errors on the results that chose and tuned it fall short of its later ones."""
-    tags, pool = len(member.tags), data.config.pool
+    tags, pool = (1, 1) if isinstance(member, FactorMember) else (len(member.tags), data.config.pool)
     chosen = math.lgamma(pool + 1) - math.lgamma(tags + 1) - math.lgamma(pool - tags + 1) if pool >= tags else 0
     return math.exp(min((1 + chosen + 2 * math.sqrt(tags)) / len(data.labs.table), 1))

@@ -13,7 +13,7 @@ FORGETTING = 0.97
 SHARPNESS = 5.0
 LEAST_WEIGHT = 0.02  # lighter members are not evaluated
 # With many results the members in other roles are slow, and a third of them adds no accuracy.
-MANY_RESULTS, CHEAP_ROLES, COSTLY_MEMBERS = 250, (Role.LAB, Role.LINEAR), 2
+MANY_RESULTS, CHEAP_ROLES, COSTLY_MEMBERS = 250, (Role.LAB, Role.LINEAR, Role.FACTORS), 2
 
 COVERAGE = 0.9
 CONFORMAL_RESULTS = 100
