@@ -31,6 +31,6 @@ def transport(dead_rows: Sequence[int] = (400, 0), *, rows: int = 6000, apart: i
 
 
 def shifted_by_hand(plant: Plant, dead_rows: Sequence[int]) -> Plant:
-    """The plant as an engineer who knew the dead times would export it."""
+    """The plant as an engineer who knew the dead times would export it, without the results that lack inputs."""
     late = {tag: plant.sensors[tag].shift(rows) for tag, rows in zip(plant.sensors, dead_rows, strict=False)}
-    return plant._replace(sensors=plant.sensors.assign(**late))
+    return plant._replace(sensors=plant.sensors.assign(**late), lab=plant.lab[plant.sensors.index[max(dead_rows)] :])

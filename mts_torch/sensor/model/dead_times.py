@@ -59,7 +59,8 @@ class TagHistories:
         self._probes = offsets[:, None, None] + config.basis.probe_times(sampled)
         self._columns = {config.tags[column]: column for column in config.candidates}
         self._inputs = {tag: inputs[tag].present() for tag in self._columns}
-        self.tags, self.longest, cells = list(self._columns), longest, config.basis.cells(sampled + int(offsets.mean()))
+        self.tags, self.longest = list(self._columns), longest
+        cells = config.basis.cells(sampled + int(offsets.mean())).clip(0)
         first = max(int(cells.min()) - longest, 0)
         rows = int(cells.max()) + 1 - first
         self.stride = math.ceil(rows / max(GRID_VALUES // len(self.tags), FEWEST_CELLS))
@@ -96,11 +97,8 @@ class TagHistories:
     def _read(self, tag: str, times: Times) -> Floats:
         """The latest readings; the tag's mean before its first."""
         statistics, column, channel = self._statistics, self._columns[tag], self._inputs[tag]
-        latest, low, high = (
-            channel.times.searchsorted(times, "right") - 1,
-            statistics.low[column],
-            statistics.high[column],
-        )
+        low, high = statistics.low[column], statistics.high[column]
+        latest = channel.times.searchsorted(times, "right") - 1
         values = channel.values[latest].clip(low - (high - low) / 2, high + (high - low) / 2)
         return np.where(latest < 0, 0, (values - statistics.centre[column]) / statistics.scale[column])
 
