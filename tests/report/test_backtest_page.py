@@ -154,9 +154,12 @@ def test_a_huge_backtest_gives_a_small_page(few):
         estimates=estimates,
         comparison=results,
         judged=results,
-        periods=pd.DataFrame({"start": starts, "end": starts + HOUR, "status": "bad", "reason": "unit down"}),
         masked=pd.DataFrame({"start": starts, "end": starts + HOUR, "reason": "unit down"}),
         held_back=pd.DataFrame({"value": 1.5, "expected": 2.5, "reason": "far"}, starts),
+    )
+    vars(huge).update(  # as if they had been worked out
+        _unchecked=(few.unchecked, few.unchecked_share),
+        periods=pd.DataFrame({"start": starts, "end": starts + HOUR, "status": "bad", "reason": "unit down"}),
         inputs=[replace(few.inputs[0], tag=f"tag {number}") for number in range(500)],
     )
     html = render(huge, ["a note"] * 5000)

@@ -9,18 +9,12 @@ from mts_torch.records.clock import Time, to_duration, to_index, to_nanoseconds
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import LabResult, Times, lab_results, sensor_times
 from mts_torch.sensor.backtest import scores
-from mts_torch.sensor.backtest.cautions import cautions
 from mts_torch.sensor.backtest.comparison import rehearse
-from mts_torch.sensor.backtest.explanation import explain
 from mts_torch.sensor.backtest.inferential import Inferential
 from mts_torch.sensor.backtest.repeatability import repeatability
 from mts_torch.sensor.backtest.result import Backtest
-from mts_torch.sensor.backtest.sampling import periods_of
-from mts_torch.sensor.backtest.thinning import error_growth
-from mts_torch.sensor.backtest.unchecked import evenly_in_time, unchecked_conditions
 from mts_torch.sensor.backtest.verdict import judge
 from mts_torch.sensor.labs.held_back import held_back_table
-from mts_torch.sensor.periods import durations, longest_hold, status_periods
 from mts_torch.sensor.progress import Progress, quiet
 from mts_torch.sensor.serving.delivery import check_record
 from mts_torch.sensor.soft_sensor import SoftSensor
@@ -50,34 +44,24 @@ def backtest(
     run = rehearse(sensor, record, progress, inferential, members=True)
     if run.estimates.empty:  # other lab channels went on after the sensors
         raise InputError(f"There is no sensor row from the split {split} on. Give an earlier --split.")
-    end, judgement, inputs = run.end, judge(run.judged), explain(run.end.mixture)
-    times, hold = run.estimates.index.asi8, longest_hold(end.config)
-    periods, sampled = status_periods(run.estimates, hold), np.unique(periods_of(end.config, run.believed).times)
-    running = evenly_in_time(times[~run.masked], durations(times, hold)[~run.masked])
-    unchecked, unchecked_share = unchecked_conditions(end.config, run.delivery.record, inputs, sampled, running)
-    result = Backtest(
+    end, judgement = run.end, judge(run.judged)
+    return Backtest(
+        rehearsal=run._replace(end=replace(end, mixture=end.mixture.without_posteriors())),
+        split=start,
         sensor=sensor,
         zone=record.zone,
         estimates=run.estimates,
         comparison=run.comparison,
         judged=run.judged,
         judgement=judgement,
-        cautions=[],
         left_out=run.left_out,
         inferential=None if inferential is None else inferential.tag,
         alarms=None if sensor.spec is None else scores.alarms(run.spared, sensor.spec),
         held_back=held_back_table(end.held_back, record.zone),
-        periods=periods,
         masked=scores.masked_periods(run.estimates, run.masked),
-        inputs=inputs,
         members=end.member_weights,
         repeatability=repeatability(run.believed, None if judgement is None else judgement.rmse),
-        unchecked=unchecked,
-        unchecked_share=unchecked_share,
-        by_status=scores.status_scores(periods, run.judged),
-        error_growth=error_growth(end.mixture, start),
     )
-    return replace(result, cautions=cautions(result, run))
 
 
 def _split(split: Time | None, results: list[LabResult], times: Times, zone: str | None) -> Time | None:

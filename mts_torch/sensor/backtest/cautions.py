@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from mts_torch.sensor.backtest import scores
 from mts_torch.sensor.backtest.baselines import INFERENTIAL
-from mts_torch.sensor.backtest.comparison import Rehearsal
 from mts_torch.sensor.backtest.explanation import InputEffect, main_inputs
-from mts_torch.sensor.backtest.result import Backtest
+from mts_torch.sensor.backtest.findings import Findings
 from mts_torch.sensor.backtest.timing import timing_cautions
 from mts_torch.sensor.backtest.verdict import estimator_errors
 
@@ -18,20 +17,20 @@ COVERAGE, COVERAGE_SLACK = 0.9, 0.03
 OTHER_QUANTITY = 3.0  # times the error of the mean lab value, which no estimate of the same quantity should reach
 
 
-def cautions(result: Backtest, run: Rehearsal) -> list[str]:
+def cautions(result: Findings) -> list[str]:
     """For the terminal, the report and the metrics."""
-    return [sentence for check in CHECKS for sentence in check(result, run)]
+    return [sentence for check in CHECKS for sentence in check(result)]
 
 
 def is_steady(effect: InputEffect) -> bool:
     return effect.agreeing_periods >= STEADY_SHARE * len(effect.period_gains)
 
 
-def _timing(result: Backtest, run: Rehearsal) -> Iterator[str]:
-    return timing_cautions(run.end.config, result.inputs)
+def _timing(result: Findings) -> Iterator[str]:
+    return timing_cautions(result.rehearsal.end.config, result.inputs)
 
 
-def _inputs(result: Backtest, run: Rehearsal) -> Iterator[str]:
+def _inputs(result: Findings) -> Iterator[str]:
     if not result.inputs:
         yield "It uses no tag, so it cannot see a change before the lab does."
     if unsteady := [effect.tag for effect in main_inputs(result.inputs) if not is_steady(effect)]:
@@ -40,29 +39,30 @@ def _inputs(result: Backtest, run: Rehearsal) -> Iterator[str]:
         yield f"For {result.unchecked_share:.0%} of the time the inputs were where no lab result has checked."
 
 
-def _misses(result: Backtest, run: Rehearsal) -> Iterator[str]:
+def _misses(result: Findings) -> Iterator[str]:
     if result.alarms is not None:
         caught, missed, _ = result.alarms.loc["estimate"]
         if missed and 3 * missed >= caught + missed:
             yield f"It missed {missed} of the {caught + missed} results off specification."
-    if (held := scores.coverage(result.comparison)) is not None:
-        chance = 2 * math.sqrt(COVERAGE * (1 - COVERAGE) / len(result.comparison))
+    if (held := scores.coverage(comparison := result.rehearsal.comparison)) is not None:
+        chance = 2 * math.sqrt(COVERAGE * (1 - COVERAGE) / len(comparison))
         if held < COVERAGE - max(chance, COVERAGE_SLACK):
             yield f"Its 90% interval is too narrow: it held {held:.0%} of the results."
 
 
-def _status(result: Backtest, run: Rehearsal) -> Iterator[str]:
+def _status(result: Findings) -> Iterator[str]:
     if (share := 1 - result.by_status["share"]["good"]) >= MUCH_NOT_GOOD:
         reason = scores.troubles(result.periods)["reason"].iloc[0]
         yield f"For {share:.0%} of the time the status was not good. The commonest reason: {reason}."
 
 
-def _inferential(result: Backtest, run: Rehearsal) -> Iterator[str]:
-    if (inferential := run.inferential) is None or result.judged.empty:
+def _inferential(result: Findings) -> Iterator[str]:
+    inferential, judged = result.rehearsal.inferential, result.rehearsal.judged
+    if inferential is None or judged.empty:
         return
-    rows, tag = result.judged.dropna(subset=INFERENTIAL), inferential.tag
-    if lacking := len(result.judged) - len(rows):
-        yield f"{tag} had no value for {lacking} of the {len(result.judged)} results, so it is compared without those."
+    rows, tag = judged.dropna(subset=INFERENTIAL), inferential.tag
+    if lacking := len(judged) - len(rows):
+        yield f"{tag} had no value for {lacking} of the {len(judged)} results, so it is compared without those."
     if inferential.dated_back:
         yield f"{tag} jumps at the lab's sample times, as if corrected in hindsight, so its value just before counts."
     errors = estimator_errors(rows, [INFERENTIAL, "mean_lab"])

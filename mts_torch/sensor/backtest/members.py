@@ -6,10 +6,13 @@ from mts_torch.sensor.arrivals import Floats, Times
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 
 PREFIX = "member: "  # of its column in a comparison, since a member may be called what a baseline is
+MOST_WAITING = 64  # rows
 
 
 class MemberEstimates:
     """A replay's `watch`. Each member has the inputs, the results and the guards that the mixture had on that row.
+
+    A block holds few such rows, so they wait for more while the same posteriors can answer for them.
 
     Args:
         times: Of the rows that get an estimate.
@@ -19,6 +22,8 @@ class MemberEstimates:
     def __init__(self, times: Times, sampled: Times) -> None:
         self._times = np.unique(times[np.maximum(times.searchsorted(sampled, "right") - 1, 0)])
         self._estimates: dict[str, Floats] = {}
+        self._mixture: MixtureSnapshot | None = None
+        self._waiting: list[tuple[Floats, Times, Floats, Times]] = []
 
     def __call__(self, mixture: MixtureSnapshot, lag_features: Floats, times: Times, lost: Floats | None) -> None:
         places = self._times.searchsorted(times)
@@ -27,11 +32,24 @@ class MemberEstimates:
         rows = np.flatnonzero((self._times.searchsorted(times, "right") > places) & (latest < times))
         if not len(rows):
             return
-        config, (low, high) = mixture.config, mixture.config.limits
-        for name, means in mixture.member_estimates(lag_features, times, lost, rows).items():
-            column = self._estimates.setdefault(name, np.full(len(self._times), np.nan))
-            column[places[rows]] = np.clip(means * config.std + config.mean, low, high)
+        if self._mixture is not None and not mixture.shares_posteriors(self._mixture):
+            self._estimate()
+        lost, counts = np.zeros(len(times)) if lost is None else lost, np.broadcast_to(mixture.count, len(times))
+        self._mixture = mixture
+        self._waiting.append((lag_features[rows], times[rows], lost[rows], counts[rows]))
+        if mixture.stepwise or sum(len(own[1]) for own in self._waiting) >= MOST_WAITING:
+            self._estimate()
 
     def columns(self, times: Times) -> dict[str, Floats]:
         """Each member's estimates on some of those rows."""
+        self._estimate()
         return {PREFIX + name: own[self._times.searchsorted(times)] for name, own in self._estimates.items()}
+
+    def _estimate(self) -> None:
+        if (mixture := self._mixture) is None:
+            return
+        lag_features, times, lost, counts = map(np.concatenate, zip(*self._waiting, strict=True))
+        config, places, self._mixture, self._waiting = mixture.config, self._times.searchsorted(times), None, []
+        for name, means in mixture.member_estimates(lag_features, times, lost, counts).items():
+            column = self._estimates.setdefault(name, np.full(len(self._times), np.nan))
+            column[places] = np.clip(means * config.std + config.mean, *config.limits)

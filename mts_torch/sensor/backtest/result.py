@@ -9,10 +9,10 @@ import pandas as pd
 
 from mts_torch.records.clock import to_index
 from mts_torch.sensor.backtest import scores
-from mts_torch.sensor.backtest.explanation import InputEffect
+from mts_torch.sensor.backtest.cautions import cautions
+from mts_torch.sensor.backtest.findings import Findings
 from mts_torch.sensor.backtest.json_values import as_json
 from mts_torch.sensor.backtest.repeatability import Repeatability
-from mts_torch.sensor.backtest.unchecked import Unchecked
 from mts_torch.sensor.backtest.verdict import NOT_PROVEN, Judgement
 from mts_torch.sensor.soft_sensor import SoftSensor
 
@@ -20,8 +20,8 @@ SECOND = 1e9
 
 
 @dataclass(frozen=True)
-class Backtest:
-    """A backtest's results.
+class Backtest(Findings):
+    """A backtest's results, with those of `Findings`.
 
     Attributes:
         sensor: The sensor as fitted at the split.
@@ -33,17 +33,11 @@ class Backtest:
         judged: The same on equal terms: the baselines learn no result that the sensor held back, and held-back
             results that no baseline came near are left out.
         judgement: The figures behind the verdict, from `judged`; None with no results.
-        cautions: What speaks against the sensor whatever the verdict, as sentences.
         left_out: The results after the split that are not scored: value and reason, by sample time.
         inferential: The tag that `sensor.compare` names, or None.
-        alarms: caught, missed and false_alarms by estimator; None without specification limits.
         held_back: Lab results that were not learnt: value, expected and reason, by sample time.
-        periods: Each stretch of one status and reason: start, end, status and reason.
         masked: Shutdowns and excluded periods after the split: start, end and reason.
-        inputs, members: What the sensor knew of each input at the end, and each member's weight then.
-        unchecked: Conditions without a lab sample; `unchecked_share` of the running time had the inputs in one.
-        by_status: Each status's share of the time, and the results, rmse and coverage under it.
-        error_growth: By k, the factor by which the RMSE would grow with only every k-th lab sample.
+        members: Each member's weight at the end.
     """
 
     sensor: SoftSensor
@@ -52,20 +46,12 @@ class Backtest:
     comparison: pd.DataFrame
     judged: pd.DataFrame
     judgement: Judgement | None
-    cautions: list[str]
     left_out: pd.DataFrame
     inferential: str | None
-    alarms: pd.DataFrame | None
     held_back: pd.DataFrame
-    periods: pd.DataFrame
     masked: pd.DataFrame
-    inputs: list[InputEffect]
     members: dict[str, float]
     repeatability: Repeatability
-    unchecked: list[Unchecked]
-    unchecked_share: float
-    by_status: pd.DataFrame
-    error_growth: dict[int, float]
 
     @property
     def verdict(self) -> str:
@@ -78,6 +64,11 @@ class Backtest:
         return {} if self.judgement is None else self.judgement.members
 
     @cached_property
+    def cautions(self) -> list[str]:
+        """What speaks against the sensor whatever the verdict, as sentences."""
+        return cautions(self)
+
+    @cached_property
     def misses(self) -> pd.DataFrame:
         """The scored results that were off specification without an alarm, then those outside the interval."""
         return scores.misses(self.comparison, self.sensor.spec)
@@ -85,7 +76,7 @@ class Backtest:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """What metrics.json holds; docs/report.md has the keys."""
-        config, split, judged = self.sensor.state.config, self.sensor.state.now, self.judged
+        config, split, judged = self.rehearsal.end.config, self.split, self.judged
         shares = self.by_status["share"].sort_values(ascending=False)
         return as_json(
             {

@@ -80,6 +80,8 @@ class RecentRows:
 def _lacking(times: Times, readings: Floats, offered: Arrivals, period: int) -> Arrivals:
     """The offered values that fill an empty cell or a gap. Those of the same readings on another grid do neither."""
     offered, read = offered.between(int(times[0]), None).present(), times[np.isfinite(readings)]
+    if np.array_equal(offered.times, read):  # an export that only repeats them
+        return Arrivals.none()
     edges, places = np.concatenate([[-np.inf], read, [np.inf]]), read.searchsorted(offered.times)
     in_gap = edges[places + 1] - edges[places] > GAP * period
     wanted = (in_gap | np.isin(offered.times, times)) & ~np.isin(offered.times, read)

@@ -4,6 +4,7 @@ It is read from the store alone, so one that is corrected or withdrawn leaves no
 """
 
 import math
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -41,14 +42,14 @@ class LabDoubts(NamedTuple):
         """`factor` is the interval's half-width in the model's deviations."""
         # A result that comes late has been settled by those of later samples.
         latest = labs.sampled.argsort(kind="stable")[-LATEST_RESULTS:]
-        sampled, (misses, agree) = labs.sampled[latest], _compared(labs, latest, factor)
-        contradiction = labs.reading.item(latest[-1]) if _contradicted(misses, agree) else math.nan
+        rows, sampled = latest.tolist(), labs.sampled[latest]
+        contradiction = labs.reading.item(rows[-1]) if _contradicted(labs, rows, factor) else math.nan
         if last_refused is not None and last_refused.sampled > sampled[-1] and _shows_upset(last_refused, labs):
             contradiction = last_refused.value
         return cls(
             contradiction,
-            min(labs.outlier_variance[latest[-2:]].tolist()) >= HELD_BACK,
-            _newly_shifted(labs.shift_variance[latest], agree),
+            min(map(labs.outlier_variance.item, rows[-2:])) >= HELD_BACK,
+            _newly_shifted(labs, rows, factor),
             sampled.item(-1),
             _patience(sampled, labs.known[latest]),
         )
@@ -61,23 +62,24 @@ class LabDoubts(NamedTuple):
 
 def last_agrees(labs: LabTable, factor: float) -> bool:
     """Whether the result that came last agrees with the estimate for its sample time."""
-    return bool(_compared(labs, np.array([-1]), factor)[1][0])
+    return _compared(labs, -1, factor)[1]
 
 
-def _compared(labs: LabTable, rows: Rows, factor: float) -> tuple[Floats, Flags]:
-    """By how many half-widths the issued estimates missed, and which results agree with those and the later ones.
+def _compared(labs: LabTable, row: int, factor: float) -> tuple[float, bool]:
+    """By how many half-widths the issued estimate missed, and whether the result agrees with that and the later one.
 
     The two differ if other results became known between a sample and its result, and moved the estimate.
     """
-    issued, later = labs.score[rows] / factor, np.abs(labs.standardised_innovation[rows]) / NORMAL_90
-    misses = np.where(labs.outlier_variance[rows] >= HELD_BACK, np.inf, np.where(np.isnan(issued), later, issued))
-    return misses, np.maximum(misses, later) <= AGREES
+    issued, later = labs.score.item(row) / factor, abs(labs.standardised_innovation.item(row)) / NORMAL_90
+    miss = math.inf if labs.outlier_variance.item(row) >= HELD_BACK else later if math.isnan(issued) else issued
+    return miss, max(miss, later) <= AGREES
 
 
-def _contradicted(misses: Floats, agree: Flags) -> bool:
+def _contradicted(labs: LabTable, rows: list[int], factor: float) -> bool:
     """By the results since the last that agreed. Their excesses add up, since an upset may grow gradually."""
     excess = 0.0
-    for miss, agrees in zip(misses[::-1], agree[::-1], strict=True):
+    for row in reversed(rows):
+        miss, agrees = _compared(labs, row, factor)
         if agrees:
             break
         excess += max(miss - AGREES, 0)
@@ -90,11 +92,13 @@ def _shows_upset(refused: HeldBack, labs: LabTable) -> bool:
     return refused.reason == RESTART_REASON and bool(abs(refused.value - middle) > high - low)
 
 
-def _newly_shifted(shift_variance: Floats, agree: Flags) -> bool:
+def _newly_shifted(labs: LabTable, rows: list[int], factor: float) -> bool:
     """The results that made the shift believed cannot also bear it out."""
-    if shift_variance[0] == shift_variance[-1]:
+    if labs.shift_variance[rows[0]] == (shifts := labs.shift_variance[rows[-1]]):
         return False
-    return bool(agree[shift_variance == shift_variance[-1]][SHIFT_RUN:].sum() < BEARING_OUT)
+    since = np.compress(labs.shift_variance[rows] == shifts, rows)[SHIFT_RUN:].tolist()
+    agreeing = (row for row in since if _compared(labs, row, factor)[1])
+    return len(list(islice(agreeing, BEARING_OUT))) < BEARING_OUT
 
 
 def _patience(sampled: Times, known: Times) -> int:

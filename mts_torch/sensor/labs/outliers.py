@@ -38,6 +38,8 @@ def at_rank(ordered: Floats, rank: float) -> float:
 
 def outlier_variances(errors: Floats, std: Floats) -> Floats:
     """The extra noise that brings each error down to DOUBTFUL deviations, or silences an outlier."""
+    if not np.count_nonzero(np.abs(errors) > DOUBTFUL * std):
+        return np.zeros(errors.shape)
     softened = np.minimum((errors / DOUBTFUL) ** 2 - std**2, HELD_BACK / 2)
     return np.where(np.abs(errors) > np.maximum(OUTLIER * std, SMALLEST_OUTLIER), silencing(errors), coarse(softened))
 

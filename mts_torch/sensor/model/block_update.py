@@ -109,9 +109,12 @@ class Posteriors:
         if callable(self._posteriors):
             with torch.inference_mode(False):
                 self._posteriors = self._posteriors()
+        self.write_back()
+        return self._posteriors
+
+    def write_back(self) -> None:
         if self.block is not None:
             self.block.write_back()
-        return self._posteriors
 
 
 def _stacked(parts: tuple[Tensor, ...], room: int = 0) -> Floats:

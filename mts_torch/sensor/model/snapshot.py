@@ -23,7 +23,7 @@ from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.roles import Role, fuzzy_member
 from mts_torch.sensor.model.student import Student
-from mts_torch.sensor.model.training_set import lab_tensors
+from mts_torch.sensor.model.training_set import conditioned, lab_tensors
 
 BY_ROW = ("count", "weights", "factor", "mean_square", "degraded")
 FREEDOM = 4  # of the Student t errors under which a result judges a fault
@@ -86,11 +86,22 @@ class MixtureSnapshot:
         return any(isinstance(member, FuzzyMember) for member in self.members.values())
 
     @cached_property
+    def stepwise(self) -> bool:
+        """Whether learning a further result spoils it."""
+        return any(self.config.signs) or Role.ENSEMBLE in self.members
+
+    @cached_property
     def device(self) -> torch.device:
         return self.members[Role.LAB].device
 
     def fuzzy_member(self) -> FuzzyMember:
         return fuzzy_member(self.members)
+
+    def without_posteriors(self) -> "MixtureSnapshot":
+        """One that makes them anew when asked, since they take many times the memory of all else."""
+        self.source.write_back()  # an ensemble learns only then
+        rows = lab_tensors(self.labs, self.config, self.device)
+        return replace(self, source=Posteriors(partial(conditioned, list(self.members.values()), rows)))
 
     def shares_posteriors(self, other: "MixtureSnapshot") -> bool:
         return self.source is other.source
@@ -125,16 +136,12 @@ class MixtureSnapshot:
                 result = result.lerp(torch.stack(fallback()), torch.as_tensor(lost, device=device))
             return result.cpu().numpy()
 
-    def member_estimates(
-        self, lag_features: Floats, times: Times, lost: Floats | None, rows: Rows
-    ) -> dict[str, Floats]:
-        """By name, each member's own mean on some `rows` of those that `estimate` takes, with or without weight."""
-        counts = self.count[rows] if isinstance(self.count, np.ndarray) else self.count
+    def member_estimates(self, lag_features: Floats, times: Times, lost: Floats, counts: Times) -> dict[str, Floats]:
+        """By name, each member's own mean, with or without weight, for rows that know `counts` of the results."""
         with torch.inference_mode():
-            x, time = torch.as_tensor(lag_features[rows], device=self.device), self._in_intervals(times[rows])
+            x, time = torch.as_tensor(lag_features, device=self.device), self._in_intervals(times)
             means = torch.stack([own.predict_mean(x, time, counts) for own in self.posteriors]).cpu().numpy()
-        if lost is not None:
-            means = means + lost[rows] * (means[list(self.members).index(Role.LAB)] - means)
+        means = means + lost * (means[list(self.members).index(Role.LAB)] - means)
         return dict(zip((member.name for member in self.members.values()), means, strict=True))
 
     def predict(self, lag_features: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
