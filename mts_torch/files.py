@@ -8,6 +8,7 @@ import shutil
 import stat
 import sys
 import time
+import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,6 +19,8 @@ from mts_torch.errors import InputError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 LONGEST_STEM = 56  # characters of up to four bytes, so that a draft's name fits in 255
+LONGEST_NAME = 50  # characters of up to four bytes
+DEVICE_NAMES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)  # which Windows keeps for itself
 NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.ENOSYS)  # as on some network drives
 LOCK_WAIT = 60.0  # seconds
 RENAME_PAUSES = (0.05, 0.2, 0.75)  # seconds; on Windows a virus scanner or a reader holds a file for a moment
@@ -96,6 +99,19 @@ def destination(path: Path) -> Path:
     with suppress(FileNotFoundError):
         path.stat()  # fails on a loop of links, and on a file where a folder should be
     return path.resolve()
+
+
+def distinct_names(targets: Iterable[str]) -> list[str]:
+    """A file's name for each, such that any file system tells them apart."""
+    names: dict[str, str] = {}
+    for target in targets:
+        stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFKC", target))[:LONGEST_NAME].strip("_-") or "target"
+        name, number = f"{stem}_" if DEVICE_NAMES.fullmatch(stem) else stem, 1
+        while name.casefold() in names:
+            number += 1
+            name = f"{stem}_{number}"
+        names[name.casefold()] = name
+    return list(names.values())
 
 
 def _stem(path: Path) -> str:

@@ -10,7 +10,7 @@ from argparse import ArgumentError
 from contextlib import suppress
 from pathlib import Path
 
-from mts_torch.cli.output import protect, say
+from mts_torch.cli.output import describe_failures, protect, say
 from mts_torch.cli.reading import print_notes
 from mts_torch.errors import InputError
 from mts_torch.runs.shipped import copy_configs, purpose, shipped, with_shipped_paths
@@ -63,7 +63,7 @@ def _lightning(words: list[str], first: bool) -> int:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
         try:
-            CommandLine(words, protect, print_notes if first else lambda notes: None)
+            lines, failures = CommandLine(words, protect, print_notes if first else lambda notes: None).site_report()
         except SystemExit as leaving:
             if leaving.code != TERMINATED:
                 raise
@@ -79,7 +79,9 @@ def _lightning(words: list[str], first: bool) -> int:
         finally:
             announcer.removeFilter(_is_no_advertisement)
             sys.path.remove(folder)
-    return 0
+    for line in lines:
+        say(line)
+    return describe_failures(failures)
 
 
 def _with_keys(message: str) -> str:

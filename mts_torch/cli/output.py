@@ -1,8 +1,6 @@
 """What commands show and write: progress bars and summaries."""
 
-import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,14 +8,13 @@ from typing import TYPE_CHECKING
 
 from mts_torch.cli.reading import printable
 from mts_torch.errors import InputError
+from mts_torch.files import distinct_names
 
 if TYPE_CHECKING:
     from mts_torch.sensor.progress import Progress
     from mts_torch.sensor.soft_sensor import SoftSensor
 
 SOME_FAILED = 3  # the exit status
-LONGEST_NAME = 50  # characters of up to four bytes
-DEVICE_NAMES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)  # which Windows keeps for itself
 
 
 def say(line: str) -> None:
@@ -43,18 +40,10 @@ def protect(inputs: Iterable[str | Path | None], outputs: Iterable[Path | None])
 
 
 def target_paths(out: Path, targets: list[str], suffix: str = "") -> list[Path]:
-    """`out` for one target. For several, a path in it for each, named so that any file system tells them apart."""
+    """`out` for one target. For several, a path in it for each."""
     if len(targets) == 1:
         return [out]
-    names: dict[str, str] = {}
-    for target in targets:
-        stem = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFKC", target))[:LONGEST_NAME].strip("_-") or "target"
-        name, number = f"{stem}_" if DEVICE_NAMES.fullmatch(stem) else stem, 1
-        while name.casefold() in names:
-            number += 1
-            name = f"{stem}_{number}"
-        names[name.casefold()] = name
-    return [out / f"{name}{suffix}" for name in names.values()]
+    return [out / f"{name}{suffix}" for name in distinct_names(targets)]
 
 
 @contextmanager
@@ -82,8 +71,7 @@ def describe_fit(sensor: "SoftSensor") -> None:
     from mts_torch.records.clock import describe_duration
 
     snapshot = sensor.snapshot()
-    config, mixture, shares = snapshot.config, snapshot.mixture, snapshot.mixture.contributions
-    used = [config.tags[column] for column in shares.argsort()[::-1] if shares[column] > 0.01 * shares.sum()]
+    config, mixture, used = snapshot.config, snapshot.mixture, snapshot.main_inputs
     say(f"Fitted {config.target} on {len(snapshot.labs)} lab results. Main inputs: {', '.join(used) or 'none'}.")
     # Set points that merely move look like modes too, so only modes that the lab results bear out are told of.
     if (modes := mixture.leading_modes) is not None:

@@ -1,6 +1,6 @@
 """The stock LightningCLI, which after `fit` also saves the model and tests it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from mts_torch.runs.best import KeepBest
 from mts_torch.runs.config_files import ConfigParser
 from mts_torch.runs.interruptions import StopOnSigterm, resume_own_requeue_only
 from mts_torch.runs.plant import PlantData
+from mts_torch.runs.site import SiteData, SiteTraining, WriteSite
 from mts_torch.runs.writing import WholeCheckpoints, WriteConfig, WriteModel, WritePredictions, holds_model
 from mts_torch.training.lightning_module import StagedTraining
 from mts_torch.training.network_training import NetworkTraining
@@ -119,7 +120,8 @@ class CommandLine(LightningCLI):
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         if type(bar := trainer.progress_bar_callback) is RichProgressBar and stock_bar:
             callbacks[callbacks.index(bar)] = EpochCount()
-        callbacks += [self.sigterm, WriteModel(self.out), *([] if own_writer else [WritePredictions(self.out)])]
+        self.writer = WriteSite(self.out) if isinstance(self.model, SiteTraining) else WriteModel(self.out)
+        callbacks += [self.sigterm, self.writer, *([] if own_writer else [WritePredictions(self.out)])]
         if isinstance(self.model, NetworkTraining) and not any(isinstance(given, KeepBest) for given in callbacks):
             callbacks.append(KeepBest(when=self.sigterm.stopped))
         resume_own_requeue_only(trainer, self.words)
@@ -132,13 +134,15 @@ class CommandLine(LightningCLI):
             if isinstance(self.model, StagedTraining):
                 raise InputError("There is no fitted model to run. Give --ckpt_path a checkpoint of a fit.")
             self.note(["Without --ckpt_path, the module runs with the weights that it was built with."])
-        if out:
-            destination(out)
+        site = isinstance(self.model, SiteTraining)
+        if site and self.subcommand not in ("fit", "test"):
+            raise InputError("A site is only fitted and tested here. Run its model files with `mts predict FOLDER`.")
+        outputs = [] if not out else WriteSite.checked_outputs(out, self.model) if site else [destination(out)]
         if out and self.subcommand == "predict" and holds_model(out):
             raise InputError(f"{out} holds a model, which the table would replace. Give --out the name of a CSV file.")
         configs = [config.absolute for config in self.options.config or () if config]
         inputs = [*(data.files if isinstance(data, PlantData) else ()), *configs, self.options.ckpt_path]
-        self.protect(inputs, [out])
+        self.protect(inputs, outputs if site else [out])
         if isinstance(data, PlantData):
             self._read(data)
         self._give_optimizer()
@@ -148,6 +152,8 @@ class CommandLine(LightningCLI):
             raise InputError(
                 "PlantData gives whole tables. For mini-batches, name mts_torch.runs.batches.PlantBatches."
             )
+        if isinstance(self.model, SiteTraining) and not isinstance(data, SiteData):
+            raise InputError("A site's files need their own class. Name mts_torch.runs.site.SiteData.")
         data.attach(self.model)
         if state := self.saved.get(type(data).__qualname__):  # new files may have too few results to start from
             data.load_state_dict(state)
@@ -172,11 +178,20 @@ class CommandLine(LightningCLI):
         if self.sigterm.received or self.trainer.received_sigterm:
             raise SystemExit(TERMINATED)
         source = self.datamodule or self.model
-        if is_overridden("test_dataloader", source) and is_overridden("test_step", self.model):
+        if isinstance(self.model, SiteTraining):
+            if source.test_dataloader():
+                self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+        elif is_overridden("test_dataloader", source) and is_overridden("test_step", self.model):
             for scores in self.trainer.test(self.model, datamodule=self.datamodule, verbose=False):
                 shown = {"test RMSE": scores["test_rmse"]} if "test_rmse" in scores else scores
                 for name, score in shown.items() if self.trainer.is_global_zero else ():
                     print(f"{name} {score:.4g}")
+
+    def site_report(self) -> tuple[list[str], Mapping[str, Exception]]:
+        """What to tell of a site's run, and its targets that failed. Only the first rank has anything to tell."""
+        if not isinstance(self.writer, WriteSite) or not self.trainer.is_global_zero:
+            return [], {}
+        return self.writer.describe(self.model) if self.subcommand == "fit" else [], self.model.failures
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -91,14 +91,15 @@ class PlantData(LightningDataModule):
         if self.module is module:
             return
         self.module, model = module, module.model
-        self.record, defaults = (
-            (read(*expand_wildcards(self.files), **self.reading), {}) if self.files else _simulated(model)
-        )
+        self.record, defaults = (self.read_files(), {}) if self.files else _simulated(model)
         own = model.arguments() if isinstance(model, SoftSensor) else {}
         self.options = own | {key: value for key, value in defaults.items() if not own.get(key)} | self.given
         changed = {"sensors": len(self.tags)} if isinstance(model, AANN) else self.options if own else {}
         if (arguments := own or model.config()) | changed != arguments:
             module.model = type(model)(**arguments | changed, device=model.device)
+
+    def read_files(self) -> Record:
+        return read(*expand_wildcards(self.files), **self.reading)
 
     def train_dataloader(self) -> WholeTable:
         until = self.cuts[0]

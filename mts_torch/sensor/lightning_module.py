@@ -11,6 +11,7 @@ from mts_torch.errors import InputError
 from mts_torch.kernel.tuning import KernelStage
 from mts_torch.networks.descent import MiniBatchStage
 from mts_torch.networks.models import BUILT_IN
+from mts_torch.records.record import Record
 from mts_torch.sensor.backtest.comparison import compare_fitted
 from mts_torch.sensor.serving.delivery import check_record
 from mts_torch.sensor.soft_sensor import SoftSensor
@@ -18,6 +19,17 @@ from mts_torch.training.lightning_module import StagedTraining
 from mts_torch.training.stages import Stage
 
 EPOCH_ENDS = (KernelStage, MiniBatchStage)
+
+
+def record_fingerprint(record: Record, until: Any) -> list[Any]:
+    """Enough of a fit's data to tell it from another's."""
+    check_record(record)
+    checksum = 0
+    for name, channel in record.channels.items():
+        checksum = zlib.crc32(name.encode(), checksum)
+        for column in channel.times, channel.values, channel.known:
+            checksum = zlib.crc32(b"" if column is None else column.tobytes(), checksum)
+    return [str(until), checksum]
 
 
 class SensorTraining(StagedTraining):
@@ -50,14 +62,7 @@ class SensorTraining(StagedTraining):
         super().setup(stage)
 
     def fingerprint(self, batch: Any) -> list[Any]:
-        record, until, *_ = batch
-        check_record(record)
-        checksum = 0
-        for name, channel in record.channels.items():
-            checksum = zlib.crc32(name.encode(), checksum)
-            for column in channel.times, channel.values, channel.known:
-                checksum = zlib.crc32(b"" if column is None else column.tobytes(), checksum)
-        return [str(until), checksum]
+        return record_fingerprint(*batch[:2])
 
     def train_epoch(self) -> list[Stage]:
         trained: list[Stage] = []

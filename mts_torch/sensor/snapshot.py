@@ -55,6 +55,12 @@ class SensorSnapshot:
             zip((member.name for member in self.mixture.members.values()), self.mixture.weights.tolist(), strict=True)
         )
 
+    @property
+    def main_inputs(self) -> list[str]:
+        """The tags that cause over 1% of the estimate's variance, the largest first."""
+        shares = self.mixture.contributions
+        return [self.config.tags[column] for column in shares.argsort()[::-1] if shares[column] > 0.01 * shares.sum()]
+
     def frozen_inputs(self) -> FrozenInputs:
         """The way from raw readings to lag features, as a module that can be exported."""
         return FrozenInputs(self.config.statistics, self.inputs.limits, self.config.basis, self.bounds)

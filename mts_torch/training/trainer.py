@@ -17,6 +17,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from mts_torch.numerics.module import FittedModule
 from mts_torch.training.lightning_module import StagedTraining
+from mts_torch.training.stages import Plan, Stage
 from mts_torch.training.whole_table import WholeTable
 
 TERMINATED = 128 + signal.SIGTERM  # the exit status that a shell gives
@@ -33,9 +34,19 @@ class _FittingTrainer(Trainer):
         self.fit_loop.run()
 
 
+class _GivenStage(StagedTraining):
+    def plan(self, batch: Any) -> Plan[None]:
+        yield batch[0]
+
+
 def fit_quietly(model: FittedModule, x: Any, y: Any, **options: Any) -> None:
     """Train the model's `stages` for these arguments of its `fit`."""
     run_quietly(StagedTraining(model), WholeTable(x, y, **options), device=model.device)
+
+
+def run_stage_quietly(stage: Stage, device: torch.device) -> None:
+    """Train a stage that belongs to no one model."""
+    run_quietly(_GivenStage(None), WholeTable(stage), device=device)
 
 
 def run_quietly(

@@ -24,7 +24,7 @@ INTERNAL = {
     "FuzzyNetwork": {"from_vector", "in_chunks", "vector", "complete_rows", "dtype"},
     "MultiRateFuzzy": {"from_standardised"},
     "Record": {"with_lab_columns", "is_pattern", "nearest", "filling"},
-    "SensorGroup": {"conventions"},
+    "SensorGroup": {"conventions", "fits"},
     "SoftSensor": {"fitted_state", "conventions", "snapshot"},
     "Stream": {"conventions"},
     "Verdict": {"of_columns"},

@@ -13,9 +13,10 @@ import torch
 import mts_torch as mts
 from mts_torch.fuzzy import least_squares
 from mts_torch.runs.lagged import LagBatches
+from mts_torch.simulate.site import site
 from mts_torch.simulate.turbine import TAGS, turbine
 from tests.lightning_runs import lightning
-from tests.plants import rmse, small_plant
+from tests.plants import assert_same, rmse, small_plant
 
 # Row counts are odd, and large enough to be shared out. The turbine has 3 validation rows.
 TURBINE = "--data.files {0}/turbine.csv --data.until 2024-01-06T16:40 --data.test_from 2024-01-06T16:43"
@@ -36,6 +37,9 @@ LAGS = {
     "data": {"class_path": "mts_torch.runs.lagged.LagBatches", "init_args": {"batch_size": 4}},
     "trainer": {"max_epochs": 2},
 }
+SITE = ["--config", "site", "--data.files", "site.csv", "--model.options", '{"lab_delay": "2h", "model": "lssvm"}']
+STATUSES = {"site": 3, "hopeless": 2, "terminated": 143}
+SITE_TARGETS = {"quality_1": None, "quality_2": {"lab_delay": "5h"}, "flat": None}
 
 
 def fit_words(case, folder):
@@ -52,6 +56,8 @@ def folder(tmp_path_factory):
     readings.to_csv(folder / "turbine.csv")
     plant = small_plant(days=12, period="10min")
     plant.sensors.join(plant.lab).to_csv(folder / "plant.csv")
+    tables = site(2, days=6, period="20min")
+    tables.sensors.join(tables.lab.assign(flat=1.0)).to_csv(folder / "site.csv")
     cases = {case: fit_words(case, folder) for case in FITS}
     with chdir(folder):
         assert lightning(*cases["sensor"][:-4], "--trainer.max_epochs", 1) == 0
@@ -62,6 +68,9 @@ def folder(tmp_path_factory):
         "batches": [*BATCHES, "--data.batch_size", "250", "--out", "batches.mts"],
         "gru": ["fit", "--config", "gru", *cases["sensor"][3:-4], *UNVALIDATED, "--out", "gru.mts"],
         "lags": ["fit", "--config", json.dumps(LAGS), *cases["sensor"][3:-4], "--out", "lags.ckpt"],
+        "site": ["fit", *SITE, "--model.targets", json.dumps(SITE_TARGETS), "--out", "site"],
+        "lone": ["fit", *SITE, "--model.targets", "[quality_1]", "--out", "lone"],
+        "hopeless": ["fit", *SITE, "--model.targets", "[flat, absent]", "--out", "hopeless"],
         "terminated": [*fit_words("fuzzy", folder)[:-4], "--out", "terminated.mts"],
     }
     (folder / "cases.json").write_text(json.dumps(cases))
@@ -98,7 +107,8 @@ def test_two_ranks_give_the_model_and_metrics_of_one(case, folder, one_thread):
 def test_both_ranks_share_the_sums_and_only_the_first_writes(folder):
     first, second = (json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2))
     assert all(first[case]["sums"] == second[case]["sums"] > 0 for case in FITS)
-    assert all(own["status"] == 143 * (case == "terminated") and own["writes"] for case, own in first.items())
+    assert {case: own["status"] for case, own in first.items() if own["status"]} == STATUSES
+    assert all(own["writes"] for own in first.values())
     assert not any(own["writes"] for own in second.values())
 
 
@@ -123,3 +133,16 @@ def test_sigterm_to_one_rank_stops_both_with_a_model(folder):
 def test_two_ranks_carry_on_from_the_checkpoint_of_one(folder):
     torch.testing.assert_close(tensors(folder / "resumed.mts"), tensors(folder / "sensor.mts"), atol=1e-6, rtol=0)
     assert len(pd.read_csv(folder / "table.csv")) == len(pd.read_csv(folder / "plant.csv"))
+
+
+def test_a_sites_sensors_are_dealt_out_and_one_that_fails_costs_nothing(folder, one_thread):
+    first, second = (json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2))
+    assert (first["site"]["fitted"], second["site"]["fitted"]) == (["quality_1", "flat"], ["quality_2"])
+    assert (first["lone"]["fitted"], second["lone"]["fitted"]) == (["quality_1"], [])
+    summary = pd.read_csv(folder / "site/summary.csv", index_col="target")
+    assert summary["status"].tolist() == ["fitted", "fitted", "failed"]
+    assert summary["rank"].tolist()[:2] == [0, 1]
+    record, options = mts.read(folder / "site.csv"), {"model": "lssvm"}
+    alone = mts.SoftSensor("quality_2", "5h", **options).fit(record)
+    assert_same(mts.load(folder / "site/quality_2.mts").predict(record), alone.predict(record))
+    assert not (folder / "hopeless").exists()

@@ -35,12 +35,23 @@ def backtest(
     """Fit `sensor` until `split` and replay the rest. By default 60% of the lab results are known at the split."""
     if not isinstance(sensor, SoftSensor):
         raise InputError(f"A backtest needs a SoftSensor, not a {type(sensor).__name__}. A group has its own backtest.")
+    split = checked_split(sensor, record, split)
+    return replayed(sensor.fit(record, split, reference=reference, progress=progress), record, split, progress)
+
+
+def checked_split(sensor: SoftSensor, record: Record, split: Time | None) -> Time | None:
+    """Where a backtest's training ends. What would spoil its replay is refused before the fit."""
     check_record(record)
     target = record.find(sensor.target)
     results = lab_results(record, target, None if sensor.lab_delay is None else to_duration(sensor.lab_delay))
     split = _split(split, results, sensor_times(record, [target], target), record.zone)
-    inferential = Inferential.of(sensor, record)
-    start = sensor.fit(record, split, reference=reference, progress=progress).fitted_state().now
+    Inferential.of(sensor, record)
+    return split
+
+
+def replayed(sensor: SoftSensor, record: Record, split: Time | None, progress: Progress = quiet) -> Backtest:
+    """The backtest of a sensor that has been fitted until `split`."""
+    inferential, start = Inferential.of(sensor, record), sensor.fitted_state().now
     run = rehearse(sensor, record, progress, inferential, members=True)
     if run.estimates.empty:  # other lab channels went on after the sensors
         raise InputError(f"There is no sensor row from the split {split} on. Give an earlier --split.")
