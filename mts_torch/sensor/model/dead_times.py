@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import fft
+from numpy import fft
 
 from mts_torch.sensor.arrivals import Arrivals, Flags, Floats, Times
 from mts_torch.sensor.composites import instants
@@ -67,7 +67,8 @@ class TagHistories:
         times = config.basis.origin + np.arange(first, first + rows, self.stride) * config.basis.period
         grid = np.array([self._read(tag, times + config.basis.period // 2) for tag in self.tags], np.float32)
         self._cells = (cells - first) // self.stride
-        self._size = fft.next_fast_len(len(times) + longest // self.stride + max(WIDTHS), real=True)
+        padded = len(times) + longest // self.stride + max(WIDTHS)
+        self._size = padded + -padded % 2 ** (padded.bit_length() - 4)  # small prime factors make the transform quick
         self._spectra = fft.rfft(grid - grid.mean(1, keepdims=True), self._size).conj()
 
     def features(self, tag: str, shift: int) -> Floats:
@@ -227,8 +228,8 @@ class _Search:
         """What each tag would add to the model at its shift."""
         features = [self._features(tag, shift) for tag, shift in places]
         model.offer(torch.from_numpy(np.stack(features, 2)))
-        odds, shapes = model.odds()
-        return [Term(*place, *rest) for place, *rest in zip(places, features, shapes, odds, strict=True)]
+        tried = zip(places, features, *model.odds(), strict=True)
+        return [Term(tag, shift, own, shape, odds) for (tag, shift), own, odds, shape in tried]
 
     def _features(self, tag: str, shift: int) -> Floats:
         if (tag, shift) not in self._kept:
@@ -236,7 +237,7 @@ class _Search:
         return self._kept[tag, shift]
 
     def _within(self, shifts: Times) -> list[int]:
-        return np.unique(shifts.clip(SHORTEST // 2, self.histories.longest)).tolist()
+        return sorted(set(shifts.clip(SHORTEST // 2, self.histories.longest).tolist()))
 
 
 def _steps(first: int) -> list[int]:
