@@ -191,7 +191,7 @@ class CommandLine(LightningCLI):
         """What to tell of a site's run, and its targets that failed. Only the first rank has anything to tell."""
         if not isinstance(self.writer, WriteSite) or not self.trainer.is_global_zero:
             return [], {}
-        return self.writer.describe(self.model) if self.subcommand == "fit" else [], self.model.failures
+        return self.writer.describe(self.model), self.model.failures
 
 
 def _as_list(value: Any) -> list[Any]:

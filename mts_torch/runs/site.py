@@ -162,11 +162,8 @@ class WriteSite(Callback):
             return
         self.folder = self.out or Path(trainer.log_dir or ".") / "models"
         if trainer.is_global_zero:
-            paths = {
-                target: path
-                for target, path in self.paths(self.folder, pl_module).items()
-                if target in pl_module.fitted
-            }
+            paths = self.paths(self.folder, pl_module)
+            paths = {target: paths[target] for target in pl_module.fitted}
             with ExitStack() as locks, replacing(*paths.values()) as drafts:
                 for target, draft in zip(paths, drafts, strict=True):
                     draft.write_bytes(pl_module.fitted[target]["file"].numpy().data)
@@ -178,20 +175,15 @@ class WriteSite(Callback):
             self._summarise(self.folder, pl_module)
 
     def describe(self, module: Any) -> list[str]:
-        """The summary in brief, and where the files are."""
-        table = module.summary(self.paths(self.folder or Path(), module)).drop(
-            columns=["file", "main_inputs", "reason"]
-        )
-        lines = (
-            table.reset_index()
-            .astype(object)
-            .fillna("")
-            .to_string(index=False, float_format="{:.4g}".format)
-            .splitlines()
-        )
-        if not module.finished and self.folder:
+        """The summary in brief, and where the files are. Nothing, if none were written."""
+        if self.folder is None:
+            return []
+        table = module.summary(self.paths(self.folder, module)).drop(columns=["file", "main_inputs", "reason"])
+        cells = table.reset_index().astype(object).where(table.reset_index().notna(), "")
+        lines = cells.to_string(index=False, float_format="{:.4g}".format).splitlines()
+        if not module.finished:
             lines.append("Stopped before the last sensor. Carry on with --ckpt_path.")
-        return lines + [f"Saved {len(module.fitted)} models and {SUMMARY} in {self.folder}"] * bool(self.folder)
+        return [*lines, f"Saved {len(module.fitted)} of {len(table)} models, and {SUMMARY}, in {self.folder}"]
 
     def _summarise(self, folder: Path, module: Any) -> None:
         with replacing(folder / SUMMARY) as (draft,):

@@ -128,10 +128,8 @@ class GroupTraining(StagedTraining):
 
     def _scored(self, target: str, record: Record) -> dict[str, float]:
         results = compare_fitted(self.sensor(target), record)
-        errors, covered = (
-            results["estimate"] - results["lab"],
-            results["lab"].between(results["lower"], results["upper"]),
-        )
+        errors = results["estimate"] - results["lab"]
+        covered = results["lab"].between(results["lower"], results["upper"])
         scores = {"rmse": errors.pow(2).mean() ** 0.5, "mae": errors.abs().mean(), "coverage": covered.mean()}
         return {kind: float(score) for kind, score in scores.items() if len(results)}
 
