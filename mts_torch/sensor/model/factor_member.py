@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 
 from mts_torch.numerics.module import Device
-from mts_torch.sensor.model.members import FeatureMap, LabTensors, Member
+from mts_torch.sensor.model.members import PRIORS, FeatureMap, LabTensors, Member
 
 SINGLE_ROWS = 3  # the first windows, which average nothing
 LEAST_VARIANCE = 1e-5  # of a factor, where a tag's is 1
 USUAL_NOISE = 10.0  # times the variance of the minor factors, which a sound row may have
 LAG_SPREAD, TILT_SPREAD = 2.0, 0.5
+STARTS = ((0.0, 0.0), (0.0, 2.0), (1.0, 0.0), (1.0, 1.5), (1.0, 3.0), (1.7, 0.5))  # tilt and linear variance, whitened
 
 
 class FactorMember(Member):
@@ -52,6 +53,15 @@ class FactorMember(Member):
         rank, told = torch.arange(len(self.tags), 0, -1, device=self.device), min(len(self.tags), len(labs.value) // 2)
         minor = ((rank > told // 2) & (rank <= told)).to(rows.dtype)
         self.minor = minor / minor.sum()
+
+    def choose_start(self, batch: tuple[Tensor, ...]) -> None:
+        """From the priors' medians, tuning would not see a signal that lies in the small factors."""
+
+        def loss_at(start: tuple[float, float]) -> float:
+            self.tilt[0], self.scalars[list(PRIORS).index("linear")] = start
+            return float(self(*batch))
+
+        loss_at(min(STARTS, key=loss_at))
 
     def feature_map(self) -> FeatureMap:
         zero, columns, lags = self.as_tensor([0.0]), self.columns, self.lags

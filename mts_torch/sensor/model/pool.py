@@ -13,6 +13,7 @@ from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.factor_member import FactorMember
 from mts_torch.sensor.model.input_selection import newcomers, rank_tags
 from mts_torch.sensor.model.nonlinear_selection import related_tags
+from mts_torch.sensor.model.posterior import tuning_batch
 from mts_torch.sensor.model.ridge_evidence import ridge_odds, ridge_rivals
 from mts_torch.sensor.model.training_set import TrainingSet, lab_tensors
 from mts_torch.sensor.model.tuning import MOST_TAGS, SMALL_POOL, affordable_tags
@@ -54,7 +55,8 @@ def factor_member(data: TrainingSet, selected: list[int]) -> FactorMember | None
     """The untuned member that reads all tags, if the others cannot afford them all and it rivals those `selected`."""
     config, offer, rows = data.config, data.config.offer, data.tensors()
     if too_many_candidates(config):  # `best_candidates` has judged, and left none spare if they count together
-        usable = [offer.tags[column] for column in offer.candidates if np.isfinite(offer.statistics.scale[column])]
+        scale = offer.statistics.joined(config.statistics).scale
+        usable = [offer.tags[column] for column in offer.candidates if np.isfinite(scale[column])]
         tags = [config.tags.index(tag) for tag in usable] if set(usable) <= set(config.tags) else []
     else:
         tags = _spread(config.candidates)
@@ -67,7 +69,11 @@ def factor_member(data: TrainingSet, selected: list[int]) -> FactorMember | None
         odds = ridge_odds(rows, tags)
         best = odds.index(max(odds))
         windows = sorted(sorted(windows, key=lambda window: NEARNESS * abs(window - best) - odds[window])[:most])
-    return FactorMember("all tags", sorted(tags), windows, data.device)
+    member = FactorMember("all tags", sorted(tags), windows, data.device)
+    member.before_tuning(rows)
+    with torch.no_grad():
+        member.choose_start(tuning_batch(member, rows))
+    return member
 
 
 def telling_rivals(config: FittedConfig, labs: LabTable, inputs: int, device: torch.device) -> list[int]:

@@ -15,6 +15,7 @@ from mts_torch.sensor.model.members import LabTensors
 
 DRIFTS = (1.0, 10.0, 100.0)
 RIVALLING = 0.85  # of the selected tags' log odds
+SLACK = 0.05  # or so much less a result, which is 5% of the error
 LEAST_RIDGE_ODDS = 10.0
 
 
@@ -30,7 +31,7 @@ def ridge_rivals(labs: LabTensors, columns: list[int], selected: list[int], *, p
     if ridge < LEAST_RIDGE_ODDS or not selected:
         return ridge >= LEAST_RIDGE_ODDS
     model, few = ForwardSelection(labs, selected, covariance), 0.0
-    while RIVALLING * few <= ridge:
+    while min(RIVALLING * few, few - SLACK * model.rows) <= ridge:
         odds, shapes = model.odds()
         if (gain := max(odds) - math.log(pool)) < LEAST_LOG_ODDS:
             return True
