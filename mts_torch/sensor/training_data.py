@@ -36,7 +36,7 @@ from mts_torch.sensor.inputs.screen import RUNNING
 from mts_torch.sensor.inputs.statistics import FOREVER
 from mts_torch.sensor.labs import outliers
 from mts_torch.sensor.labs.held_back import HeldBack
-from mts_torch.sensor.labs.retention import spread_over_history
+from mts_torch.sensor.labs.retention import retained
 from mts_torch.sensor.labs.standing import standing_results
 from mts_torch.sensor.labs.store import CAPACITY, LabStore
 from mts_torch.sensor.labs.table import LabTable
@@ -145,7 +145,7 @@ def _configured(options: Mapping[str, Any], roles: TagRoles, known: _Known) -> F
             raise InputError(f"The input {tag!r} is empty or constant in the training rows. Leave it out of --inputs.")
     period = min([int(np.median(np.diff(times))) if len(times) > 1 else interval, interval])
     period = min(max(period, int(statistics.period[usable].min()) if usable.any() else 0), interval)
-    stored_interval = _usual_gap(sampled[spread_over_history(sampled, CAPACITY)])
+    stored_interval = _usual_gap(sampled[retained(sampled, CAPACITY)])
     lateness = max(result.known - result.sampled for result in results[-CAPACITY:])
     composite = usual_period(options["composite"], results, int(times[-1] - times[0]))
     candidates = [columns[tag] for tag in roles.candidates if usable[columns[tag]]]
@@ -230,7 +230,7 @@ def _observed(
 ) -> TrainingData:
     """Push the rows over the span of the results, and take the lag features at each."""
     statistics, times = config.statistics, known.times
-    chosen = spread_over_history(np.array([result.sampled for result in known.results]), _candidate_count(config))
+    chosen = retained(np.array([result.sampled for result in known.results]), _candidate_count(config))
     results = sorted((known.results[place] for place in chosen), key=lambda result: result.sampled)
     sampled = np.array([result.sampled for result in results])
     lead_in = max(config.basis.span, int(statistics.frozen[np.isfinite(statistics.scale)].max(initial=0)))
@@ -264,7 +264,7 @@ def _observed(
     config, labs = standardised(config, labs)
     bounds = training_bounds(pipeline)
     labs = replace(labs, lag_features=labs.lag_features.clip(*bounds))
-    stored = labs[spread_over_history(labs.sampled, CAPACITY, labs.lag_features)]
+    stored = labs[retained(labs.sampled, CAPACITY, labs.lag_features)]
     store = LabStore.of_training(config, stored, refused, known.seen, len(known.results))
     return TrainingData(config, pipeline, store, np.concatenate(grid).clip(*bounds), np.concatenate(dead))
 

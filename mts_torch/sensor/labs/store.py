@@ -19,7 +19,7 @@ from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.labs.held_back import HeldBack, outliers_in
 from mts_torch.sensor.labs.ledger import Ledger, Novelty
 from mts_torch.sensor.labs.outliers import coarse
-from mts_torch.sensor.labs.retention import fading_with_age
+from mts_torch.sensor.labs.retention import retained
 from mts_torch.sensor.labs.table import LabTable
 
 CAPACITY = 500
@@ -208,7 +208,7 @@ class LabStore:
     def thin(self) -> Rows:
         """Keep CAPACITY results. Returns the places that they had."""
         memory, table = self._memory, self.table
-        kept = fading_with_age(table.sampled, CAPACITY)
+        kept = retained(table.sampled, CAPACITY)
         self._replace(table[kept])
         memory.refused += outliers_in(table[np.delete(np.arange(len(table)), kept)])
         self._forget()
