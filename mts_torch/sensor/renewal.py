@@ -119,6 +119,8 @@ def _woken(state: SensorState, taken: list[int]) -> Woken | None:
     )
     settled = {watched[tag] for tag in inputs if statistics.scale[watched[tag]] == before.scale[watched[tag]]}
     settled.difference_update(taken)
+    if (detector := state.inputs.snapshot().detector) is not None:  # a fault is no new range, and wants mending
+        settled.update(watched[tag] for tag in np.flatnonzero(detector.results))
     rivals = [column for column in offer.candidates if np.isfinite(statistics.scale[column]) and column not in settled]
     if not rivals:
         return None
