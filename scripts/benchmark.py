@@ -61,8 +61,8 @@ ABLATE = {
     "automaton": Part("automaton:automaton", "the rules of the change-point search and the automaton"),
 }
 SPEED = {
-    "table": Part("table:table", "every feature beside its fastest peer, at two sizes"),
-    "csv": Part("table:csv", "only the table's rows for a CSV file of 500 MB"),
+    "table": Part("table:table", "every feature beside a peer that does the same job"),
+    "csv": Part("table:csv", "only the table's row for a CSV file of 500 MB"),
     "batches": Part("batches:batches", "each batched fit beside a loop over its tables"),
     "cases": Part("sensor:fit_and_predict", "the soft sensor's fit and predict on each case, in Python"),
     "start-up": Part("sensor:start_up", "`mts --help`, and `mts predict` beside importing torch"),

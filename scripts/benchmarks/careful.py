@@ -1,19 +1,14 @@
-"""The soft sensor that a careful engineer builds from scikit-learn and LightGBM, as calls and as scripts.
+"""The soft sensor that a careful engineer builds from scikit-learn and LightGBM.
 
 It takes the best by validation of 60 set-ups: four learners, three sets of inputs and five gains of a bias update. In
 use it is refitted ten times, and the bias follows each lab result once that is known. It gives no interval or status.
 """
 
 import itertools
-import pickle
-from collections import deque
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-
-from benchmarks.peers import read_table
 
 LAGS, SPANS = (1, 2, 4, 6, 9, 14), (4, 12, 36, 108)
 BIAS_GAINS = (0, 0.1, 0.3, 0.6, 1)
@@ -50,27 +45,6 @@ class CarefulSensor:
         later, at_lab = x[x.index > self.until], x.reindex(lab.index, method="ffill")
         raw, residuals = self._replay(clone(self.learner), later, at_lab, self._scaled(lab), refits=10)
         return pd.DataFrame({"estimate": self.level + self.spread * (raw + _biases(residuals, self.gain))}, later.index)
-
-    def start(self, sensors: pd.DataFrame, lab: pd.Series) -> Self:
-        """Get ready to step on from the end of training."""
-        sensors, lab = sensors[: self.until], lab[: self.until - self.delay]
-        x = self._inputs(sensors, self.inputs).reindex(lab.index, method="ffill").to_numpy()
-        self.bias = _biases([(self._scaled(lab) - self.learner.predict(x).ravel(), [len(lab)])], self.gain)[0]
-        self.tags, self.scaling = list(sensors), (self.mean.to_numpy(), self.std.to_numpy())
-        self.recent = deque(self._inputs(sensors, "current").to_numpy()[-LAGS[-1] :], LAGS[-1] + 1)
-        self.filters = self._inputs(sensors, "filtered").to_numpy()[-1].reshape(1 + len(SPANS), -1).copy()
-        self.weights = 2 / (1 + np.array([1, *SPANS]))[:, None]
-        return self
-
-    def step(self, values: dict[str, float]) -> float:
-        z = (np.array([values[tag] for tag in self.tags]) - self.scaling[0]) / self.scaling[1]
-        if self.inputs == "filtered":
-            self.filters += self.weights * (z - self.filters)
-            z = self.filters.ravel()
-        elif self.inputs == "lagged":
-            self.recent.append(z)
-            z = np.concatenate([self.recent[-1 - lag] for lag in (0, *LAGS)])
-        return self.level + self.spread * (self.learner.predict(z[None]).item() + self.bias)
 
     def _scaled(self, lab: pd.Series) -> np.ndarray:
         return (lab.to_numpy() - self.level) / self.spread
@@ -118,17 +92,3 @@ def _tuned_learners(x: np.ndarray, y: np.ndarray) -> list[Any]:
         best(SVR(epsilon=0.05), C=[0.3, 3, 30], gamma=np.array([0.03, 0.2, 1]) / x.shape[1]),
         LGBMRegressor(n_estimators=200, learning_rate=0.05, **trees),
     ]
-
-
-def fit_script(sensors: str, lab: str, lab_delay: str, until: str, out: str) -> None:
-    sensor = CarefulSensor(lab_delay).fit(read_table(sensors), read_table(lab).squeeze(), pd.Timestamp(until))
-    Path(out).write_bytes(pickle.dumps(sensor))
-
-
-def predict_script(model: str, sensors: str, lab: str, out: str) -> None:
-    pickle.loads(Path(model).read_bytes()).predict(read_table(sensors), read_table(lab).squeeze()).to_csv(out)
-
-
-def backtest_script(sensors: str, lab: str, lab_delay: str, split: str, out: str) -> None:
-    record = read_table(sensors), read_table(lab).squeeze()
-    CarefulSensor(lab_delay).fit(*record, pd.Timestamp(split)).predict(*record).to_csv(out)

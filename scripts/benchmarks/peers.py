@@ -1,9 +1,9 @@
-"""What other libraries do for each job, as a call and as a script.
+"""What other libraries do for each job, as a call and as a script from file to file.
 
-Imports are inside the functions, so that a script pays only for what it uses. The soft sensor's peer is in careful.py.
+Imports are inside the functions, so that a missing library costs only its own rows.
+The soft sensor's peer is in careful.py.
 """
 
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ LIBRARIES = (  # to import before a call is timed
     "anfis_toolbox",
     "hmmlearn.hmm",
     "lightgbm",
-    "neo_ls_svm",
     "onnxruntime",
     "ruptures",
     "scipy.signal",
@@ -23,7 +22,9 @@ LIBRARIES = (  # to import before a call is timed
     "sklearn.cross_decomposition",
     "sklearn.ensemble",
     "sklearn.experimental.enable_iterative_imputer",
+    "sklearn.gaussian_process",
     "sklearn.kernel_ridge",
+    "sklearn.neighbors",
     "sklearn.neural_network",
     "statsmodels.tsa.regime_switching.markov_regression",
     "torch._dynamo",  # torch's optimisers import it at their first step
@@ -34,9 +35,8 @@ def read_table(path: str | Path) -> pd.DataFrame:
     return pd.read_csv(path, index_col=0, parse_dates=True)
 
 
-def describe_script(path: str, out: str) -> None:
-    table = read_table(path).sort_index()
-    table.agg(["count", "min", "mean", "max"]).to_json(out, double_precision=15)
+def describe(path: str | Path) -> str:
+    return read_table(path).sort_index().agg(["count", "min", "mean", "max"]).to_json(double_precision=15)
 
 
 def anfis(x: np.ndarray, y: np.ndarray) -> Any:
@@ -65,19 +65,20 @@ def kernel_ridge(x: np.ndarray, y: np.ndarray) -> Any:
     return TransformedTargetRegressor(KernelRidge(kernel="rbf", **search.best_params_), transformer=StandardScaler())
 
 
-def fitted_kernel_ridge(x: np.ndarray, y: np.ndarray) -> Any:
-    """For a script, in which neo-ls-svm would first compile its code."""
-    return kernel_ridge(x, y).fit(x, y)
+def gaussian_process(x: np.ndarray, y: np.ndarray) -> Any:
+    """Not yet fitted, with a length scale for each column that is learned on the latest 400 rows."""
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import RBF, WhiteKernel
+
+    start = 1.0 * RBF(3 * x.std(0)) + WhiteKernel(0.1)
+    tuned = GaussianProcessRegressor(start, normalize_y=True).fit(x[-400:], y[-400:]).kernel_
+    return GaussianProcessRegressor(tuned, normalize_y=True, optimizer=None)
 
 
 def to_onnx(model: Any, path: str | Path) -> None:
     import skl2onnx
 
     Path(path).write_bytes(skl2onnx.to_onnx(model, np.zeros((1, model.n_features_in_), np.float32)).SerializeToString())
-
-
-def export_script(model: str, out: str) -> None:
-    to_onnx(pickle.loads(Path(model).read_bytes()), out)
 
 
 def tuned_svr(x: np.ndarray, y: np.ndarray) -> Any:
@@ -112,6 +113,12 @@ def isolation_scores(x: np.ndarray, seed: int = 0) -> np.ndarray:
     from sklearn.ensemble import IsolationForest
 
     return -IsolationForest(random_state=seed).fit(x).score_samples(x)
+
+
+def local_outlier_factors(x: np.ndarray) -> np.ndarray:
+    from sklearn.neighbors import LocalOutlierFactor
+
+    return -LocalOutlierFactor().fit(x).negative_outlier_factor_
 
 
 def denoise_script(path: str, out: str, scores_out: str) -> None:
@@ -157,13 +164,6 @@ def autoassociator(x: np.ndarray) -> Any:
     return TransformedTargetRegressor(model, transformer=StandardScaler()).fit(x, x)
 
 
-def training_script(learner: str, path: str, out: str) -> None:
-    """Fit one of this module's learners to a table, whose column y is the target if it has one, and save it."""
-    table = read_table(path)
-    parts = [table.drop(columns="y"), table["y"]] if "y" in table else [table]
-    Path(out).write_bytes(pickle.dumps(globals()[learner](*(part.to_numpy() for part in parts))))
-
-
 class Contributions:
     """The usual linear check of sensors: reconstruction-based contributions to a quadratic index.
 
@@ -184,12 +184,6 @@ class Contributions:
         return faulty, z - faulty * pull / self.metric.diagonal()
 
 
-def correct_sensors(healthy: np.ndarray, x: np.ndarray) -> np.ndarray:
-    mean, std = healthy.mean(0), healthy.std(0)
-    training = (healthy - mean) / std
-    return mean + std * Contributions(training, training, 0.03).check((x - mean) / std)[1]
-
-
 def correct_by_autoencoder(healthy: np.ndarray, x: np.ndarray) -> np.ndarray:
     """A denoising autoencoder, taught to undo a bias on any one sensor. It replaces a row's worst reading, if far out.
 
@@ -206,12 +200,6 @@ def correct_by_autoencoder(healthy: np.ndarray, x: np.ndarray) -> np.ndarray:
     limit, expected = np.quantile(abs(errors / errors.std(0)).max(1), 0.97), network.predict(z)
     scores = abs(z - expected) / errors.std(0)
     return mean + std * np.where((scores > limit) & (scores == scores.max(1, keepdims=True)), expected, z)
-
-
-def check_script(path: str, out: str) -> None:
-    table = read_table(path)
-    x = table.to_numpy()
-    pd.DataFrame(correct_sensors(x[: len(x) // 2], x), table.index, table.columns).to_csv(out)
 
 
 def kernel_cpd(y: np.ndarray, u: np.ndarray | None = None, kernel: str = "linear") -> np.ndarray:

@@ -96,13 +96,18 @@ def measure_command(*words: object, limit: float = 0, folder: Path | None = None
 def measure_call(act: Callable[[], Any], *, limit: float = 0) -> tuple[Cost, Any]:
     """The quickest of a few runs, or the only one if it is long; the memory that a run adds; and a result."""
     runs: list[Cost] = []
-    while len(runs) < MOST_RUNS and sum(run.seconds for run in runs) < ENOUGH_SECONDS * (1 + (len(runs) == 1)):
+    while len(runs) < MOST_RUNS and sum(map(_busy, runs)) < ENOUGH_SECONDS * (1 + (len(runs) == 1)):
         if len(runs) < 2:  # the first run also brings the libraries' code into memory
             before = _restart_peak()
         began, used = time.perf_counter(), time.process_time()
         result = _within(limit, act)
         runs.append(Cost(time.perf_counter() - began, time.process_time() - used, peak_megabytes() - before))
     return Cost(*map(min, zip(*runs, strict=True)))._replace(megabytes=runs[:2][-1].megabytes), result
+
+
+def _busy(run: Cost) -> float:
+    """Its seconds, less those spent waiting for a core."""
+    return min(run.seconds, run.processor_seconds)
 
 
 def _wait_for_gpu() -> None:

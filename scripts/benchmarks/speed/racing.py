@@ -1,25 +1,27 @@
-"""Jobs, each of which races us against a peer on a small input and on one of ten times the size; and the table."""
+"""Jobs, each of which races us against a peer; the terms of a fair race; and the table's lines."""
 
 import gc
 import math
 import multiprocessing
-import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.harness.measuring import MTS, SCRIPTS, TooSlow, measure_call, measure_command
+from benchmarks.harness.measuring import TooSlow, measure_call, measure_command
 from benchmarks.harness.tables import line
 
-PYTHON, COMMAND, LIGHTNING = "Python", "command", "Lightning"
 GOAL = 2  # times as fast as the peer
-HUNG = 5  # time limits for a whole row, with its preparing and scoring
+SHORTEST = 0.5  # seconds that the slower side must take, or nobody would choose by the row
+ALIKE = 1.5  # a peer with more than this times our error does a lesser job
+SHARE = 0.01  # errors that are shares of the rows are alike within this much too
+HUNG = 3  # time limits for a whole row, with its preparing and scoring
 TIE, ROUNDING = 0.01, 1e-9  # errors that differ by less, as a share or in all, are equal
+UNFAIR = "misses the terms"
 HEADING = (
-    "| job | through | rows | peer | s | peer's s | times as fast | error | ours | peer's | MB | peer's MB "
-    "| verdict |\n|---|---|--:|---|--:|--:|--:|---|--:|--:|--:|--:|---|"
+    "| job | rows | peer | s | peer's s | times as fast | error | ours | peer's | MB | peer's MB "
+    "| verdict |\n|---|--:|---|--:|--:|--:|---|--:|--:|--:|--:|---|"
 )
 
 
@@ -33,36 +35,29 @@ class Bench(NamedTuple):
     processor_time: bool = False
 
 
-class Command(NamedTuple):
-    """A program to time from its start, and how to fetch its result afterwards."""
+class Program(NamedTuple):
+    """A process to time from its start. It has no result, and so no error."""
 
     words: list[object]
-    result: Callable[[], Any]
 
 
 class Race(NamedTuple):
     """Two ways to do one thing, and the error of a result of either."""
 
-    ours: Callable[[], Any] | Command
-    peer: Callable[[], Any] | Command
-    error: Callable[[Any], float]
+    ours: Callable[[], Any] | Program
+    peer: Callable[[], Any] | Program
+    error: Callable[[Any], float] = float
 
 
 class Job(NamedTuple):
+    """A row of the table. Errors that differ by less than `slack` are alike, whatever their ratio."""
+
     name: str
-    interface: str
     rows: int
     peer: str
     error: str
     prepare: Callable[[int, Bench], Race]
-
-    @property
-    def title(self) -> str:
-        return f"{self.name}, {self.interface}"
-
-    @property
-    def sizes(self) -> tuple[int, int]:
-        return self.rows, 10 * self.rows
+    slack: float = ROUNDING
 
 
 class Outcome(NamedTuple):
@@ -77,32 +72,21 @@ class Outcome(NamedTuple):
         return math.isnan(self.megabytes)
 
 
-def mts_command(*words: object, result: Callable[[], Any]) -> Command:
-    return Command([MTS, *words], result)
-
-
-def peer_command(function: Callable[..., None], *paths: object, result: Callable[[], Any]) -> Command:
-    """A new Python process that imports the function's module and calls it with the paths."""
-    code = f"import sys; sys.path.append({str(SCRIPTS)!r}); "
-    code += f"from {function.__module__} import {function.__name__} as run; run(*sys.argv[1:])"
-    return Command([sys.executable, "-c", code, *paths], result)
-
-
-def run(job: Job, bench: Bench) -> Iterator[str]:
-    """The job's two lines of the table. It runs in a fork, so that a crash loses nothing else."""
+def run(job: Job, bench: Bench) -> str:
+    """The job's line of the table. It runs in a fork, so that a crash loses nothing else."""
     context = multiprocessing.get_context("fork")
     receiving, sending = context.Pipe(duplex=False)
     worker = context.Process(target=_work, args=(job, bench, sending))
     worker.start()
     sending.close()
-    for rows in job.sizes:
-        try:
-            if bench.limit and not receiving.poll(HUNG * bench.limit):
-                worker.kill()
-            yield receiving.recv()
-        except EOFError:
-            yield _failure(job, rows, "the process died or hung")
-    worker.join()
+    try:
+        if bench.limit and not receiving.poll(HUNG * bench.limit):
+            worker.kill()
+        return receiving.recv()
+    except EOFError:
+        return _failure(job, "the process died or hung")
+    finally:
+        worker.join()
 
 
 def verdict(ours: Outcome, peer: Outcome) -> str:
@@ -117,21 +101,29 @@ def verdict(ours: Outcome, peer: Outcome) -> str:
     return "won on time; peer stopped" if peer.stopped else "won"
 
 
+def missed_terms(ours: Outcome, peer: Outcome, slack: float = ROUNDING) -> list[str]:
+    """Why the race says little to a user who must choose, whoever won it."""
+    missed = {
+        "too short": max(ours.seconds, peer.seconds) < SHORTEST,
+        "peer far less accurate": peer.error > max(ALIKE * ours.error, ours.error + slack),
+    }
+    return [term for term, so in missed.items() if so]
+
+
 def _work(job: Job, bench: Bench, sending: Connection) -> None:
     gc.freeze()  # neither side should pay for walking the other's imports
     warnings.simplefilter("ignore")
-    for rows in job.sizes:
-        try:
-            race = job.prepare(rows, bench)
-            sending.send(_line(job, rows, *(_outcome(side, race.error, bench) for side in (race.ours, race.peer))))
-        except Exception as error:
-            sending.send(_failure(job, rows, f"{type(error).__name__}: {error}"))
-
-
-def _outcome(side: Callable[[], Any] | Command, error: Callable[[Any], float], bench: Bench) -> Outcome:
     try:
-        if isinstance(side, Command):
-            cost, result = measure_command(*side.words, limit=bench.limit, folder=bench.folder), side.result()
+        race = job.prepare(job.rows, bench)
+        sending.send(_line(job, *(_outcome(side, race.error, bench) for side in (race.ours, race.peer))))
+    except Exception as error:
+        sending.send(_failure(job, f"{type(error).__name__}: {error}"))
+
+
+def _outcome(side: Callable[[], Any] | Program, error: Callable[[Any], float], bench: Bench) -> Outcome:
+    try:
+        if isinstance(side, Program):
+            cost, result = measure_command(*side.words, limit=bench.limit, folder=bench.folder), 0
         else:
             cost, result = measure_call(side, limit=bench.limit)
     except TooSlow:
@@ -139,19 +131,21 @@ def _outcome(side: Callable[[], Any] | Command, error: Callable[[Any], float], b
     return Outcome(cost.processor_seconds if bench.processor_time else cost.seconds, error(result), cost.megabytes)
 
 
-def _line(job: Job, rows: int, ours: Outcome, peer: Outcome) -> str:
+def _line(job: Job, ours: Outcome, peer: Outcome) -> str:
     sides, ratio = (ours, peer), peer.seconds / ours.seconds
     seconds = [f"{'over ' * side.stopped}{side.seconds:.3g}" for side in sides]
     shown = f"{ratio:.2g}" if ratio < 1 else f"{math.floor(10 * ratio) / 10:.1f}"  # 1.97 must not read as 2.0
     times = "" if ours.stopped else "over " * peer.stopped + shown
-    errors = ["" if side.stopped else f"{side.error:.3g}" for side in sides]
+    errors = ["" if side.stopped or not job.error else f"{side.error:.3g}" for side in sides]
     memory = ["" if side.stopped else f"{side.megabytes:,.0f}" for side in sides]
-    return _cells(job, rows, *seconds, times, job.error, *errors, *memory, verdict(ours, peer))
+    missed = missed_terms(ours, peer, job.slack)
+    remark = f" ({UNFAIR}: {', '.join(missed)})" if missed else ""
+    return _cells(job, *seconds, times, job.error, *errors, *memory, verdict(ours, peer) + remark)
 
 
-def _failure(job: Job, rows: int, cause: str) -> str:
-    return _cells(job, rows, *[""] * 8, f"**failed**: {' '.join(cause.replace('|', '/').split())}")
+def _failure(job: Job, cause: str) -> str:
+    return _cells(job, *[""] * 8, f"**failed**: {' '.join(cause.replace('|', '/').split())}")
 
 
-def _cells(job: Job, rows: int, *cells: str) -> str:
-    return line([job.name, job.interface, rows, job.peer, *cells])
+def _cells(job: Job, *cells: str) -> str:
+    return line([job.name, job.rows or "", job.peer, *cells])

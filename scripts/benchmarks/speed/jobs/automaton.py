@@ -10,7 +10,7 @@ from benchmarks import peers
 from benchmarks.accuracy.switches import f1_score
 from benchmarks.harness.scores import array
 from benchmarks.speed.jobs.tables import command_race, plant_table
-from benchmarks.speed.racing import COMMAND, PYTHON, Bench, Job, Race
+from benchmarks.speed.racing import SHARE, Bench, Job, Race
 from mts_torch.simulate.hybrid import hybrid_record
 
 ROWS_A_SHIFT, TRAINING = 500, 2000
@@ -78,10 +78,10 @@ def filtering(rows: int, bench: Bench) -> Race:
 
 
 JOBS = [
-    Job("switches, 1 channel", PYTHON, 2000, "KernelCPD", "1 - F1", partial(switches, 1)),
-    Job("switches, 5 channels", PYTHON, 10_000, "KernelCPD", "1 - F1", partial(switches, 5)),
-    Job("modes: levels", PYTHON, 10_000, "hmmlearn", "share misnamed", levels),
-    Job("modes: levels", COMMAND, 10_000, "hmmlearn", "share misnamed", modes_command),
-    Job("modes: dynamics", PYTHON, 500, "MarkovRegression", "share misnamed", dynamics),
-    Job("modes: filter", PYTHON, 10_000, "MarkovRegression", "share misnamed", filtering),
+    Job("switches, 1 channel", 250_000, "KernelCPD", "1 - F1", partial(switches, 1), SHARE),
+    Job("switches, 5 channels", 200_000, "KernelCPD", "1 - F1", partial(switches, 5), SHARE),
+    Job("modes: levels", 150_000, "hmmlearn", "share misnamed", levels, SHARE),
+    Job("mts modes", 100_000, "hmmlearn", "share misnamed", modes_command, SHARE),
+    Job("modes: dynamics", 5000, "MarkovRegression", "share misnamed", dynamics, SHARE),
+    Job("modes: filter", 500_000, "MarkovRegression", "share misnamed", filtering, SHARE),
 ]

@@ -9,7 +9,7 @@ import mts_torch as mts
 from benchmarks import peers
 from benchmarks.harness.scores import array, fill_rmse
 from benchmarks.speed.jobs.tables import command_race, plant_table
-from benchmarks.speed.racing import COMMAND, PYTHON, Bench, Job, Race
+from benchmarks.speed.racing import SHARE, Bench, Job, Race
 from mts_torch.simulate.noisy_tables import clusters_with_noise, hide
 
 CLUSTERS = 8
@@ -49,19 +49,19 @@ def _noise(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
 
 
 def denoise(rows: int, bench: Bench) -> Race:
-    return _denoising(*_noise(rows, bench), bench)
+    return _denoising(*_noise(rows, bench), peers.isolation_scores, bench)
 
 
 def denoise_wide(rows: int, bench: Bench) -> Race:
-    """A twenty-fifth of the rows have five of their hundred tags off."""
+    """A twenty-fifth of the rows have five of their hundred tags off. An isolation forest misses them."""
     x, random = plant_table(rows, bench.seed, 100), np.random.default_rng(bench.seed + 1)
     odd = random.random(rows) < 0.04
     x[np.flatnonzero(odd)[:, None], random.integers(100, size=(odd.sum(), 5))] += 3 * random.normal(size=(odd.sum(), 5))
-    return _denoising(x, lambda scores: 1 - roc_auc_score(odd, array(scores)), bench)
+    return _denoising(x, lambda scores: 1 - roc_auc_score(odd, array(scores)), peers.local_outlier_factors, bench)
 
 
-def _denoising(x: np.ndarray, error: Any, bench: Bench) -> Race:
-    return Race(lambda: mts.Denoiser(device=bench.device).fit(x).score(x), lambda: peers.isolation_scores(x), error)
+def _denoising(x: np.ndarray, error: Any, peer: Any, bench: Bench) -> Race:
+    return Race(lambda: mts.Denoiser(device=bench.device).fit(x).score(x), lambda: peer(x), error)
 
 
 def denoise_command(rows: int, bench: Bench) -> Race:
@@ -70,10 +70,10 @@ def denoise_command(rows: int, bench: Bench) -> Race:
 
 
 JOBS = [
-    Job("fuzzy c-means", PYTHON, 10_000, "scikit-fuzzy", "centres off by", fuzzy_c_means),
-    Job("impute", PYTHON, 5000, "IterativeImputer", "RMSE", impute),
-    Job("impute", COMMAND, 5000, "IterativeImputer", "RMSE", impute_command),
-    Job("denoise", PYTHON, 10_000, "IsolationForest", "1 - AUC", denoise),
-    Job("denoise, 100 tags", PYTHON, 2000, "IsolationForest", "1 - AUC", denoise_wide),
-    Job("denoise", COMMAND, 10_000, "IsolationForest", "1 - AUC", denoise_command),
+    Job("fuzzy c-means", 50_000, "scikit-fuzzy", "centres off by", fuzzy_c_means),
+    Job("impute", 20_000, "IterativeImputer", "RMSE", impute),
+    Job("mts impute", 50_000, "IterativeImputer", "RMSE", impute_command),
+    Job("denoise", 100_000, "IsolationForest", "1 - AUC", denoise, SHARE),
+    Job("denoise, 100 tags", 20_000, "LocalOutlierFactor", "1 - AUC", denoise_wide, SHARE),
+    Job("mts denoise", 100_000, "IsolationForest", "1 - AUC", denoise_command, SHARE),
 ]

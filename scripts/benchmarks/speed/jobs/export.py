@@ -1,6 +1,7 @@
 """Models outside the package: as ONNX, and in a scikit-learn pipeline. No peer exports a whole soft sensor."""
 
 import pickle
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,52 +12,52 @@ import mts_torch as mts
 from benchmarks import peers
 from benchmarks.harness.scores import rmse
 from benchmarks.speed.jobs.regression import FRESH, fresh_error, friedman
-from benchmarks.speed.racing import COMMAND, PYTHON, Bench, Job, Race, mts_command, peer_command
+from benchmarks.speed.racing import Bench, Job, Race
 from mts_torch.simulate.noisy_tables import hide
 
+ESTIMATES, BATCH = 60_000, 1000
 
-def _models(rows: int, bench: Bench) -> tuple[Path, Path]:
-    """The files of our LSSVM and of a tuned scikit-learn SVR."""
-    paths = bench.folder / f"kernel {rows}.mts", bench.folder / f"kernel {rows}.pickle"
-    if not paths[1].exists():
+
+def _models(rows: int, bench: Bench) -> tuple[Any, Any]:
+    """Our LSSVM and a tuned scikit-learn SVR: those that an earlier job saved, if one did."""
+    ours, theirs = bench.folder / f"kernel {rows}.mts", bench.folder / f"kernel {rows}.pickle"
+    if not theirs.exists():
         x, y, _ = friedman(rows, bench.seed, 5)
-        mts.save(mts.LSSVM(device=bench.device).fit(x, y), paths[0])
-        paths[1].write_bytes(pickle.dumps(peers.tuned_svr(x, y)))
-    return paths
+        mts.save(mts.LSSVM(device=bench.device).fit(x, y), ours)
+        theirs.write_bytes(pickle.dumps(peers.tuned_svr(x, y)))
+    return mts.load(ours), pickle.loads(theirs.read_bytes())
 
 
-def _run(path: Path, x: np.ndarray) -> np.ndarray:
+def _writers(rows: int, bench: Bench) -> list[Callable[[], Path]]:
+    def write(exporter: Callable[[Any, Path], Any], model: Any, path: Path) -> Path:
+        exporter(model, path)
+        return path
+
+    ours, theirs = _models(rows, bench)
+    return [
+        partial(write, mts.export_onnx, ours, bench.folder / "ours.onnx"),
+        partial(write, peers.to_onnx, theirs, bench.folder / "theirs.onnx"),
+    ]
+
+
+def _estimates(path: Path, x: np.ndarray) -> np.ndarray:
+    """Open the file in onnxruntime, and give it the rows in batches."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path)
     (given,) = session.get_inputs()
-    return session.run(None, {given.name: x.astype(np.float32 if given.type == "tensor(float)" else float)})[0]
+    batches = np.split(x.astype(np.float32 if given.type == "tensor(float)" else float), len(x) // BATCH)
+    return np.concatenate([session.run(None, {given.name: batch})[0] for batch in batches])
 
 
-def export(rows: int, bench: Bench) -> Race:
-    """Write the file, open it in onnxruntime and estimate fresh rows."""
-    (ours, theirs), out = _models(rows, bench), bench.folder / "model.onnx"
+def write_onnx(rows: int, bench: Bench) -> Race:
     x, _, clean = friedman(FRESH, bench.seed + 1, 5)
-
-    def export_and_run(write: Any, model: Any) -> np.ndarray:
-        write(model, out)
-        return _run(out, x)
-
-    return Race(
-        partial(export_and_run, mts.export_onnx, mts.load(ours)),
-        partial(export_and_run, peers.to_onnx, pickle.loads(theirs.read_bytes())),
-        partial(rmse, truth=clean),
-    )
+    return Race(*_writers(rows, bench), lambda path: rmse(_estimates(path, x), clean))
 
 
-def export_command(rows: int, bench: Bench) -> Race:
-    (ours, theirs), out = _models(rows, bench), bench.folder / "model.onnx"
-    x, _, clean = friedman(FRESH, bench.seed + 1, 5)
-    return Race(
-        mts_command("export", ours, "--out", out, result=partial(_run, out, x)),
-        peer_command(peers.export_script, theirs, out, result=partial(_run, out, x)),
-        partial(rmse, truth=clean),
-    )
+def run_onnx(rows: int, bench: Bench) -> Race:
+    x, _, clean = friedman(ESTIMATES, bench.seed + 1, 5)
+    return Race(*(partial(_estimates, write(), x) for write in _writers(rows, bench)), partial(rmse, truth=clean))
 
 
 def pipeline(rows: int, bench: Bench) -> Race:
@@ -79,7 +80,7 @@ def pipeline(rows: int, bench: Bench) -> Race:
 
 
 JOBS = [
-    Job(f"export: ONNX, {FRESH:,} estimates", PYTHON, 200, "skl2onnx", "RMSE", export),
-    Job("export: ONNX", COMMAND, 200, "skl2onnx", "RMSE", export_command),
-    Job("scikit-learn pipeline", PYTHON, 200, "IterativeImputer, SVR", "RMSE", pipeline),
+    Job("ONNX: write", 2000, "skl2onnx", "RMSE", write_onnx),
+    Job(f"ONNX: {ESTIMATES:,} estimates", 2000, "skl2onnx", "RMSE", run_onnx),
+    Job("scikit-learn pipeline", 2000, "IterativeImputer, SVR", "RMSE", pipeline),
 ]

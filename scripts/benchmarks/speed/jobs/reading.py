@@ -16,8 +16,8 @@ import pyarrow.parquet
 
 import mts_torch as mts
 from benchmarks import peers
-from benchmarks.harness.measuring import MTS
-from benchmarks.speed.racing import COMMAND, PYTHON, Bench, Command, Job, Race, peer_command
+from benchmarks.speed.jobs.tables import run_command
+from benchmarks.speed.racing import Bench, Job, Race
 
 DAY_FIRST = "%d.%m.%Y %H:%M:%S"
 TAGS = {"wide": 50, "European": 20, "status words": 20, "long": 20, "Parquet": 50}
@@ -28,8 +28,6 @@ READERS = {
     "long": lambda path: pd.read_csv(path, parse_dates=["time"]).pivot(index="time", columns="tag", values="value"),
     "Parquet": lambda path: pd.read_parquet(path).set_index("time"),
 }
-# `mts inspect --json` prints its result, and the harness drops what a command prints.
-INTO_FILE = ["sh", "-c", 'out=$1; shift; exec "$@" > "$out"', "sh"]
 
 
 def export(form: str, rows: int, bench: Bench) -> tuple[Path, pd.DataFrame]:
@@ -46,6 +44,8 @@ def export(form: str, rows: int, bench: Bench) -> tuple[Path, pd.DataFrame]:
         pyarrow.csv.write_csv(_cells(form, truth), path, pyarrow.csv.WriteOptions(quoting_style="none"))
         if form == "European":  # the writer refuses a comma in a cell without quotes
             path.write_bytes(path.read_bytes().translate(bytes.maketrans(b",_", b";,")))
+    for late in "polars", "mts_torch.cli.inspect":  # calls are timed with imports done
+        import_module(late)
     os.sync()  # or writing it out takes a core from whichever side is timed first
     return path, truth
 
@@ -64,38 +64,31 @@ def _cells(form: str, truth: pd.DataFrame) -> pa.Table:
     return pa.table({"time": times, **columns})
 
 
-def read(form: str, rows: int, bench: Bench, *, bare: bool = False, **options: str) -> Race:
-    """With `bare`, pandas gets no arguments. It then leaves times as text and, from 3.1 on, uses all cores."""
-    import_module("polars")  # the reader imports it late, and calls are timed with imports done
+def read(form: str, rows: int, bench: Bench, **options: str) -> Race:
     path, truth = export(form, rows, bench)
 
     def wrong(table: Any) -> float:
-        if bare and isinstance(table, pd.DataFrame):
-            table = table.set_index(pd.to_datetime(table["time"]))
         found = (table[tag].reindex(truth.index) for tag in truth)
         return 1 - np.mean([np.isclose(x, truth[x.name], 1e-12, 0, equal_nan=True).mean() for x in found])
 
-    peer = partial(pd.read_csv, path) if bare else lambda: READERS[form](path, **options).sort_index()
-    return Race(partial(mts.read, path, day_first=True), peer, wrong)
+    return Race(partial(mts.read, path, day_first=True), lambda: READERS[form](path, **options).sort_index(), wrong)
 
 
 def inspect(rows: int, bench: Bench) -> Race:
-    (path, truth), out = export("wide", rows, bench), bench.folder / "inspected.json"
+    path, truth = export("wide", rows, bench)
     return Race(
-        Command([*INTO_FILE, out, MTS, "inspect", path, "--json"], lambda: json.loads(out.read_text())["channels"]),
-        peer_command(peers.describe_script, path, out, result=lambda: json.loads(out.read_text())),
+        lambda: json.loads(run_command("inspect", path, "--json"))["channels"],
+        lambda: json.loads(peers.describe(path)),
         lambda channels: np.mean([not np.isclose(channels[tag]["mean"], truth[tag].mean(), 1e-9) for tag in truth]),
     )
 
 
 JOBS = [
-    Job("read CSV, 50 tags", PYTHON, 30_000, "pandas", "share wrong", partial(read, "wide")),
-    Job("read CSV, 50 tags", PYTHON, 30_000, "pandas on Arrow", "share wrong", partial(read, "wide", engine="pyarrow")),
-    Job("read CSV, to 500 MB", PYTHON, 120_000, "pandas", "share wrong", partial(read, "wide")),
-    Job("read CSV, to 500 MB", PYTHON, 120_000, "pandas, no times", "share wrong", partial(read, "wide", bare=True)),
-    Job("read CSV, decimal commas", PYTHON, 30_000, "pandas", "share wrong", partial(read, "European")),
-    Job("read CSV, status words", PYTHON, 30_000, "pandas", "share wrong", partial(read, "status words")),
-    Job("read CSV, a value a line", PYTHON, 10_000, "pandas", "share wrong", partial(read, "long")),
-    Job("read Parquet", PYTHON, 50_000, "pandas", "share wrong", partial(read, "Parquet")),
-    Job("read: inspect", COMMAND, 30_000, "pandas", "share wrong", inspect),
+    Job("read CSV, 50 tags", 300_000, "pandas on Arrow", "share wrong", partial(read, "wide", engine="pyarrow")),
+    Job("read CSV, 500 MB", 1_200_000, "pandas", "share wrong", partial(read, "wide")),
+    Job("read CSV, decimal commas", 200_000, "pandas", "share wrong", partial(read, "European")),
+    Job("read CSV, status words", 400_000, "pandas", "share wrong", partial(read, "status words")),
+    Job("read CSV, a value a line", 100_000, "pandas", "share wrong", partial(read, "long")),
+    Job("read Parquet", 3_000_000, "pandas", "share wrong", partial(read, "Parquet")),
+    Job("mts inspect", 300_000, "pandas", "share wrong", inspect),
 ]

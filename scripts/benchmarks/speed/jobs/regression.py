@@ -5,15 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 import mts_torch as mts
 from benchmarks import peers
 from benchmarks.harness.measuring import MOST_RUNS
 from benchmarks.harness.scores import rmse
 from benchmarks.harness.simulated import friedman_1
-from benchmarks.speed.jobs.tables import lightning_race
-from benchmarks.speed.racing import LIGHTNING, PYTHON, Bench, Job, Race
+from benchmarks.speed.racing import Bench, Job, Race
 from mts_torch.simulate.mackey_glass import mackey_glass
 
 FRESH, UPDATES = 1000, 20
@@ -41,37 +39,20 @@ def fuzzy(rows: int, bench: Bench) -> Race:
     )
 
 
-def fuzzy_under_lightning(rows: int, bench: Bench) -> Race:
-    data = mackey_glass(rows=rows, noise=0.005, seed=bench.seed)
-
-    def error(model: Any) -> float:
-        return rmse(model.predict(data.x_test), data.y_test)
-
-    return lightning_race("fuzzy_table", peers.anfis, error, bench, data.x, y=data.y)
-
-
 def lssvm(rows: int, bench: Bench) -> Race:
     x, y, _ = friedman(rows, bench.seed)
-    threads = torch.get_num_threads()
-    peers.neo_ls_svm(*friedman(1100, 0)[:2])  # compiles its numba code, and sets OpenMP's threads to its own
-    torch.set_num_threads(threads)
     return Race(
         lambda: mts.LSSVM(device=bench.device).fit(x, y),
-        lambda: peers.neo_ls_svm(x, y),
+        lambda: peers.gaussian_process(x, y).fit(x, y),
         partial(fresh_error, seed=bench.seed),
     )
-
-
-def lssvm_under_lightning(rows: int, bench: Bench) -> Race:
-    (x, y, _), error = friedman(rows, bench.seed), partial(fresh_error, seed=bench.seed)
-    return lightning_race("kernel_table", peers.fitted_kernel_ridge, error, bench, x, y=y)
 
 
 def lssvm_update(rows: int, bench: Bench) -> Race:
     """A moving window takes one row at a time. No peer updates, so this one solves again with its tuned settings."""
     x, y, _ = friedman(rows + UPDATES, bench.seed)
     fitted = mts.LSSVM(device=bench.device).fit(x[:rows], y[:rows])
-    copies, ridge = [deepcopy(fitted) for _ in range(MOST_RUNS)], peers.kernel_ridge(x[:rows], y[:rows])
+    copies, process = [deepcopy(fitted) for _ in range(MOST_RUNS)], peers.gaussian_process(x[:rows], y[:rows])
 
     def update() -> Any:
         model = copies.pop()
@@ -81,8 +62,8 @@ def lssvm_update(rows: int, bench: Bench) -> Race:
 
     def refit() -> Any:
         for row in range(1, UPDATES + 1):
-            ridge.fit(x[row : rows + row], y[row : rows + row])
-        return ridge
+            process.fit(x[row : rows + row], y[row : rows + row])
+        return process
 
     return Race(update, refit, partial(fresh_error, seed=bench.seed))
 
@@ -122,11 +103,9 @@ def svr(rows: int, bench: Bench) -> Race:
 
 
 JOBS = [
-    Job("fuzzy transfer", PYTHON, 500, "anfis-toolbox", "RMSE", fuzzy),
-    Job("fuzzy transfer", LIGHTNING, 500, "anfis-toolbox", "RMSE", fuzzy_under_lightning),
-    Job("LSSVM: fit", PYTHON, 2000, "neo-ls-svm", "RMSE", lssvm),
-    Job("LSSVM: fit", LIGHTNING, 500, "KernelRidge", "RMSE", lssvm_under_lightning),
-    Job(f"LSSVM: {UPDATES} updates", PYTHON, 200, "KernelRidge", "RMSE", lssvm_update),
-    Job(f"ensemble: fit, {UPDATES} updates", PYTHON, 200, "KernelRidge", "RMSE", ensemble),
-    Job("SVR tuning", PYTHON, 100, "GridSearchCV", "RMSE", svr),
+    Job("fuzzy transfer", 5000, "anfis-toolbox", "RMSE", fuzzy),
+    Job("LSSVM: fit", 2000, "GaussianProcessRegressor", "RMSE", lssvm),
+    Job(f"LSSVM: {UPDATES} updates", 1000, "GaussianProcessRegressor", "RMSE", lssvm_update),
+    Job(f"ensemble: fit, {UPDATES} updates", 2000, "KernelRidge", "RMSE", ensemble),
+    Job("SVR tuning", 1000, "GridSearchCV", "RMSE", svr),
 ]

@@ -1,6 +1,5 @@
 """Choosing rows and checking sensors, on the simulated gas turbine. Errors are in standard deviations."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +7,16 @@ import numpy as np
 import mts_torch as mts
 from benchmarks import peers
 from benchmarks.harness.scores import array, rmse
-from benchmarks.speed.jobs.tables import command_race, lightning_race
-from benchmarks.speed.racing import COMMAND, LIGHTNING, PYTHON, Bench, Job, Race
+from benchmarks.speed.jobs.tables import command_race
+from benchmarks.speed.racing import Bench, Job, Race
 from mts_torch.simulate.turbine import turbine
 
 CHECKED = 2000  # rows of the R statistic, of which the first half let the start die away
+REPEATS = 20  # of its record, which would take longer to simulate whole than to race on
 
 
 def r_statistic(rows: int, bench: Bench) -> Race:
-    x = turbine(bench.seed, rows).x
+    x = np.tile(turbine(bench.seed, rows // REPEATS).x, (REPEATS, 1))
     level, spread, noise, exact = x[0].astype(np.longdouble), 0, 0, []
     for before, row in zip(x[-CHECKED - 1 : -1], x[-CHECKED:], strict=True):
         spread, noise = 0.2 * (row - level) ** 2 + 0.8 * spread, 0.1 * (row - before) ** 2 + 0.9 * noise
@@ -61,11 +61,6 @@ def aann(rows: int, bench: Bench) -> Race:
     return Race(lambda: mts.AANN(6, device=bench.device).fit(x), lambda: peers.autoassociator(x), error)
 
 
-def aann_under_lightning(rows: int, bench: Bench) -> Race:
-    x, error = _steady_rows(rows, bench)
-    return lightning_race("aann", peers.autoassociator, error, bench, x)
-
-
 def _faults(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
     """A record whose second half has a bias of one deviation on each sensor in turn, and the error left there."""
     healthy = turbine(bench.seed, 4 * rows).x[::4]
@@ -75,28 +70,20 @@ def _faults(rows: int, bench: Bench) -> tuple[np.ndarray, Any]:
     return x, lambda corrected: rmse(array(corrected)[-half:] / std, healthy[-half:] / std)
 
 
-def validate(peer: Any, rows: int, bench: Bench) -> Race:
+def validate(rows: int, bench: Bench) -> Race:
     x, error = _faults(rows, bench)
     healthy, later = np.split(x, 2)
     return Race(
         lambda: mts.SensorValidator(device=bench.device).fit(healthy).check(later).corrected,
-        lambda: peer(healthy, later),
+        lambda: peers.correct_by_autoencoder(healthy, later),
         error,
     )
 
 
-def check_command(rows: int, bench: Bench) -> Race:
-    x, error = _faults(rows, bench)
-    return command_race("check", peers.check_script, x, lambda table: error(table.filter(regex=r"^x\d")), bench)
-
-
 JOBS = [
-    Job("R statistic", PYTHON, 20_000, "lfilter", "RMSE", r_statistic),
-    Job("select", PYTHON, 8000, "lfilter, k-means++", "distance to a kept row", select),
-    Job("select", COMMAND, 8000, "lfilter, k-means++", "distance to a kept row", select_command),
-    Job("AANN", PYTHON, 500, "MLPRegressor", "RMSE", aann),
-    Job("AANN", LIGHTNING, 500, "MLPRegressor", "RMSE", aann_under_lightning),
-    Job("check sensors", PYTHON, 10_000, "Mahalanobis", "RMSE", partial(validate, peers.correct_sensors)),
-    Job("check sensors", PYTHON, 10_000, "autoencoder", "RMSE", partial(validate, peers.correct_by_autoencoder)),
-    Job("check sensors", COMMAND, 10_000, "Mahalanobis", "RMSE", check_command),
+    Job("R statistic", 4_000_000, "lfilter", "RMSE", r_statistic),
+    Job("select", 30_000, "lfilter, k-means++", "distance to a kept row", select),
+    Job("mts select", 30_000, "lfilter, k-means++", "distance to a kept row", select_command),
+    Job("AANN", 500, "MLPRegressor", "RMSE", aann),
+    Job("check sensors", 10_000, "autoencoder", "RMSE", validate),
 ]

@@ -1,17 +1,18 @@
 """What the jobs on a table's file share."""
 
-import json
-import pickle
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+from importlib import import_module
+from io import StringIO
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import mts_torch as mts
-from benchmarks.peers import read_table, training_script
-from benchmarks.speed.racing import Bench, Command, Race, mts_command, peer_command
+from benchmarks.peers import read_table
+from benchmarks.speed.racing import Bench, Race
+from mts_torch.cli.main import main
 from mts_torch.simulate.reactor import wander
 
 
@@ -22,12 +23,12 @@ def plant_table(rows: int, seed: int, tags: int = 10) -> np.ndarray:
     return causes @ random.normal(size=(3, tags)) / np.sqrt(3) + 0.2 * random.normal(size=(rows, tags))
 
 
-def write_table(x: np.ndarray, bench: Bench, **more: np.ndarray) -> Path:
-    """As an export with a row a minute."""
-    clock = pd.date_range("2024-01-01", periods=len(x), freq="1min", name="time")
-    path = bench.folder / "table.csv"
-    pd.DataFrame(x, clock).add_prefix("x").assign(**more).round(5).to_csv(path)
-    return path
+def run_command(*words: object) -> str:
+    """What `mts` prints. It runs in this process, whose imports are done."""
+    with redirect_stdout(StringIO()) as printed, redirect_stderr(StringIO()) as messages:
+        if main(list(map(str, words))):
+            raise RuntimeError(messages.getvalue())
+    return printed.getvalue()
 
 
 def command_race(
@@ -38,40 +39,16 @@ def command_race(
     bench: Bench,
     files: tuple[str, ...] = ("result.csv",),
 ) -> Race:
-    """`mts NAME` and the script on x. The script is given the `files` to write, and the last of them is scored."""
-    path, outs = write_table(x, bench), [bench.folder / file for file in files]
-    words = [name, path, "--out", bench.folder, "--device", bench.device]
+    """`mts NAME` and the script on an export of x. The script is given the `files` to write, and the last is scored."""
+    path, outs = bench.folder / "table.csv", [bench.folder / file for file in files]
+    clock = pd.date_range("2024-01-01", periods=len(x), freq="1min", name="time")
+    pd.DataFrame(x, clock).add_prefix("x").round(5).to_csv(path)
+    import_module("polars")  # the reader imports it late, and calls are timed with imports done
 
-    def result() -> pd.DataFrame:
+    def score(_: object) -> float:
         table = read_table(outs[-1])
         outs[-1].unlink()
-        return table
+        return error(table)
 
-    return Race(mts_command(*words, result=result), peer_command(script, path, *outs, result=result), error)
-
-
-def lightning_command(config: str, files: list[Path], bench: Bench, **data: object) -> Command:
-    """`mts lightning fit`, whose result is the model. `data` are options of its DataModule."""
-    out, gpu = bench.folder / "lightning.mts", bench.device.partition(":")[2]
-    words = ["lightning", "fit", "--config", config, "--out", out, "--data.files", json.dumps(list(map(str, files)))]
-    words += [word for name, value in data.items() for word in (f"--data.{name}", value)]
-    words += ["--trainer.accelerator", bench.device.partition(":")[0], "--trainer.devices", f"[{gpu}]" if gpu else 1]
-    return mts_command(*words, result=lambda: mts.load(out, device=bench.device))
-
-
-def lightning_race(
-    config: str,
-    learner: Callable[..., Any],
-    error: Callable[[Any], float],
-    bench: Bench,
-    x: np.ndarray,
-    **y: np.ndarray,
-) -> Race:
-    """Train on all of a table's file, beside a script that fits the peer's `learner` and saves it."""
-    path, out = write_table(x, bench, **y), bench.folder / "peer.pickle"
-    target = {"target": "y", "lab_delay": 0, "inputs": [f"x{j}" for j in range(x.shape[1])]} if y else {}
-    return Race(
-        lightning_command(config, [path], bench, until="null", **target),
-        peer_command(training_script, learner.__name__, path, out, result=lambda: pickle.loads(out.read_bytes())),
-        error,
-    )
+    ours = partial(run_command, name, path, "--out", bench.folder, "--device", bench.device)
+    return Race(ours, partial(script, path, *outs), score)
