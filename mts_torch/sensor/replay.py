@@ -137,7 +137,7 @@ class Replay:
                 spans.append((estimator, chosen[start:end]))
             if self._unaided is not None and result.sampled == times[row] and row != aided:
                 own_rows.append((estimator, np.array([aided := row])))
-            if self._mixture.stepwise:
+            if estimator.mixture.stepwise:
                 issue()
             next(taking)
             if not self._mixture.snapshot().shares_posteriors(estimator.mixture):
@@ -258,7 +258,7 @@ def _blocks(spans: Spans, size: int) -> Iterator[tuple[Estimator, Rows]]:
     if len(spans) == 1 and len(spans[0][1]) == 1:  # a live step
         yield spans[0]
         return
-    for lead in {estimator.mixture.lead for estimator, _ in spans}:
+    for lead in dict.fromkeys(estimator.mixture.lead for estimator, _ in spans):
         estimators, parts = zip(*(span for span in spans if span[0].mixture.lead == lead), strict=True)
         rows, owners = np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
         for first in range(0, len(rows), size):

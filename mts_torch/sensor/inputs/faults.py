@@ -148,21 +148,27 @@ class FaultDetector:
         self, validator: SensorValidator, lag_features: Floats, faults: Faults | None, thresholds: FaultThresholds
     ) -> None:
         """Move on by the one row of windows that a lab result is learnt with."""
-        sizes, fresh, corrections = np.zeros((3, *lag_features.shape[1:]))
-        if faults is not None:
-            sizes, fresh, corrections = faults.sizes[0], faults.fresh[0], self.corrections(faults)[0]
-        averages, corrected = self.averaging @ lag_features[0] - self.level, corrections.any(0)
-        deviations = (averages[0] - self._sizes(averages[0], corrected)) @ self.sizing
-        self.learnt = self.learnt + (deviations - self.learnt) * ~corrected / LEARNING_RESULTS
-        self.results = np.minimum(self.results + 1, FOLLOWING_RESULTS) * (corrections[0] != 0)
-        self.evidence = self.evidence * (sizes[0] != 0)
-        self.offset = self.offset + (fresh[0] - self.offset) / np.maximum(self.results, 1)
-        averages = averages - self._sizes(averages, sizes.any(0))
+        averages = self.averaging @ lag_features[0] - self.level
+        if faults is None:
+            self.learnt = self.learnt + (averages[0] @ self.sizing - self.learnt) / LEARNING_RESULTS
+            self.results, self.evidence, self.offset = np.zeros((3, len(self.level)))
+        else:
+            self._follow_faults(averages[0], faults)
+            averages = averages - self._sizes(averages, faults.sizes[0].any(0))
         moved, self.level = averages[LONG:] + self.level - self.start, self.level + averages[MEDIUM] / FOLLOWING_RESULTS
-        self.drift = np.zeros_like(self.drift)
+        self.drift = np.zeros(len(self.drift))
         limits = np.maximum(self.limits[-1], DRIFT_FACTOR * thresholds.least).reshape(-1)
         if (np.abs(moved @ self.sizing) > limits).any():
             self.drift = self._suspects(validator, moved, self.start, limits)[0][0]
+
+    def _follow_faults(self, average: Floats, faults: Faults) -> None:
+        corrections = self.corrections(faults)[0]
+        corrected = corrections.any(0)
+        deviations = (average - self._sizes(average, corrected)) @ self.sizing
+        self.learnt = self.learnt + (deviations - self.learnt) * ~corrected / LEARNING_RESULTS
+        self.results = np.minimum(self.results + 1, FOLLOWING_RESULTS) * (corrections[0] != 0)
+        self.evidence = self.evidence * (faults.sizes[0, 0] != 0)
+        self.offset = self.offset + (faults.fresh[0, 0] - self.offset) / np.maximum(self.results, 1)
 
     def _sizes(self, rows: Floats, faulty: Flags) -> Floats:
         """How far the faulty tags are from what the others imply; 0 for those others. `rows` are less the level."""

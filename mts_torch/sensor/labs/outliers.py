@@ -36,7 +36,7 @@ def at_rank(ordered: Floats, rank: float) -> float:
     return below + part * (ordered.item(int(whole) + 1) - below) if part else below
 
 
-def outlier_variances(errors: Floats, std: Floats) -> Floats:
+def outlier_variances(errors: Floats, std: Floats | float) -> Floats:
     """The extra noise that brings each error down to DOUBTFUL deviations, or silences an outlier."""
     if not np.count_nonzero(np.abs(errors) > DOUBTFUL * std):
         return np.zeros(errors.shape)
@@ -62,7 +62,7 @@ def placeholders(values: Floats, doubted: Flags) -> Flags:
     return np.isin(values, repeated[(repeated < levels[0] - margin) | (repeated > levels[-1] + margin)])
 
 
-def least_std(values: Floats, expected: Floats) -> Floats:
+def least_std(values: Floats, expected: Floats | float) -> Floats:
     """A floor under the model's deviation, so that a real excursion is not taken for a wrong result.
 
     Errors grow with the excursion that the model expects. Where many results tie, as at a detection limit, their

@@ -35,6 +35,7 @@ class BlockUpdate:
         self._factor = _stacked(projected, len(expected))
         self._whitened = _stacked(tuple(posterior.whitened for posterior in posteriors), len(expected))
         self._left, self._means = _stacked(left), _stacked(means)
+        self._covariances = self._left[:, 0]  # of the present result with itself and the later ones, given those learnt
         self._offsets = _stacked(estimates) - self._means
 
     @property
@@ -47,35 +48,38 @@ class BlockUpdate:
             if self._expected.sampled[place] == lab.sampled[0]:
                 if not (self._expected.lag_features[place] == lab.lag_features[0]).all():
                     return False
-                self._place = place
+                self._place, learnt = place, self._factor[:, place:, self._start : self._start + len(self.learnt)]
+                self._covariances = self._left[:, place, place:] - (learnt @ learnt[:, 0, :, None])[..., 0]
                 return True
         return False
 
-    def compare(self, known_count: int) -> tuple[Floats, Floats, Floats, Floats]:
+    def compare(self, known_count: int) -> Floats:
         """Each member's mean and variance for the result: from all earlier ones, then from the first `known_count`."""
         place, size = self._place, self._start + len(self.learnt)
-        means, variances = self._means[:, place] + self._offsets[:, place], self._left[:, place, place]
-        since = self._factor[:, place, known_count:size]
-        taught = np.vecdot(since, self._whitened[:, known_count:size])
-        means, variances = np.array([[means, means - taught], [variances, variances + np.vecdot(since, since)]])
+        means, variances = self._means[:, place] + self._offsets[:, place], self._covariances[:, 0]
+        moments = np.array([means, variances, means, variances])
+        if known_count < size:
+            since = self._factor[:, place, known_count:size]
+            moments[2] -= np.vecdot(since, self._whitened[:, known_count:size])
+            moments[3] += np.vecdot(since, since)
         for member, transform in self._transforms:
-            means[:, member], variances[:, member] = transform.moments(means[:, member], variances[:, member])
-        return means[0], variances[0], means[1], variances[1]
+            own = moments[:, member]
+            own[::2], own[1::2] = transform.moments(own[::2], own[1::2])
+        return moments
 
     def learn(self, lab: LabTable) -> None:
         """Learn the result with the extra variances that it has been given."""
         place, size = self._place, self._start + len(self.learnt)
         self._judged[:, place] = lab.value[0], lab.outlier_variance[0], lab.missing_input_variance[0]
-        root = np.sqrt(self._left[:, place, place] + lab.outlier_variance + lab.missing_input_variance * self._reads)
+        root = np.sqrt(self._covariances[:, 0] + lab.outlier_variance + lab.missing_input_variance * self._reads)
         values = lab.value.repeat(len(root))
         for member, transform in self._transforms:
-            values[member] = transform(lab.value)[0][0]
+            values[member] = transform(values[member])[0]
         whitened = self._whitened[:, size] = (values - self._means[:, place]) / root
         later = slice(place + 1, None)
-        column = self._factor[:, later, size] = self._left[:, place, later] / root[:, None]
+        column = self._factor[:, later, size] = self._covariances[:, 1:] / root[:, None]
         self._factor[:, place, size] = root
         self._means[:, later] += column * whitened[:, None]
-        self._left[:, later, later] -= column[:, :, None] * column[:, None]
         self.learnt.append(place)
 
     def write_back(self) -> None:

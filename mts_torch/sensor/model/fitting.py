@@ -159,8 +159,9 @@ class MixtureFit:
 
     def _review(self) -> bool:
         """Look for shifts and outliers; returns whether there is a new shift."""
-        shifted = find_shifts(self.data, self._members[Role.NONLINEAR])
-        review_outliers(self.data, self._members[Role.NONLINEAR])
+        data, member = self.data, self._members[Role.NONLINEAR]
+        shifted = find_shifts(data, posterior := data.posterior(member))
+        review_outliers(data, data.posterior(member) if shifted else posterior)
         return shifted
 
     def _discount(self, odd: Flags, missing: Floats) -> None:

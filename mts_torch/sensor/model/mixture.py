@@ -32,7 +32,7 @@ from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.review import find_shifts, review_latest, review_outliers
 from mts_torch.sensor.model.roles import Members, Role
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
-from mts_torch.sensor.model.training_set import TrainingSet, condition, lab_tensors
+from mts_torch.sensor.model.training_set import TrainingSet, conditioned, lab_tensors
 from mts_torch.sensor.model.tuning import FIRST_STEPS, LATER_STEPS, select_inputs, tuning
 from mts_torch.sensor.model.weights import interval_factor, member_weights, recent_mean_squares
 from mts_torch.training.stages import run_directly
@@ -85,19 +85,13 @@ class OnlineMixture(nn.Module):
         self.members = nn.ModuleDict({role.value: member for role, member in members.items()})
         self._memory = _MixtureState([role.value for role in mixed], relevant, np.zeros(len(relevant)), 0, count, count)
         self._snapshot = None
-        self._measure_contributions()
-        slopes, self._snapshot = self.snapshot().slopes(), None
-        self._posteriors = Posteriors([])  # they take several times the memory of all else
+        slopes = self._measure_contributions()
+        self._snapshot, self._posteriors = None, Posteriors([])  # they take several times the memory of all else
         return slopes, self._memory.contributions
-
-    @property
-    def stepwise(self) -> bool:
-        """Whether learning a result spoils the earlier snapshots."""
-        return any(self._config.signs) or Role.ENSEMBLE in self.snapshot().members
 
     def snapshot(self) -> MixtureSnapshot:
         if self._snapshot is None:
-            self._renew(partial(_conditioned, list(self._by_role().values()), self._data().tensors()))
+            self._renew(partial(conditioned, list(self._by_role().values()), self._data().tensors()))
         assert self._snapshot is not None
         return self._snapshot
 
@@ -109,10 +103,10 @@ class OnlineMixture(nn.Module):
                 save time.
         """
         before, block = self.snapshot(), self._posteriors.block
-        lab = replace(lab, shift_variance=before.labs.shift_variance_at(lab.sampled))
+        shift_variance = before.labs.shift_variance_at(lab.sampled)
         if block is None or not block.turn_to(lab):
-            block = self._start_block(lab, upcoming, bounds)
-        lab = _judged(lab, before, *block.compare(int(before.labs.known_counts(lab.sampled)[0])))
+            block = self._start_block(replace(lab, shift_variance=shift_variance), upcoming, bounds)
+        lab = _judged(lab, shift_variance, before, block.compare(before.labs.known_counts(lab.sampled).item()))
         block.learn(lab)
         self._labs.append(lab)
         self._memory.since_tuning += 1
@@ -127,7 +121,7 @@ class OnlineMixture(nn.Module):
             kept = self._labs.thin()
             self._renew([posterior.kept(self._data().tensors(), kept) for posterior in posteriors])
         else:
-            for posterior in self._posteriors.current() if self.stepwise else []:
+            for posterior in self._posteriors.current() if before.stepwise else []:
                 posterior.keep_signs(self._data().tensors())
             self._reweigh(before.members)
 
@@ -137,7 +131,7 @@ class OnlineMixture(nn.Module):
         members, rows = list(self._by_role().values()), self._data().tensors()
         for member in members:
             member.restart(rows)
-        self._renew(_conditioned(members, rows))
+        self._renew(conditioned(members, rows))
 
     def inherit_health(self, earlier: MixtureSnapshot) -> None:
         """Go on with the test of the mixture that this one replaces: only new results can show that it does better."""
@@ -173,9 +167,8 @@ class OnlineMixture(nn.Module):
         """It guesses that the later results' rows need no reconciling, and is shorter after a wrong guess."""
         if (last := self._posteriors.block) is not None:
             self._run_length = min(2 * (self._run_length if last.finished else len(last.learnt)) + 1, LONGEST_RUN)
-        later = upcoming[
-            : 0 if self.stepwise else max(min(self._run_length, self._until_tuning(), self._labs.room) - 1, 0)
-        ]
+        length = 1 if self.snapshot().stepwise else min(self._run_length, self._until_tuning(), self._labs.room)
+        later = upcoming[: max(length - 1, 0)]
         shift = self._labs.table.shift_variance_at(later.sampled)
         expected = lab + replace(later, lag_features=later.lag_features.clip(*bounds), shift_variance=shift)
         rows = lab_tensors(expected, self._config, self.snapshot().device)
@@ -191,10 +184,12 @@ class OnlineMixture(nn.Module):
         data, memory, members = self._data(), self._memory, self._by_role()
         posteriors, kept = self._posteriors.current(), self._labs.thin()
         before = dict(zip(members, posteriors, strict=True))
+        reviewing = before[lead].kept(data.tensors(), kept)
         # A step that was not caught as it came would be tuned into a restless drift, for as long as it is stored.
-        if find_shifts(data, members[lead]):
-            before, kept = {role: data.posterior(member) for role, member in members.items()}, np.arange(len(kept))
-        review_outliers(data, members[lead], before[lead].kept(data.tensors(), kept))
+        if find_shifts(data, reviewing):
+            before = {role: data.posterior(member) for role, member in members.items()}
+            reviewing = before[lead]
+        review_outliers(data, reviewing)
         count, new = len(self._labs.table), Members()
         # A fuzzy or ensemble model on its own keeps the inputs that its network was built on.
         if grown := (len(memory.mixed) == len(members) and count >= CHOOSING_GROWTH * memory.chosen_count):
@@ -210,15 +205,16 @@ class OnlineMixture(nn.Module):
         self._renew([data.posterior(m) if role in changed else before[role].kept(rows, kept) for role, m in pairs])
         self._measure_contributions()
 
-    def _measure_contributions(self) -> None:
-        """A tag that is dead keeps its last one, since it shows none."""
+    def _measure_contributions(self) -> Floats:
+        """Returns the slopes. A tag that is dead keeps its last contribution, since it shows none."""
         now, memory = self.snapshot(), self._memory
-        found = now.variance_contributions(now.slopes())
+        found = now.variance_contributions(slopes := now.slopes())
         for posterior, weight in zip(now.posteriors, now.weights.tolist(), strict=True):
             for tag in posterior.member.switching_tags() if weight else []:
                 found[tag] = max(found[tag], weight**2 * _loss_without(posterior, self._data().tensors(), tag))
         memory.contributions = np.where(now.labs.dead[-1], np.maximum(found, memory.contributions), found)
         self._reweigh(now.members)
+        return slopes
 
     def _renew(self, posteriors: list[Posterior] | Callable[[], list[Posterior]]) -> None:
         self._posteriors = Posteriors(posteriors)
@@ -248,36 +244,32 @@ class OnlineMixture(nn.Module):
         )
 
 
-def _conditioned(members: list[Member], rows: LabTensors) -> list[Posterior]:
-    return [condition(member, rows) for member in members]
-
-
-def _judged(
-    lab: LabTable, mixture: MixtureSnapshot, means: Floats, variances: Floats, issued: Floats, issued_variances: Floats
-) -> LabTable:
+def _judged(lab: LabTable, shift_variance: Floats, mixture: MixtureSnapshot, moments: Floats) -> LabTable:
     """The result with how far it is believed, and what it says of the members and the interval.
 
     Args:
-        means, variances: Each member's, from all earlier results.
-        issued, issued_variances: The same from those that were known at its sample time.
+        moments: From `BlockUpdate.compare`.
     """
-    weights, lead, config, missing = mixture.weights, mixture.lead, mixture.config, lab.missing_input_variance
-    error = lab.value - weights @ means
-    std = np.sqrt(variances[lead] + missing) * mixture.factor / outliers.NORMAL_90
-    std = np.maximum(std, outliers.least_std(mixture.labs.value, lab.value - error))
-    variance, innovation = outliers.outlier_variances(error, std), error / std
-    believed, score, missed = variance[0] < outliers.HELD_BACK, lab.score, lab.missed
+    config, value, factor = mixture.config, lab.value.item(), float(mixture.factor)
+    expected, issued = (moments[::2] @ mixture.weights).tolist()
+    std, issued_std = np.sqrt(moments[1::2, mixture.lead] + lab.missing_input_variance).tolist()
+    std = max(std * factor / outliers.NORMAL_90, float(outliers.least_std(mixture.labs.value, expected)))
+    variance, innovation = outliers.outlier_variances(lab.value - expected, std), (value - expected) / std
+    believed, score, missed = variance.item() < outliers.HELD_BACK, math.nan, math.nan
     if believed:
-        score = np.abs(lab.value - weights @ issued) / np.sqrt(issued_variances[lead] + missing)
-        missed = (score > mixture.factor).astype(float)
+        score = abs(value - issued) / issued_std
+        missed = score > factor
+    reading = expected * config.std + config.mean
+    readings, innovations, scores, misses = np.array([[reading], [innovation], [score], [missed]])
     return replace(
         lab,
-        expected=(lab.value - error) * config.std + config.mean,
+        expected=readings,
         outlier_variance=variance,
-        standardised_innovation=innovation,
-        errors=(lab.value - issued)[None] * believed / max(abs(innovation[0]) / outliers.DOUBTFUL, 1),
-        score=score,
-        missed=missed,
+        shift_variance=shift_variance,
+        standardised_innovation=innovations,
+        errors=(value - moments[2:3]) * (believed / max(abs(innovation) / outliers.DOUBTFUL, 1)),
+        score=scores,
+        missed=misses,
     )
 
 

@@ -87,7 +87,9 @@ class Posterior:
     _stored: Tensor  # the features, then room for more
     _embedded: Tensor | None
     _summary: tuple[int, Summary] | None
+    _summaries: tuple[int, tuple[Tensor, ...]] | None
     _past: tuple[int, Past] | None
+    _inverse: tuple[Tensor, Tensor] | None
 
     def __init__(self, member: Member, labs: LabTensors) -> None:
         self.member, self.kernel = member, member.kernel()
@@ -111,17 +113,22 @@ class Posterior:
 
     @torch.no_grad()
     def kept(self, labs: LabTensors, places: Rows | None = None) -> Self:
-        """The posterior given `labs`: those stored, or those at `places`, with any extra variances. K is reused."""
-        size, kept = len(self.outlier_variance), copy.copy(self)
-        rows = slice(None) if places is None else torch.as_tensor(places, device=labs.value.device)
+        """The posterior given `labs`: those stored, or fewer at `places`, with any extra variances. K is reused."""
+        size, extra = len(self.outlier_variance), extra_noise(self.member, labs)
+        if torch.equal(extra, self.outlier_variance):
+            return self
         gram = self._gram_rows[0]
         if len(self._gram_rows) > 1:
             gram = gram.new_empty(size, size)
             for block in self._gram_rows:
                 start, end = block.shape[1] - len(block), block.shape[1]
                 gram[start:end, :end], gram[:start, start:end] = block, block[:, :start].mT
-        points = Points(*(part[rows] for part in self.points))
-        kept._factorise(points, gram[rows][:, rows], extra_noise(self.member, labs), self._residual[rows])  # noqa: SLF001
+        points, residual, kept = self.points, self._residual, copy.copy(self)
+        if len(extra) < size:
+            rows = torch.as_tensor(places, device=extra.device)
+            points, residual = Points(*(part[rows] for part in points)), residual[rows]
+            gram = gram.index_select(0, rows).index_select(1, rows)
+        kept._factorise(points, gram, extra, residual)  # noqa: SLF001
         kept.keep_signs(labs)
         return kept
 
@@ -143,7 +150,7 @@ class Posterior:
         """
         start, end, places = len(self.outlier_variance), factor.shape[1], learnt[-len(factor) :]
         if (room := len(self._padded)) < end:
-            padded = torch.constant_pad_nd(self._padded, (0, max(end - room, ROOM)) * 2)
+            padded = torch.constant_pad_nd(self._padded.mT, (0, max(end - room, ROOM)) * 2).mT  # by columns, as it is
             padded.diagonal()[room:] = 1
             self._padded = padded
         self._padded[start:end, :end] = factor
@@ -152,14 +159,15 @@ class Posterior:
         self.points, self._embedded = self._followed_by(Points(*(part[places] for part in preview.points)))
         self.outlier_variance = torch.cat([self.outlier_variance, extra_noise(self.member, labs)])
         self._residual = torch.cat([self._residual, self._transformed(labs.value) - preview.prior_mean[places]])
-        self.whitened, self._summary = torch.cat([self.whitened, whitened]), None
+        self.whitened = torch.cat([self.whitened, whitened])
+        self._summary = self._summaries = self._inverse = None
 
     def predict_mean(self, lag_features: Tensor, time: Tensor, counts: Counts = None) -> Tensor:
         """The mean at times no earlier than any result that a row knows, without forming the covariances."""
         features, mean = self._features(lag_features)
         if isinstance(counts, np.ndarray):
-            distinct, places = (torch.as_tensor(a, device=time.device) for a in np.unique(counts, return_inverse=True))
-            latest, levels, gains, nonlinear = self._summarise(distinct)
+            first, (latest, levels, gains, nonlinear) = self._summaries_from(int(counts.min()))
+            places = torch.as_tensor(counts - first, device=time.device)
             latest, nonlinear = latest[places], nonlinear if self._embedded is None else nonlinear[places]
             pulls = vecdot(features.unsqueeze(1), gains[places])
             coefficients = torch.constant_pad_nd(pulls, (0, FUNCTIONS - 2)).add_(levels[places])
@@ -223,8 +231,8 @@ class Posterior:
 
     def left_out_errors(self) -> tuple[Tensor, Tensor]:
         """Each stored result's error and variance given all the others."""
-        precision = inverse_from(self.factor).diagonal()
-        dual = self._solve(self.whitened.unsqueeze(0), transposed=True)[0]
+        inverse, dual = self._inverted()
+        precision = inverse.diagonal()
         return self.untransformed_errors(dual / precision, precision.reciprocal() - self.outlier_variance)
 
     def untransformed_errors(self, errors: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
@@ -248,16 +256,22 @@ class Posterior:
 
     def steps(self, order: Tensor) -> tuple[Tensor, Tensor]:
         """The size and variance of a step of the bias just before each result, with the results taken in `order`."""
-        later = (order.argsort() >= torch.arange(len(order), device=order.device).unsqueeze(1)).to(
-            self.outlier_variance.dtype
-        )
-        whitened = self._solve(later)
-        variance = whitened.square().sum(1).reciprocal()
-        return whitened @ self.whitened * variance, variance
+        (inverse, dual), rank = self._inverted(), order.argsort()
+        # What each result adds to the sums of K^-1 and of K^-1 y over itself and the later ones.
+        added = 2 * (inverse * (rank > rank.unsqueeze(1))).sum(1) + inverse.diagonal()
+        precision, pull = torch.stack([added, dual])[:, order].flip(1).cumsum(1).flip(1)
+        return pull / precision, precision.reciprocal()
 
     @property
     def factor(self) -> Tensor:
         return self._padded[: len(self.outlier_variance), : len(self.outlier_variance)]
+
+    def _summaries_from(self, count: int) -> tuple[int, tuple[Tensor, ...]]:
+        """A first count no higher than this, and the summaries from there on. They serve many blocks of rows."""
+        if self._summaries is None or self._summaries[0] > count:
+            counts = torch.arange(count, len(self.whitened) + 1, device=self.whitened.device)
+            self._summaries = count, self._summarise(counts)
+        return self._summaries
 
     @torch.no_grad()
     def _summarise(self, counts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -268,6 +282,12 @@ class Posterior:
         past = kernel.past(time.cummax(0).values[counts - 1], time, shift_variance)
         gains = ((past.loads * dual.unsqueeze(1)) @ features).mul_(kernel.weights)
         return past.latest, vecdot(past.levels, dual.unsqueeze(1)), gains, dual
+
+    def _inverted(self) -> tuple[Tensor, Tensor]:
+        """K^-1 and K^-1 y, which a review needs twice."""
+        if self._inverse is None:
+            self._inverse = inverse_from(self.factor), self._solve(self.whitened.unsqueeze(0), transposed=True)[0]
+        return self._inverse
 
     def _solve(self, rows: Tensor, *, transposed: bool = False) -> Tensor:
         """L^-1, or its transpose, times each row. Shorter rows use the leading part of L."""
@@ -305,5 +325,5 @@ class Posterior:
         self.points, self._gram_rows, self.outlier_variance, self._residual = points, [gram], outlier_variance, residual
         self._padded = factorise(gram.diagonal_scatter(gram.diagonal() + outlier_variance))
         self._stored, self._embedded = points.features, self.kernel.embed(points.features)
-        self._summary = self._past = None
+        self._summary = self._summaries = self._past = self._inverse = None
         self.whitened = self._solve(residual.unsqueeze(0))[0]

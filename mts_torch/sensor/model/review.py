@@ -7,7 +7,6 @@ from mts_torch.numerics.robust import SHIFT_RUN
 from mts_torch.sensor.arrivals import Floats
 from mts_torch.sensor.labs import outliers
 from mts_torch.sensor.labs.store import LabStore
-from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.training_set import TrainingSet
 
@@ -44,12 +43,11 @@ def review_latest(store: LabStore, std: float) -> bool:
     return bool(believed.any())
 
 
-def review_outliers(data: TrainingSet, member: Member, posterior: Posterior | None = None) -> None:
-    """Weigh every stored result by how well the others predict it. The member's `posterior` saves work."""
-    posterior = data.posterior(member) if posterior is None else posterior
-    for number in range(3):
+def review_outliers(data: TrainingSet, posterior: Posterior) -> None:
+    """Weigh every stored result by how well the others predict it, under a member's posterior given them all."""
+    for _ in range(3):
         before = data.labs.table
-        posterior = posterior.kept(data.tensors()) if number else posterior
+        posterior = posterior.kept(data.tensors())
         errors, variance = left_out(posterior)
         found = outliers.outlier_variances_from_others(before.value, errors, variance)
         data.labs.revise(outlier_variance=found, expected=(before.value - errors) * data.config.std + data.config.mean)
@@ -57,30 +55,33 @@ def review_outliers(data: TrainingSet, member: Member, posterior: Posterior | No
             return
 
 
-def find_shifts(data: TrainingSet, member: Member) -> bool:
-    """Let the bias step where the stored results show that the target did; returns whether it does anew."""
-    labs, sampled = data.labs, data.labs.table.sampled
+def find_shifts(data: TrainingSet, posterior: Posterior) -> bool:
+    """Let the bias step where the stored results show that the target did; returns whether it does anew.
+
+    If it does, `posterior`, which is given those results, no longer holds.
+    """
+    labs, sampled, member = data.labs, data.labs.table.sampled, posterior.member
     order = np.argsort(sampled, kind="stable")
     first = np.unique(sampled[order], return_index=True)[1]
     starts = first[SHIFT_RUN : 1 - SHIFT_RUN]
 
-    def steps() -> tuple[Floats, Floats]:
+    def steps(posterior: Posterior) -> tuple[Floats, Floats]:
         """The size of a step at each start, in the target's deviations and in its own."""
-        posterior = data.posterior(member)
         parts = posterior.steps(torch.as_tensor(order, device=data.device))
         size, variance = (part.cpu().numpy()[starts] for part in parts)
         return size, np.abs(size) / np.sqrt(variance) / outliers.stretch(*left_out(posterior))
 
     for count in range(MOST_SHIFTS):
-        size, significance = steps() if len(starts) else (np.zeros(1), np.zeros(1))
+        posterior = data.posterior(member) if count else posterior
+        size, significance = steps(posterior) if len(starts) else (np.zeros(1), np.zeros(1))
         best, before = int(significance.argmax()), labs.table
         if significance[best] < LEAST_SHIFT or abs(size[best]) < outliers.SMALLEST_OUTLIER:
             return count > 0
         labs.add_shift(int(sampled[order[starts[best]]]), size[best])
-        review_outliers(data, member)
+        review_outliers(data, data.posterior(member))
         shifted = labs.table
         labs.revise(shift_variance=before.shift_variance)
-        if steps()[1][best] < LEAST_SHIFT:  # it was one wrong result, which the review has now silenced
+        if steps(data.posterior(member))[1][best] < LEAST_SHIFT:  # one wrong result, which the review has silenced
             labs.revise(outlier_variance=np.maximum(before.outlier_variance, shifted.outlier_variance))
         else:
             labs.revise(shift_variance=shifted.shift_variance)

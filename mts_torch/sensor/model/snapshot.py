@@ -85,7 +85,7 @@ class MixtureSnapshot:
     def has_rules(self) -> bool:
         return any(isinstance(member, FuzzyMember) for member in self.members.values())
 
-    @cached_property
+    @property
     def stepwise(self) -> bool:
         """Whether learning a further result spoils it."""
         return any(self.config.signs) or Role.ENSEMBLE in self.members

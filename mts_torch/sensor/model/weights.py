@@ -1,7 +1,7 @@
 """Member weights and the interval's width, both from errors on lab results that had not yet been seen."""
 
+import math
 from collections.abc import Collection
-from functools import lru_cache
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mts_torch.sensor.labs.outliers import NORMAL_90, at_rank
 from mts_torch.sensor.model.roles import Role
 
 FORGETTING = 0.97
+FADING = (1 - FORGETTING) * FORGETTING ** np.arange(1000)[::-1]  # the weight of each of the latest results
 SHARPNESS = 5.0
 LEAST_WEIGHT = 0.02  # lighter members are not evaluated
 # With many results the members in other roles are slow, and a third of them adds no accuracy.
@@ -23,13 +24,8 @@ WIDENING_STEP, NARROWING_STEP = 0.03, 0.01  # misses come in bursts, and cost mo
 
 def recent_mean_squares(errors: Floats) -> Floats:
     """Each member's mean squared error, with older results fading; errors are (results, members)."""
-    return _fading(len(errors)) @ errors**2 + 1e-12
-
-
-@lru_cache(maxsize=64)
-def _fading(count: int) -> Floats:
-    fading = FORGETTING ** np.arange(count)[::-1]
-    return fading / fading.sum()
+    latest = errors[-len(FADING) :]
+    return FADING[len(FADING) - len(latest) :] @ (latest * latest) / (1 - FORGETTING ** len(latest)) + 1e-12
 
 
 def member_weights(errors: Floats, roles: list[Role], mixed: Collection[str]) -> Floats:
@@ -39,13 +35,17 @@ def member_weights(errors: Floats, roles: list[Role], mixed: Collection[str]) ->
         roles: Of the columns of `errors`.
         mixed: Those that may have weight.
     """
-    squares = np.where([role in mixed for role in roles], recent_mean_squares(errors), np.inf)
-    weights = (squares.min() / squares) ** min(SHARPNESS, len(errors) / 4)
-    weights = np.maximum(weights / weights.sum() - LEAST_WEIGHT, 0)
+    squares = zip(roles, recent_mean_squares(errors).tolist(), strict=True)
+    own = [square if role in mixed else math.inf for role, square in squares]
+    least, power = min(own), min(SHARPNESS, len(errors) / 4)
+    odds = [(least / square) ** power for square in own]
+    total = sum(odds)
+    weights = [max(part / total - LEAST_WEIGHT, 0.0) for part in odds]
     if len(errors) >= MANY_RESULTS:
-        costly = np.flatnonzero([role not in CHEAP_ROLES for role in roles])
-        weights[costly[weights[costly].argsort(kind="stable")[:-COSTLY_MEMBERS]]] = 0
-    return weights / weights.sum()
+        costly = [place for place, role in enumerate(roles) if role not in CHEAP_ROLES]
+        for place in sorted(costly, key=weights.__getitem__)[:-COSTLY_MEMBERS]:
+            weights[place] = 0.0
+    return np.divide(weights, sum(weights))
 
 
 def interval_factor(scores: Floats, missed: Floats) -> float:
