@@ -64,7 +64,7 @@ SPEED = {
     "table": Part("table:table", "every feature beside a peer that does the same job"),
     "csv": Part("table:csv", "only the table's row for a CSV file of 500 MB"),
     "batches": Part("batches:batches", "each batched fit beside a loop over its tables"),
-    "cases": Part("sensor:fit_and_predict", "the soft sensor's fit and predict on each case, in Python"),
+    "cases": Part("sensor:backtests", "the soft sensor's backtest beside the careful engineer's search, in Python"),
     "start-up": Part("sensor:start_up", "`mts --help`, and `mts predict` beside importing torch"),
     "live": Part("sensor:live", "a stream's step, at first and a million rows later"),
     "large": Part("large:large", "the sensor, its report, fuzzy, imputer and selection on millions of rows"),

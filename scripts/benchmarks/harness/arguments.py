@@ -48,7 +48,7 @@ ARGUMENTS = {
     "out": option("the folder for the figures", Path, "DIR"),
     "model": option("the soft sensor's model"),
     "device": option("ours; the peers run on the CPU"),
-    "peer": option("a script that takes a case's folder and prints JSON with its 'seconds'", Path, "SCRIPT"),
+    "peer": option("prints JSON for a case's folder: its 'seconds', and its RMSE as 'careful'", Path, "SCRIPT"),
     "limit": option("after which either side is stopped; 0 for none", at_least(0.0), "SECONDS"),
     "processor_time": switch("for a busy machine; set OMP_NUM_THREADS=1 too"),
     "repeats": option("report the shortest of this many times", at_least(1)),

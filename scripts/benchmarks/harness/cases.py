@@ -43,6 +43,11 @@ def load_cases(cases: Path, on: Sequence[str] = ()) -> Iterator[tuple[str, Case]
     return ((name, load_case(cases / name)) for name in on or names)
 
 
+def case_kind(folder: Path) -> str:
+    """Whether its results are those of a "lab", an "analyser", or a "snapshot" with one on every row."""
+    return json.loads((folder / "case.json").read_text()).get("kind", "lab")
+
+
 def load_peers(cases: Path) -> pd.DataFrame:
     """The recorded errors of the careful engineer, the linear model and the last lab value, by case."""
     return pd.read_json(cases / "peers.jsonl", lines=True).set_index("case")

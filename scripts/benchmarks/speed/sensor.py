@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 import mts_torch as mts
-from benchmarks.harness.cases import backtest, case_files, load_cases, record_of, sensor_for
+from benchmarks.careful import CarefulSensor
+from benchmarks.harness.cases import Case, backtest, case_files, case_kind, halved, load_cases, record_of, sensor_for
 from benchmarks.harness.measuring import MTS, compile_sources, measure_command, scratch_folder, timed
+from benchmarks.harness.scores import geometric_mean, rmse
 from benchmarks.harness.simulated import wide_plant
 from benchmarks.harness.tables import show
 from mts_torch.simulate.reactor import reactor
@@ -19,19 +21,47 @@ from mts_torch.simulate.reactor import reactor
 STEPS, FED = 3000, 1_000_000
 
 
-def fit_and_predict(cases: Path, *, on: Sequence[str] = (), model: str = "auto", peer: Path | None = None) -> None:
-    """Seconds with imports done, beside the peer's for its choice and refits."""
-    each, rows = load_cases(cases, on), {}
-    backtest(reactor(5), pd.Timestamp("2024-01-05"))  # the first fit imports Lightning
-    for name, (plant, split) in each:
-        record = record_of(plant)
-        sensor, seconds = timed(sensor_for(plant, model=model).fit, record, split)
-        rows[name] = {"fit": seconds, "predict": timed(sensor.predict, record)[1]}
-        if peer:
-            rows[name]["peer"] = json.loads(subprocess.check_output([sys.executable, peer, cases / name]))["seconds"]
+def backtests(cases: Path, *, on: Sequence[str] = (), model: str = "auto", peer: Path | None = None) -> None:
+    """Seconds of `mts.backtest` with imports done, beside those of the careful engineer's search and refits.
+
+    `time` and `error` are ours over the peer's, and `report` is what the metrics and cautions then take. Without --on
+    it runs every case but the analyser histories, which slow the peer most. Without --peer, the peer is careful.py.
+    """
+    each, rows, small = load_cases(cases, on), {}, halved(reactor(10))
+    backtest(*small).metrics  # noqa: B018  # the first run imports what it needs
+    if peer is None:
+        _careful(small)
+    for name, case in each:
+        if not on and case_kind(cases / name) == "analyser":
+            continue
+        result, seconds = timed(mts.backtest, sensor_for(case.plant, model=model), record_of(case.plant), case.split)
+        if peer is None:
+            estimates, peer_seconds = timed(_careful, case)
+            peer_error = _error(estimates, case.plant.truth)
+        else:
+            told = json.loads(subprocess.check_output([sys.executable, peer, cases / name]))
+            peer_seconds, peer_error = told["seconds"], told["careful"]
+        rows[name] = {
+            "backtest": seconds,
+            "careful": peer_seconds,
+            "time": seconds / peer_seconds,
+            "error": _error(result.estimates, case.plant.truth) / peer_error,
+            "report": timed(getattr, result, "metrics")[1],
+        }
     table = pd.DataFrame(rows).T
-    table.loc["total"] = table.sum()
+    table.loc["geometric mean"] = geometric_mean(table)
     show(table, form=".3g")
+
+
+def _careful(case: Case) -> pd.DataFrame:
+    plant, split = case
+    record = plant.sensors, plant.lab[plant.target].dropna()
+    return CarefulSensor(plant.lab_delay).fit(*record, split).predict(*record)
+
+
+def _error(estimates: pd.DataFrame, truth: pd.Series) -> float:
+    truth = truth[estimates.index[0] :].dropna()
+    return rmse(estimates["estimate"].reindex(truth.index, method="ffill"), truth)
 
 
 def start_up(cases: Path, *, on: Sequence[str] = (), model: str = "auto") -> None:
