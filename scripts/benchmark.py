@@ -65,6 +65,7 @@ SPEED = {
     "csv": Part("table:csv", "only the table's row for a CSV file of 500 MB"),
     "batches": Part("batches:batches", "each batched fit beside a loop over its tables"),
     "cases": Part("sensor:backtests", "the soft sensor's backtest beside the careful engineer's search, in Python"),
+    "group": Part("group:group", "a SensorGroup of 32 sensors beside a loop of single fits"),
     "start-up": Part("sensor:start_up", "`mts --help`, and `mts predict` beside importing torch"),
     "live": Part("sensor:live", "a stream's step, at first and a million rows later"),
     "large": Part("large:large", "the sensor, its report, fuzzy, imputer and selection on millions of rows"),
@@ -73,6 +74,7 @@ DEVICES = {
     "gpu": Part("cuda:gpu", "each method on a GPU beside two cores, and LSSVM beside GPyTorch"),
     "networks": Part("networks:networks", "a GRU and a TCN on a million rows, on a GPU beside two cores"),
     "ranks": Part("ranks:ranks", "MultiRateFuzzy on one CPU rank beside two"),
+    "site": Part("site:site", "a site of 32 sensors on one CPU rank beside two"),
 }
 PAPERS = {
     "multirate": Part("multirate:multirate", "Liu, Han & Yang: fuzzy transfer on Mackey-Glass"),

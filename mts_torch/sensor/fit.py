@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from mts_torch.cleaning.denoiser import Denoiser
 from mts_torch.numerics.spacing import spaced
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Flags, Floats
@@ -16,6 +17,7 @@ from mts_torch.sensor.model.network_member import Factories
 from mts_torch.sensor.model.sisters import lent_member
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 from mts_torch.sensor.progress import Progress, quiet
+from mts_torch.sensor.sharing import shared
 from mts_torch.sensor.state import SensorState
 from mts_torch.sensor.training_data import TrainingData, prepare_training_data
 from mts_torch.training.ranks import ALONE, Ranks
@@ -88,17 +90,19 @@ def fit_members(
 
 def _odd_results(data: TrainingData, seed: int, device: torch.device) -> Flags:
     """The stored results that were sampled on or soon after a row that a Denoiser finds clearly odd."""
-    from mts_torch.cleaning.denoiser import Denoiser
-
     lag_features = data.labs.table.lag_features
     if len(data.grid) < FEWEST_ROWS or not data.config.candidates:
         return np.zeros(len(lag_features), bool)
-    rows = _spread_out(data.grid)[:, 0]
-    # Whitened, a reading that breaks with the other tags stands out although it lies within its own range.
-    whitening = np.linalg.cholesky(np.linalg.inv(np.cov(rows.T) + RIDGE * np.eye(rows.shape[1])))
-    denoiser = Denoiser(seed=seed, device=device).fit(rows @ whitening)
+    whitening, denoiser = _denoiser(_spread_out(data.grid[:, 0]), seed, device)
     score, limit, _ = denoiser.assess(lag_features[:, :ODD_WINDOWS] @ whitening)
     return (score > CLEARLY_ODD * limit).any(1).cpu().numpy()
+
+
+@shared()
+def _denoiser(rows: Floats, seed: int, device: torch.device) -> tuple[Floats, Denoiser]:
+    """Whitened, a reading that breaks with the other tags stands out although it lies within its own range."""
+    whitening = np.linalg.cholesky(np.linalg.inv(np.cov(rows.T) + RIDGE * np.eye(rows.shape[1])))
+    return whitening, Denoiser(seed=seed, device=device).fit(rows @ whitening)
 
 
 def _concluded(data: TrainingData, fit: MixtureFit, further: Any, mix_kernels: bool, seed: int) -> SensorState:

@@ -15,6 +15,7 @@ from mts_torch.records.channel import Channel
 from mts_torch.records.record import Record
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Rows, Times, between
+from mts_torch.sensor.sharing import FOR_EACH_TAG, shared
 
 STEP, BEND = 1, 2  # the order of the difference that shows a held result, and an interpolated one
 FEWEST_SAMPLES, MOST_SAMPLES = 8, 400
@@ -108,56 +109,37 @@ def with_report_times(record: Record, leaks: Sequence[Leak], results: list[LabRe
     return replace(record, channels=channels)
 
 
-class _Samples:
-    """The lab's samples on the sensors' clock."""
+@dataclass(frozen=True)
+class _Rhythm:
+    """The rows of the lab's samples, and the usual number from one to the next."""
 
-    def __init__(self, clock: Times, sampled: Times, known: Times, values: Floats) -> None:
-        self._clock, self._sampled, self._known = clock, sampled, known
-        self._rows = clock.searchsorted(sampled)
-        self._spacing = int(np.median(np.diff(self._rows)))
-        self._earlier = [np.append(np.full(back, values[0]), values[:-back]) for back in (1, 2)]
-        held = values[np.maximum(sampled.searchsorted(clock, "right") - 1, 0)]
-        self._filled = {STEP: _sums(held), BEND: _sums(np.interp(clock, sampled, values))}
+    rows: Rows
+    spacing: int
 
-    def lead(self, channel: Channel) -> int | None:
-        """How long before their sample times a channel shows the results; None if it is no leak."""
-        channel = channel.sampled()
-        latest = channel.times.searchsorted(self._clock, "right") - 1
-        if latest[-1] < 0:
-            return None
-        sums = _sums(channel.values[np.maximum(latest, 0)])
-        for shape in self._shapes():
-            for offset in filter(self._is_early, self._peaks(shape, sums)):
-                if self._shows_results(shape, sums, offset):
-                    return self._onset(shape, sums, offset)
-        return None
+    @shared(FOR_EACH_TAG)
+    def suspects(self, sums: Floats) -> list[tuple[_Shape, int, float]]:
+        """The shapes that a tag has at an offset from the samples and not between them, each with its `_excess`."""
+        found = [(shape, offset) for shape in self._shapes() for offset in self._peaks(shape, sums)]
+        return [(shape, offset, excess) for shape, offset in found if (excess := self._excess(shape, sums, offset))]
 
     def _shapes(self) -> Iterator[_Shape]:
         """Narrow ones stand out from a tag's own wandering, and wide ones from its noise."""
         for order in (STEP, BEND):
-            widest = max(self._spacing // 3, min(self._spacing // (order + 1), 2))
+            widest = max(self.spacing // 3, min(self.spacing // (order + 1), 2))
             yield from (_Shape(order, width) for width in sorted({1, 2, 4, 10, 25, widest}) if 0 < width <= widest)
 
     def _peaks(self, shape: _Shape, sums: Floats) -> list[int]:
         """The offsets from the samples, in rows, at which the shape is larger than at those around."""
         slack = max(ROWS_OFF, shape.width // 2)  # a filter or an average spreads a step over the rows after it
         offsets = np.arange(-slack - shape.width, slack + shape.width + 1)
-        squares = np.square(shape.sizes(sums, self._rows[:, None] + offsets))
+        squares = np.square(shape.sizes(sums, self.rows[:, None] + offsets))
         power = np.minimum(squares, _ceiling(squares).max()).mean(0)
         near = range(-ROWS_OFF if shape.order == STEP else -slack, slack + 1)
         return [row for row in near if 0 < power[row - offsets[0]] == power[abs(offsets - row) <= shape.width].max()]
 
-    def _shows_results(self, shape: _Shape, sums: Floats, offset: int) -> bool:
-        if not (excess := self._excess(shape, sums, offset)):
-            return False
-        fit = self._fit(shape, sums, offset)
-        # A wide shape also stands out where a plant is busiest at the hour of its samples, but for other reasons.
-        explained = shape.width == 1 or 1 - fit.unexplained > MOSTLY * excess
-        return explained and fit.certainty > SURE and fit.keeps_news
-
     def _excess(self, shape: _Shape, sums: Floats, offset: int) -> float:
         """The share of the shape's variance there that it lacks between samples; 0 unless that place stands alone."""
-        rows, phases = self._rows + offset, np.arange(2 * self._spacing - shape.length + 1)
+        rows, phases = self.rows + offset, np.arange(2 * self.spacing - shape.length + 1)
         clear = phases + shape.length <= np.diff(rows, append=rows[-1])[:, None]  # of this sample and the next
         common = 3 * clear.sum(0) >= len(rows)
         shifts = np.append([0, -shape.width, shape.width], phases[common] + shape.length // 2)
@@ -177,6 +159,36 @@ class _Samples:
         beaten = ours.mean() - rival.mean() > LIKELY * math.sqrt(ours.var() / len(ours) + rival.var() / len(rival))
         alone = beaten and power[0] - power[place] > excess / 2 and power[0] - power[1:3].max() > MOSTLY * excess
         return float(excess / power[0]) if alone else 0.0
+
+
+class _Samples:
+    """The lab's samples on the sensors' clock."""
+
+    def __init__(self, clock: Times, sampled: Times, known: Times, values: Floats) -> None:
+        self._clock, self._sampled, self._known = clock, sampled, known
+        self._rows = clock.searchsorted(sampled)
+        self._rhythm = _Rhythm(self._rows, int(np.median(np.diff(self._rows))))
+        self._earlier = [np.append(np.full(back, values[0]), values[:-back]) for back in (1, 2)]
+        held = values[np.maximum(sampled.searchsorted(clock, "right") - 1, 0)]
+        self._filled = {STEP: _sums(held), BEND: _sums(np.interp(clock, sampled, values))}
+
+    def lead(self, channel: Channel) -> int | None:
+        """How long before their sample times a channel shows the results; None if it is no leak."""
+        channel = channel.sampled()
+        latest = channel.times.searchsorted(self._clock, "right") - 1
+        if latest[-1] < 0:
+            return None
+        sums = _sums(channel.values[np.maximum(latest, 0)])
+        for shape, offset, excess in self._rhythm.suspects(sums):
+            if self._is_early(offset) and self._shows_results(shape, sums, offset, excess):
+                return self._onset(shape, sums, offset)
+        return None
+
+    def _shows_results(self, shape: _Shape, sums: Floats, offset: int, excess: float) -> bool:
+        fit = self._fit(shape, sums, offset)
+        # A wide shape also stands out where a plant is busiest at the hour of its samples, but for other reasons.
+        explained = shape.width == 1 or 1 - fit.unexplained > MOSTLY * excess
+        return explained and fit.certainty > SURE and fit.keeps_news
 
     def _is_early(self, offset: int) -> bool:
         """Whether that row comes before the report. A tag that follows the reports is no leak."""

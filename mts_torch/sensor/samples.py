@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mts_torch.sensor.arrivals import Flags, Floats, LabResult
+from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Times
 from mts_torch.sensor.composites import LEAST_SHARE, instants
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.inputs.pipeline import InputPipeline, Samples
@@ -21,11 +21,24 @@ PHASE_REASONS = {
 
 def with_inputs(config: FittedConfig, inputs: InputPipeline, results: list[LabResult]) -> tuple[LabTable, list[str]]:
     """The results as a table, and for each the reason not to learn it, or ""."""
+    sampled = np.array([result.sampled for result in results], np.int64)
+    return as_lab_table(config, results, at_samples(inputs, sampled, config.periods(results), config.basis.period))
+
+
+def at_samples(inputs: InputPipeline, sampled: Times, periods: Times, row_period: int) -> Samples:
+    """The inputs at each sample time, or their mean over the period before it."""
+    samples = inputs.samples(sampled)
+    for place in np.flatnonzero(periods).tolist():
+        over = inputs.samples(instants(int(sampled[place]), int(periods[place]), row_period, MOST_INSTANTS))
+        for column, mean in zip(samples, _mean(over), strict=True):
+            column[place] = mean
+    return samples
+
+
+def as_lab_table(config: FittedConfig, results: list[LabResult], samples: Samples) -> tuple[LabTable, list[str]]:
+    """`with_inputs`, from the results' `at_samples`."""
     sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).T
-    reading, samples = np.array([result.value for result in results]), inputs.samples(sampled)
-    for place in np.flatnonzero(config.periods(results)).tolist():
-        mean = _mean(_over(config, inputs, results[place]))
-        samples.lag_features[place], samples.dead[place], samples.logged[place], samples.phase[place] = mean
+    reading = np.array([result.value for result in results])
     value = ((reading - config.mean) / config.std).clip(-FARTHEST, FARTHEST)
     reasons = []
     for result, logged, phase in zip(results, samples.logged.tolist(), samples.phase.tolist(), strict=True):

@@ -4,6 +4,7 @@ Arguments are compared by their contents, so sharing never changes a result, wha
 """
 
 import hashlib
+import io
 import pickle
 import threading
 from collections.abc import Callable, Iterator
@@ -13,8 +14,12 @@ from copy import deepcopy
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+from torch import Tensor
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+FOR_EACH_TAG = 4096  # results to keep of a function whose results are small
 
 
 class _Once:
@@ -29,31 +34,65 @@ class _Once:
         return deepcopy(self._found[0])
 
 
-_results: ContextVar[dict[tuple[Any, bytes], _Once] | None] = ContextVar("shared results", default=None)
+class _Results:
+    """The latest results of each function."""
+
+    def __init__(self) -> None:
+        self._lock, self._kept = threading.Lock(), dict[Any, dict[bytes, _Once]]()
+
+    def entry(self, function: Any, digest: bytes, most: int) -> _Once:
+        with self._lock:
+            kept = self._kept.setdefault(function, {})
+            kept[digest] = kept.pop(digest, None) or _Once()
+            if len(kept) > most:
+                del kept[next(iter(kept))]
+            return kept[digest]
+
+
+class _Contents(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A tensor's own pickle holds its address."""
+        if isinstance(value, Tensor):
+            return tuple, ((value.contiguous().numpy(force=True), str(value.device)),)
+        return NotImplemented
+
+
+_results: ContextVar[_Results | None] = ContextVar("shared results", default=None)
 
 
 @contextmanager
 def sharing() -> Iterator[None]:
     """Remember the results of `shared` functions until the end of the block."""
-    token = _results.set({})
+    token = _results.set(_Results())
     try:
         yield
     finally:
         _results.reset(token)
 
 
-def shared(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Mark a function whose result depends on nothing but its arguments. Each caller gets a copy of its own.
+def shared(most: int = 4) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Mark a function whose result depends only on its positional arguments. Each caller gets a copy of its own.
 
-    The arguments are arrays and plain values, and must cost much less to read than the function takes.
+    Those arguments are arrays, tensors and plain values, and must cost much less to read than the function takes.
+
+    Args:
+        most: How many of its results to keep.
     """
 
-    @wraps(function)
-    def once(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if (results := _results.get()) is None:
-            return function(*args, **kwargs)
-        digest = hashlib.sha256()
-        digest.update(pickle.dumps((args, kwargs), 5, buffer_callback=lambda array: digest.update(array.raw())))
-        return results.setdefault((function, digest.digest()), _Once()).get(lambda: function(*args, **kwargs))
+    def mark(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @wraps(function)
+        def once(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            if (results := _results.get()) is None:
+                return function(*args, **kwargs)
+            return results.entry(function, _digest(args), most).get(lambda: function(*args, **kwargs))
 
-    return once
+        return once
+
+    return mark
+
+
+def _digest(values: Any) -> bytes:
+    digest, rest = hashlib.sha256(), io.BytesIO()
+    _Contents(rest, 5, buffer_callback=lambda array: digest.update(array.raw())).dump(values)
+    digest.update(rest.getbuffer())
+    return digest.digest()

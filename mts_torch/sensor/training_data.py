@@ -21,10 +21,8 @@ from mts_torch.sensor.arrivals import (
     Times,
     lab_results,
     last_reading,
-    row_pieces,
     sensor_channels,
     sensor_times,
-    union,
 )
 from mts_torch.sensor.composites import usual_period
 from mts_torch.sensor.config import FittedConfig
@@ -32,7 +30,6 @@ from mts_torch.sensor.inputs.lag_basis import LagBasis, choose_lags
 from mts_torch.sensor.inputs.offer import TagOffer
 from mts_torch.sensor.inputs.pipeline import InputPipeline
 from mts_torch.sensor.inputs.running_ranges import tag_statistics
-from mts_torch.sensor.inputs.screen import RUNNING
 from mts_torch.sensor.inputs.statistics import FOREVER
 from mts_torch.sensor.labs import outliers
 from mts_torch.sensor.labs.held_back import HeldBack
@@ -43,12 +40,13 @@ from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.dead_times import find_dead_times
 from mts_torch.sensor.model.pool import best_candidates, too_many_candidates
 from mts_torch.sensor.progress import Progress
-from mts_torch.sensor.samples import with_inputs
+from mts_torch.sensor.samples import as_lab_table
 from mts_torch.sensor.tag_roles import TagRoles, assign_roles
+from mts_torch.sensor.training_rows import training_rows
 
 FEWEST_RESULTS = 10
 MOST_CANDIDATES, CANDIDATE_VALUES = 3000, 2**22  # results from which the stored ones are chosen; their lag features
-GRID_ROWS, GRID_READINGS = 12_000, 600_000
+GRID_ROWS, GRID_READINGS = 6000, 600_000
 HORIZON_ROWS = 20_000
 SETTLING_ROWS = 16
 
@@ -232,30 +230,13 @@ def _observed(
     statistics, times = config.statistics, known.times
     chosen = retained(np.array([result.sampled for result in known.results]), _candidate_count(config))
     results = sorted((known.results[place] for place in chosen), key=lambda result: result.sampled)
-    sampled = np.array([result.sampled for result in results])
-    lead_in = max(config.basis.span, int(statistics.frozen[np.isfinite(statistics.scale)].max(initial=0)))
-    horizon = max(horizon, longest := int(config.periods(results).max()))
-    start = max(min(int(sampled[0]) - longest, int(times[-1]) - horizon) - lead_in, int(times[0]))
-    inputs = {tag: known.inputs[tag].between(start if start > times[0] else None, None) for tag in config.tags}
-    events = union([times[times.searchsorted(start) :], *(channel.times for channel in inputs.values())])
-    pipeline = InputPipeline(statistics, config.basis, config.settling, horizon, device)
-    tables, reasons, grid, dead = list[LabTable](), list[str](), list[Floats](), list[Flags]()
-    wanted = events[events.searchsorted(sampled[0]) :]
-    grid_rows = min(grid_rows, GRID_READINGS // max(len(config.tags), 1))
-    wanted = wanted[np.unique(np.linspace(0, len(wanted) - 1, grid_rows).astype(int))] if len(wanted) else wanted
-    for piece, raw, _ in row_pieces(inputs, events):
-        rows, places = pipeline.push(piece, raw)
-        due = int(sampled.searchsorted(piece[-1], "right")) if piece[-1] < events[-1] else len(sampled)
-        if due > len(reasons):
-            table, refusals = with_inputs(config, pipeline, results[len(reasons) : due])
-            tables, reasons = [*tables, table], reasons + refusals
-        taken = np.isin(piece, wanted) & (rows.phase == RUNNING) & ~(rows.dead.all(1) & bool(inputs))
-        grid.append(pipeline.lag_features(places[taken]))
-        dead.append(pipeline.acting(rows, places).dead[taken])
-        progress("Reading the training rows", int(events.searchsorted(piece[-1], "right")) / len(events))
-
+    grid_rows = min(grid_rows, GRID_READINGS // max(len(statistics.tags), 1))
+    pipeline, grid, dead, samples = training_rows(
+        config, times, known.inputs, results, horizon=horizon, grid_rows=grid_rows, device=device, progress=progress
+    )
+    labs, reasons = as_lab_table(config, results, samples)
     refused = [HeldBack(r.sampled, r.value, None, why) for r, why in zip(results, reasons, strict=True) if why]
-    labs = sum(tables[1:], tables[0])[[not reason for reason in reasons]]
+    labs = labs[[not reason for reason in reasons]]
     if len(labs) < FEWEST_RESULTS:
         raise InputError(
             f"Too few lab results: {len(labs)} of {config.target!r} can be used, and a fit needs {FEWEST_RESULTS}. "
@@ -266,7 +247,7 @@ def _observed(
     labs = replace(labs, lag_features=labs.lag_features.clip(*bounds))
     stored = labs[retained(labs.sampled, CAPACITY, labs.lag_features)]
     store = LabStore.of_training(config, stored, refused, known.seen, len(known.results))
-    return TrainingData(config, pipeline, store, np.concatenate(grid).clip(*bounds), np.concatenate(dead))
+    return TrainingData(config, pipeline, store, grid.clip(*bounds, out=grid), dead)
 
 
 def _candidate_count(config: FittedConfig) -> int:

@@ -14,7 +14,8 @@ def carry(values: NDArray[Any], keep: Flags, last: NDArray[Any]) -> NDArray[Any]
         return np.where(keep, values, last)
     rows = np.arange(1, len(keep) + 1).reshape(-1, *[1] * (keep.ndim - 1))
     stacked = np.concatenate([last, np.broadcast_to(values, keep.shape)])
-    return np.take_along_axis(stacked, np.maximum.accumulate(rows * keep), axis=0)
+    width = keep[0].size  # places in the flat table are quicker than `take_along_axis`
+    return stacked.take(np.maximum.accumulate(rows * keep) * width + np.arange(width))
 
 
 def previous(values: NDArray[Any], last: NDArray[Any]) -> NDArray[Any]:

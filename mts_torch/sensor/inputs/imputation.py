@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from mts_torch.cleaning.conditional import Conditional, Gaps
+from mts_torch.numerics.cholesky import factorise
 from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats
+from mts_torch.sensor.sharing import shared
 
 SHRINKAGES = (0.01, 0.1, 0.5, 0.95)
 FOLDS = 3
@@ -71,14 +73,10 @@ def fit_imputer(grid: Floats, slopes: Floats, contributions: Floats) -> TagImput
     recency = np.exp(np.linspace(0, -3, count))[:, None]
     profiles = np.sqrt(np.square(slopes).mean(0)) + 1e-9 * recency
     profiles /= profiles.sum(0)
-    mean = grid.mean((0, 1))
-    folds = np.array_split((grid - mean).reshape(len(grid), -1), FOLDS)
-    scatters = [fold.T @ fold for fold in folds]
-    total = np.sum(scatters, axis=0)
-    missed = np.zeros((len(SHRINKAGES), tags))
-    for fold, scatter in zip(folds, scatters, strict=True):
-        covariance = (total - scatter) / (len(grid) - len(fold))
-        for place, precision in enumerate(_precisions(covariance, count, SHRINKAGES)):
+    mean, scatters, precisions = _folds(grid)
+    total, missed = np.sum(scatters, axis=0), np.zeros((len(SHRINKAGES), tags))
+    for scatter, own in zip(scatters, precisions, strict=True):
+        for place, precision in enumerate(own):
             errors = _fill_errors(precision, profiles)
             missed[place] += (errors * (scatter @ errors)).sum(0) / len(grid)
     missed /= (grid * profiles).sum(1).var(0) + 1e-12
@@ -90,13 +88,25 @@ def fit_imputer(grid: Floats, slopes: Floats, contributions: Floats) -> TagImput
     )
 
 
+@shared(1)
+def _folds(grid: Floats) -> tuple[Floats, list[Floats], list[list[Floats]]]:
+    """The tags' mean; then for each stretch its scatter matrix, and the others' precision at each shrinkage."""
+    mean = grid.mean((0, 1))
+    folds = np.array_split((grid - mean).reshape(len(grid), -1), FOLDS)
+    scatters = [fold.T @ fold for fold in folds]
+    total = np.sum(scatters, axis=0)
+    others = [(total - scatter) / (len(grid) - len(fold)) for fold, scatter in zip(folds, scatters, strict=True)]
+    return mean, scatters, [_precisions(covariance, grid.shape[1], SHRINKAGES) for covariance in others]
+
+
 def _precisions(covariance: Floats, count: int, shrinkages: tuple[float, ...]) -> list[Floats]:
     """Shrunk towards (over lags) x (over tags), under which a fill reads the other tags at the same lag alone."""
     blocks = covariance.reshape(count, -1, count, len(covariance) // count)
     over_tags = np.einsum("btbs->ts", blocks) / count + RIDGE * np.eye(blocks.shape[1])
     over_lags = np.einsum("btcs,ts->bc", blocks, np.linalg.inv(over_tags)) / len(over_tags) + RIDGE * np.eye(count)
     separable = np.kron(over_lags, over_tags) + RIDGE**2 * np.eye(len(covariance))
-    return [np.linalg.inv((1 - share) * covariance + share * separable).astype(np.float64) for share in shrinkages]
+    shrunk = (torch.from_numpy((1 - share) * covariance + share * separable) for share in shrinkages)
+    return [torch.cholesky_inverse(factorise(own)).mT.contiguous().numpy() for own in shrunk]
 
 
 def _own_blocks(precision: Floats, count: int) -> Floats:

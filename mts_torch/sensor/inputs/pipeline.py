@@ -25,6 +25,7 @@ from mts_torch.sensor.inputs.recent_rows import STRETCH_ROWS, RecentRows
 from mts_torch.sensor.inputs.reconciler import InputReconciler, InputSnapshot, Reconciled
 from mts_torch.sensor.inputs.screen import BRIDGED, RUNNING, InputScreen, Screened, ScreenMemory
 from mts_torch.sensor.inputs.statistics import FOREVER, TagStatistics
+from mts_torch.sensor.sharing import shared
 from mts_torch.validation.validator import SensorValidator
 
 VALIDATED_ROWS = 1000
@@ -70,6 +71,15 @@ class _InputState:
     detector: FaultDetector | None = saved("fault_detector", default=None)
     offered: OfferHistory | None = saved("offered_tags", default=None)
     parts: PartMemory | None = saved("calculated_from", default=None)
+
+
+@shared()
+def _fault_checks(
+    grid: Floats, lags: Times, results: int, seed: int, device: Device
+) -> tuple[SensorValidator | None, FaultDetector | None]:
+    validator = SensorValidator(steps=0, regions=1, rows=VALIDATED_ROWS, seed=seed, device=device)
+    detector = fit_detector(validator, grid, lags, results)
+    return None if detector is None else validator, detector
 
 
 class InputPipeline(nn.Module):
@@ -285,10 +295,8 @@ class InputPipeline(nn.Module):
             slopes, contributions: How the estimate depends on each lag feature, and on each tag.
         """
         memory = self._memory
-        validator = SensorValidator(steps=0, regions=1, rows=VALIDATED_ROWS, seed=seed, device=self._device)
-        memory.imputer = fit_imputer(grid, slopes, contributions)
-        memory.detector = fit_detector(validator, grid, memory.buffer.basis.lags, results)
-        self.validator, self._snapshot = None if memory.detector is None else validator, None
+        memory.imputer, self._snapshot = fit_imputer(grid, slopes, contributions), None
+        self.validator, memory.detector = _fault_checks(grid, memory.buffer.basis.lags, results, seed, self._device)
 
     # The tags on offer
 

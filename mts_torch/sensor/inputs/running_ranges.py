@@ -13,8 +13,9 @@ from mts_torch.sensor.inputs.condition import Comparison
 from mts_torch.sensor.inputs.lines import HABIT_FACTOR, line_habits
 from mts_torch.sensor.inputs.shutdowns import STOPPED_SHARE, ShutdownRule, shutdown_indicators
 from mts_torch.sensor.inputs.statistics import FOREVER, SPIKE_WIDTHS, TagStatistics, within
+from mts_torch.sensor.sharing import FOR_EACH_TAG, shared
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS, HABIT_ROWS = 20_000, 200_000
 ZERO_BAND_SHARE = 0.35  # of a tag's usual size: a stopped flow, or a temperature at ambient
 ZERO_BAND_SPREADS = 10.0
 CORE_SPREADS = 2.5
@@ -26,12 +27,12 @@ def tag_statistics(
     """From a sample of the rows at `times`, leaving out stops and the ways down to them and back."""
     if len(times) > SAMPLE_ROWS:  # by the golden ratio, since a fixed stride could lock onto one phase of a cycle
         times = times[np.unique((np.arange(SAMPLE_ROWS) * (math.sqrt(5) - 1) / 2 % 1 * len(times)).astype(int))]
-    readings, despiked = np.empty((2, len(times), len(inputs)))
+    readings, despiked = np.empty((2, len(inputs), len(times))).swapaxes(1, 2)  # each tag's rows side by side
     rhythms, resolution = np.empty((4, len(inputs)), np.int64), np.empty(len(inputs))
     for column, channel in enumerate(inputs.values()):
         channel = channel.present()
         readings[:, column], despiked[:, column] = _sample(channel, times)
-        rhythms[:, column], resolution[column] = _habits(channel)
+        rhythms[:, column], resolution[column] = _habits(channel.times[-HABIT_ROWS:], channel.values[-HABIT_ROWS:])
 
     def describe(used: Flags, shutdown_indicator: Flags, *, running: bool) -> TagStatistics:
         columns = [_levels(readings[rows, i], despiked[rows, i], running) for i, rows in enumerate(used.T)]
@@ -62,6 +63,8 @@ def tag_statistics(
 
 def _spread(seeds: Flags, through: Flags) -> Flags:
     """The seeds, and in each column the unbroken runs of `through` that touch one."""
+    if not seeds.any():
+        return seeds
     member = (seeds | through).T
     runs = np.cumsum(~np.pad(member, ((0, 0), (1, 0)))).reshape(len(member), -1)[:, 1:]
     return (member & np.isin(runs, runs[seeds.T])).T
@@ -72,14 +75,13 @@ def _sample(channel: Arrivals, times: Times) -> tuple[Floats, Floats]:
     if not len(channel.times):
         return np.full(len(times), np.nan), np.full(len(times), np.nan)
     latest = channel.times.searchsorted(times, "right") - 1
-    recent = channel.values[np.maximum(latest - np.arange(3)[:, None], 0)]
-    recent[:, latest < 0] = np.nan
-    return recent[0], np.sort(recent, axis=0)[1]
+    new, old, oldest = np.where(latest < 0, np.nan, channel.values[np.maximum(latest - np.arange(3)[:, None], 0)])
+    return new, new.clip(np.minimum(old, oldest), np.maximum(old, oldest))
 
 
-def _habits(channel: Arrivals) -> tuple[tuple[int, int, int, int], float]:
+@shared(FOR_EACH_TAG)
+def _habits(times: Times, values: Floats) -> tuple[tuple[int, int, int, int], float]:
     """The usual period, the longest believable silence and standstill, and a long line; then the resolution."""
-    times, values = channel.times[-10 * SAMPLE_ROWS :], channel.values[-10 * SAMPLE_ROWS :]
     gaps = np.diff(times)
     gaps = gaps[gaps > 0]
     if not len(gaps):
@@ -92,6 +94,7 @@ def _habits(channel: Arrivals) -> tuple[tuple[int, int, int, int], float]:
     return (period, stale, min(frozen, FOREVER), straight), resolution
 
 
+@shared(FOR_EACH_TAG)
 def _levels(readings: Floats, despiked: Floats, running: bool) -> tuple[float, float, float, float, float, bool]:
     """One tag's centre, scale, low, high, zero_band and rarely_zero. Unless all rows run, the range is its core."""
     readings, despiked = readings[~np.isnan(readings)], despiked[~np.isnan(readings)]

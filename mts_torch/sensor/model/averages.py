@@ -50,22 +50,25 @@ def choose_averages(
     """
     count = len(lags) - 1
     spans = [(start, start + width - 1) for width in SPAN_WIDTHS for start in range(count - width + 1)]
-    choices = [Average(tag, int(lags[start]), int(lags[end])) for tag in teacher.member.tags for start, end in spans]
     tags = teacher.member.tags
-    flat = lag_features[:, :, tags].flatten(1)
+    choices = [Average(tag, int(lags[start]), int(lags[end])) for tag in tags for start, end in spans]
+    weights = teacher.member.as_tensor(projection([own._replace(column=0) for own in choices[: len(spans)]], lags, 1))
+    flat = lag_features[:, :, tags].mT.flatten(1)
     flat = flat - flat.mean(0)
-    covariance = flat.mT @ flat / len(flat)
-    own = [choice._replace(column=tags.index(choice.column)) for choice in choices]
-    directions = teacher.member.as_tensor(projection(own, lags, len(tags)))
-    slopes = teacher.slopes(lag_features[:: max(len(lag_features) // PROBES, 1)])[:, :, tags].flatten(1)
-    chosen: list[Average] = []
+    # Each window's covariance with each choice. A step then takes the chosen one out of the others, by Cholesky.
+    spread = ((flat.mT @ flat / len(flat)).view(-1, count) @ weights).view(len(tags), count, -1)
+    slopes = teacher.slopes(lag_features[:: max(len(lag_features) // PROBES, 1)])[:, :, tags].mT.flatten(1)
+    own_blocks = spread.view(len(tags), count, len(tags), -1).diagonal(dim1=0, dim2=2)
+    variances, pulls = (own_blocks * weights.unsqueeze(2)).sum(0).mT.flatten(), slopes @ spread.flatten(0, 1)
+    chosen, taken = list[Average](), variances.new_empty(0, len(choices))
     while len(chosen) < most:
-        spread = covariance @ directions
-        gains = (slopes @ spread).square().mean(0) / (torch.linalg.vecdot(directions, spread, dim=0) + 1e-6)
+        gains = pulls.square().mean(0) / (variances + 1e-6)
         best = int(gains.argmax())
         if chosen and gains[best] < TOLERANCE * error:
             break
         chosen.append(choices[best])
-        taken = spread[:, best]
-        covariance = covariance - torch.outer(taken, taken) / (directions[:, best] @ taken + 1e-12)
+        size = (variances[best].clamp_min(0) + 1e-12).sqrt()
+        new = (weights[:, best % len(spans)] @ spread[best // len(spans)] - taken[:, best] @ taken) / size
+        variances, pulls = variances - new.square(), pulls - torch.outer(pulls[:, best] / size, new)
+        taken = torch.cat([taken, new.unsqueeze(0)])
     return sorted(chosen)

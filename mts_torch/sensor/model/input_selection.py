@@ -114,6 +114,9 @@ def rank_tags(labs: LabTensors, candidates: list[int], *, count: int, pool: int)
             order.append(tag)
             believed = believed and odds[tag] >= bar
             supported += believed
+        if not believed and count >= len(candidates):  # all will be ranked, and no caller heeds the order of these
+            order += [own for own in range(len(odds)) if own not in order]
+            break
         model.add(tag, shapes[tag], believed=believed)
         if believed:
             left = model.left
