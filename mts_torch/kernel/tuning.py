@@ -1,13 +1,11 @@
 """Learning kernel hyperparameters, as a stage of a plan."""
 
-from collections.abc import Callable, Generator, Sequence
-from functools import partial
+from collections.abc import Callable, Generator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mts_torch.training.lbfgs import minimising
 from mts_torch.training.stages import Stage
 
 
@@ -24,7 +22,7 @@ class Descent(Stage):
     def __init__(
         self,
         parameters: list[Tensor],
-        descent: Generator[None, None, Tensor | bool],
+        descent: Generator[None, None, Tensor],
         steps: int,
         figures: Callable[[], dict[str, float]],
     ) -> None:
@@ -45,7 +43,7 @@ class Descent(Stage):
             next(self._descent)
             self.history.append({})
         except StopIteration as end:
-            self.history.append({"converged": bool(end.value.all()) if isinstance(end.value, Tensor) else end.value})
+            self.history.append({"converged": bool(end.value.all())})
 
     @torch.no_grad()
     def figures(self) -> dict[str, float]:
@@ -57,34 +55,3 @@ class Descent(Stage):
             return
         for _ in state["history"]:  # a few steps, which rebuild the curvature that L-BFGS had gathered
             self.advance()
-
-
-class KernelStage(Descent):
-    """L-BFGS on each objective in turn, in place.
-
-    Args:
-        objectives: Modules whose `forward` gives a scalar loss.
-        batches: The arguments of each.
-        steps: The most steps for each.
-        tolerance: The gain in loss below which it stops.
-    """
-
-    def __init__(
-        self, objectives: Sequence[nn.Module], batches: Sequence[Sequence[Tensor]], *, steps: int, tolerance: float
-    ) -> None:
-        losses = [partial(objective, *batch) for objective, batch in zip(objectives, batches, strict=True)]
-        super().__init__(
-            [part for objective in objectives for part in objective.parameters()],
-            _in_turn(objectives, losses, steps, tolerance),
-            steps,
-            lambda: {"train_loss": sum(float(loss()) for loss in losses)},
-        )
-
-
-def _in_turn(
-    objectives: Sequence[nn.Module], losses: Sequence[Callable[[], Tensor]], steps: int, tolerance: float
-) -> Generator[None, None, bool]:
-    converged = True
-    for objective, loss in zip(objectives, losses, strict=True):
-        converged &= yield from minimising(loss, objective.parameters(), steps=steps, tolerance=tolerance)
-    return converged

@@ -8,17 +8,17 @@ from torch import Tensor
 from torchmetrics import MeanAbsoluteError, Metric
 
 from mts_torch.errors import InputError
-from mts_torch.kernel.tuning import KernelStage
 from mts_torch.networks.descent import MiniBatchStage
 from mts_torch.networks.models import BUILT_IN
 from mts_torch.records.record import Record
 from mts_torch.sensor.backtest.comparison import compare_fitted
+from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.serving.delivery import check_record
 from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.training.lightning_module import StagedTraining
 from mts_torch.training.stages import Stage
 
-EPOCH_ENDS = (KernelStage, MiniBatchStage)
+EPOCH_ENDS = (MemberTuning, MiniBatchStage)
 
 
 def record_fingerprint(record: Record, until: Any) -> list[Any]:

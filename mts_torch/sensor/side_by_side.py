@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mts_torch.kernel.tuning import KernelStage as MemberTuning
+from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.training.stages import Plan, run_directly
 
@@ -84,4 +84,4 @@ def run_until(plan: Plan[SoftSensor], kinds: tuple[type, ...], autocast: torch.d
 
 
 def _tune(stages: list[MemberTuning]) -> None:
-    run_directly(stage for stage in stages)
+    run_directly(stage for stage in [MemberTuning.joined(stages)])

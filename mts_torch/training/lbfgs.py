@@ -1,6 +1,6 @@
 """L-BFGS for small, smooth objectives: one, or a batch of independent ones."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import TypeVar
 
@@ -13,40 +13,13 @@ LONGEST_MOVE = 2.0  # parameters are logarithms, so a step changes none by more 
 SUFFICIENT_DECREASE = 1e-4
 BACKTRACK, BACKTRACKS = 0.4, 12
 LEAST_CURVATURE = 1e-10
+CURVATURE_A_SLOPE, SLOPE_FADING = 2.0, 0.8  # see `_Curvature`
 
 # Takes the points of the unfinished problems, (problems, size), and their places in the batch, (problems,).
 Objective = Callable[[Tensor, Tensor], Tensor]
 # Likewise, but gives the values with a function for their gradients, which holds until the next call.
 Evaluate = Callable[[Tensor, Tensor], tuple[Tensor, Callable[[], Tensor]]]
 Result = TypeVar("Result")
-
-
-def minimising(
-    objective: Callable[[], Tensor], parameters: Iterable[Tensor], *, steps: int, tolerance: float
-) -> Generator[None, None, bool]:
-    """Lower the scalar `objective()` in place, with gradients from autograd, and say whether it converged.
-
-    It pauses between steps, with the parameters at the lowest point so far.
-    """
-    parameters = list(parameters)
-    values = [parameter.detach() for parameter in parameters]
-    lowest, current = _joined(values), _joined(values)
-    parts = [part.view_as(own) for part, own in zip(current[0].split([v.numel() for v in values]), values, strict=True)]
-
-    def assign(point: Tensor) -> None:
-        current.copy_(point)
-        for own, part in zip(values, parts, strict=True):
-            own.copy_(part)
-
-    def evaluate(point: Tensor, _: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
-        assign(point)
-        with torch.enable_grad():
-            loss = objective()
-        return loss.detach().view(1), lambda: _joined(torch.autograd.grad(loss, parameters, materialize_grads=True))
-
-    converged = yield from descending(evaluate, lowest, steps=steps, tolerance=tolerance)
-    assign(lowest)
-    return bool(converged)
 
 
 def by_autograd(objective: Objective, at_once: int | None = None) -> Evaluate:
@@ -75,7 +48,13 @@ def descend_batch(
 
 
 def descending(
-    evaluate: Evaluate, lowest: Tensor, *, steps: int, tolerance: float | Tensor, memory: int = MEMORY
+    evaluate: Evaluate,
+    lowest: Tensor,
+    *,
+    steps: int | np.ndarray,
+    tolerance: float | Tensor,
+    memory: int = MEMORY,
+    whitened: bool = False,
 ) -> Generator[None, None, Tensor]:
     """L-BFGS with backtracking on independent problems, pausing between steps.
 
@@ -86,9 +65,10 @@ def descending(
     Args:
         evaluate: See `by_autograd`.
         lowest: The starts, (batch, size). At each pause and at the end it holds the lowest points so far.
-        steps: The most for each problem.
+        steps: The most for each problem: one number for all, or (batch,).
         tolerance: A gain in value: one for all, or (batch,).
         memory: The moves that curvature is taken from.
+        whitened: Whether the parameters are logarithms with a standard normal prior. That allows a preconditioner.
 
     Returns:
         Whether each problem converged: three steps together gained less than `tolerance`, or no lower point was found
@@ -100,27 +80,28 @@ def descending(
     values, differentiate = evaluate(point := lowest.clone(), indices := send(places))
     gradient, recent = differentiate(), np.pad(_read(values)[None], ((2, 0), (0, 0)), constant_values=np.inf)
     least_gain = np.zeros(len(places)) + (_read(tolerance) if isinstance(tolerance, Tensor) else tolerance)
-    share, taken, curvature = np.ones(len(places)), np.zeros_like(places), _Curvature(point, memory)
-    move, promise = curvature.move(gradient)
-    while steps and len(places):
+    share, taken, curvature = np.ones(len(places)), np.zeros_like(places), _Curvature(point, memory, whitened)
+    move, promise = curvature.move(gradient, np.ones(len(places), bool))
+    most = np.zeros_like(places) + steps
+    while most.any():
         values, differentiate = evaluate(trial := point + move, indices)
         accepted = (reached := _read(values)) <= recent[-1] + SUFFICIENT_DECREASE * share * promise
         settled = accepted & (reached + least_gain > recent[0])
         recent = np.where(accepted, np.concatenate([recent[1:], reached[None]]), recent)
         share, taken = np.where(accepted, 1, BACKTRACK * share), taken + accepted
         stuck = share < BACKTRACK ** (BACKTRACKS - 0.5)
-        going = ~(settled | stuck) & (taken < steps)
+        going = ~(settled | stuck) & (taken < most)
         lowest.index_copy_(0, indices, point := _pick(accepted, trial, point))
         if stepping := np.count_nonzero(accepted & going):
             previous, gradient = gradient, _pick(accepted, differentiate(), gradient)
             curvature.learn(move, gradient - previous)
-            move, promise = curvature.move(gradient)
+            move, promise = curvature.move(gradient, accepted)
         if not _all(accepted):
             move = move * send(share[:, None], dtype=move.dtype) if stepping else BACKTRACK * move
         if not _all(going):
             converged[places] = settled | (stuck & (abs(promise) < least_gain))
             kept = send(going.nonzero()[0])
-            places, taken, recent = places[going], taken[going], recent[:, going]
+            places, taken, most, recent = places[going], taken[going], most[going], recent[:, going]
             least_gain, share, promise = least_gain[going], share[going], promise[going]
             indices, point, gradient, move = (part[kept] for part in (indices, point, gradient, move))
             curvature.keep(going, kept)
@@ -135,13 +116,17 @@ class _Curvature:
     The two loops of L-BFGS are products with the inverse of R, the upper triangle of S Y' in order of age (Byrd,
     Nocedal & Schnabel 1994). That inverse gains a column with each pair and loses a row with the oldest, so nothing is
     shifted or solved for. A problem with nothing to learn writes to the last slot, which has no weight.
+
+    A function of an exponential curves about as sharply as it slopes. So for whitened logarithms the Hessian starts
+    from a diagonal: 1 for the prior, and a multiple of each parameter's steepest recent slope.
     """
 
-    def __init__(self, points: Tensor, memory: int) -> None:
+    def __init__(self, points: Tensor, memory: int, whitened: bool) -> None:
         count, size = points.shape
         self.moves, self.changes = (points.new_zeros(count, memory + 1, size) for _ in range(2))
         self.inverse = points.new_zeros(count, memory + 1, memory + 1)  # of R', since vectors are rows
         self.diagonal, self.scale = points.new_zeros(count, 1, memory + 1), points.new_zeros(count, 1, 1)
+        self.slopes = torch.zeros_like(self.moves[:, :1]) if whitened else None
         self.memory, self.pairs = memory, np.zeros(count, np.int64)
 
     def keep(self, going: np.ndarray, kept: Tensor) -> None:
@@ -162,22 +147,32 @@ class _Curvature:
         self.inverse.scatter_(2, slot.expand(-1, self.memory + 1, 1), 0.0)
         row = change.bmm(self.moves.mT).bmm(self.inverse).neg_().scatter_(2, slot, 1.0).div_(product)
         self.inverse.scatter_(1, slot.expand_as(row), _pick(curved, row, 0.0))
-        self.scale = _pick(curved, product / change.bmm(change.mT), self.scale)
+        self.scale = _pick(curved, product / self._preconditioned(change).bmm(change.mT), self.scale)
         self.pairs += curved
 
-    def move(self, gradient: Tensor) -> tuple[Tensor, np.ndarray]:
-        """The bounded quasi-Newton moves, (problems, size), and the changes in value that the slopes promise."""
+    def move(self, gradient: Tensor, fresh: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        """The bounded quasi-Newton moves, (problems, size), and the changes in value that the slopes promise.
+
+        Args:
+            fresh: The problems whose gradient is new.
+        """
         row, scale = gradient.unsqueeze(1), self.scale
+        if self.slopes is not None:
+            self.slopes = _pick(fresh, torch.maximum(row.abs(), SLOPE_FADING * self.slopes), self.slopes)
         if not _all(self.pairs):
-            scale = _pick(self.pairs > 0, scale, row.norm(dim=2, keepdim=True).clamp_min(1).reciprocal())
+            start = row.norm(dim=2, keepdim=True).clamp_min(1).reciprocal() if self.slopes is None else 1.0
+            scale = _pick(self.pairs > 0, scale, start)
         first = row.bmm(self.moves.mT).bmm(self.inverse)
-        scaled = row.baddbmm(first, self.changes, alpha=-1).mul_(scale)
+        scaled = self._preconditioned(row.baddbmm(first, self.changes, alpha=-1)).mul_(scale)
         second = (self.diagonal * first).baddbmm_(scaled, self.changes.mT, alpha=-1).bmm(self.inverse.mT)
         move = scaled.baddbmm_(second, self.moves, beta=-1, alpha=-1).squeeze(1)
         longest = move.abs().amax(1, keepdim=True)
         if np.count_nonzero(_read(longest) > LONGEST_MOVE):
             move = move * (LONGEST_MOVE / longest).clamp_max(1)
         return move, _read(row.bmm(move.unsqueeze(2)))[:, 0, 0]
+
+    def _preconditioned(self, rows: Tensor) -> Tensor:
+        return rows if self.slopes is None else rows / (CURVATURE_A_SLOPE * self.slopes).add_(1)
 
 
 def _read(values: Tensor) -> np.ndarray:
@@ -201,7 +196,3 @@ def _to_the_end(steps: Generator[None, None, Result]) -> Result:
             next(steps)
     except StopIteration as end:
         return end.value
-
-
-def _joined(parts: Iterable[Tensor]) -> Tensor:
-    return torch.cat([part.flatten() for part in parts]).unsqueeze(0)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from mts_torch.numerics.module import Device
+from mts_torch.sensor.model.member_stack import present_loss
 from mts_torch.sensor.model.members import PRIORS, FeatureMap, LabTensors, Member
 
 SINGLE_ROWS = 3  # the first windows, which average nothing
@@ -54,12 +55,12 @@ class FactorMember(Member):
         minor = ((rank > told // 2) & (rank <= told)).to(rows.dtype)
         self.minor = minor / minor.sum()
 
-    def choose_start(self, batch: tuple[Tensor, ...]) -> None:
+    def choose_start(self, labs: LabTensors) -> None:
         """From the priors' medians, tuning would not see a signal that lies in the small factors."""
 
         def loss_at(start: tuple[float, float]) -> float:
             self.tilt[0], self.scalars[list(PRIORS).index("linear")] = start
-            return float(self(*batch))
+            return present_loss(self, labs)
 
         loss_at(min(STARTS, key=loss_at))
 

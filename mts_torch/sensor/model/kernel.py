@@ -7,12 +7,12 @@
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mts_torch.kernel.terms import exponential_
+from mts_torch.kernel.terms import ROUNDING_EXPONENTS, exponential_
 from mts_torch.sensor.model.nonlinear_terms import LARGEST_EXPONENT, NonlinearTerm
 
 FUNCTIONS = 6  # of time, in `Past`
@@ -26,12 +26,26 @@ class Points(NamedTuple):
     shift_variance: Tensor
 
 
-class Terms(NamedTuple):
-    """The parts of a covariance matrix at unit variance; `decays` is (4, rows, rows), or 3 without features."""
+class Pairs(NamedTuple):
+    """Two sets of rows, with all that no hyperparameter changes. Leading dimensions are a batch.
 
-    apart: Tensor
-    decays: Tensor
-    products: Tensor | None
+    Attributes:
+        a, b: Their features.
+        lines: 1 and d for each pair, (..., 2, pairs): each drift is the exponential of a line in d.
+        constant: The constant and the shifts, (..., rows of a, rows of b).
+    """
+
+    a: Tensor
+    b: Tensor
+    lines: Tensor
+    constant: Tensor
+
+    @classmethod
+    def of(cls, a: Points, b: Points) -> "Pairs":
+        """In the precision of the features. Times may have more."""
+        apart = (a.time.unsqueeze(-1) - b.time.unsqueeze(-2)).abs_().to(a.features.dtype).flatten(-2)
+        constant = torch.minimum(a.shift_variance.unsqueeze(-1), b.shift_variance.unsqueeze(-2)).add_(1)
+        return cls(a.features, b.features, torch.stack([torch.ones_like(apart), apart], -2), constant.to(apart.dtype))
 
 
 class Past(NamedTuple):
@@ -50,7 +64,7 @@ class Past(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """A member's kernel at its present hyperparameters.
+    """A member's kernel at its present hyperparameters. For `gram` it may be a batch of kernels, in leading dimensions.
 
     Attributes:
         drifts, rates: Variance and 1 / tau of the fast, slow, smooth and gain drift, (4,).
@@ -65,28 +79,20 @@ class Kernel(NamedTuple):
     nonlinear: NonlinearTerm | None = None
 
     def __call__(self, a: Points, b: Points, b_embedded: Tensor | None = None) -> Tensor:
-        """Covariances, (rows of a, rows of b), without the noise. Not differentiable."""
-        return self._with_nonlinear(self.total(self.terms(a, b), a, b), a.features, b.features, b_embedded)
+        """Covariances, (rows of a, rows of b), without the noise."""
+        pairs = Pairs.of(a, b)
+        return self._with_nonlinear(self._with_drifts(pairs.constant, pairs), a.features, b.features, b_embedded)
 
-    def gram(self, a: Points, outlier_variance: Tensor) -> Tensor:
-        """The covariance of lab results, each with its own extra noise. Differentiable in the kernel's parameters."""
-        gram = _Gram.apply(a, outlier_variance, *self[:-1])
-        return gram if self.nonlinear is None else gram + self.nonlinear.gram(a.features)
+    def gram(self, rows: Points | Pairs, outlier_variance: Tensor) -> Tensor:
+        """The covariance of lab results, each with its own extra noise; or of their pairs with themselves."""
+        pairs = Pairs.of(rows, rows) if isinstance(rows, Points) else rows
+        total = torch.diag_embed(self.noise.unsqueeze(-1) + outlier_variance).add_(pairs.constant)
+        total = self._with_drifts(total, pairs)
+        return total if self.nonlinear is None else total.add_(self.nonlinear.gram(pairs.a))
 
-    def terms(self, a: Points, b: Points) -> Terms:
-        apart = (a.time.unsqueeze(1) - b.time).abs_()
-        rates = self.rates if a.features.shape[1] else self.rates[:3]
-        decays = exponential_(apart * -rates.view(-1, 1, 1), LARGEST_EXPONENT)
-        products = (a.features * self.weights) @ b.features.mT if a.features.shape[1] else None
-        return Terms(apart, decays, products)
-
-    def total(self, terms: Terms, a: Points, b: Points) -> Tensor:
-        total = torch.minimum(a.shift_variance.unsqueeze(1), b.shift_variance).add_(1)
-        total.view(1, -1).addmm_(self.drifts[None, :3], terms.decays[:3].flatten(1))
-        total.addcmul_(terms.decays[2], terms.apart * (self.drifts[2] * self.rates[2]))
-        if terms.products is not None:
-            total.addcmul_(terms.products, torch.addcmul(self.linear, terms.decays[3], self.drifts[3]))
-        return total
+    def to(self, dtype: torch.dtype) -> "Kernel":
+        drifts, rates, linear, noise, weights = (part.to(dtype) for part in self[:5])
+        return Kernel(drifts, rates, linear, noise, weights, self.nonlinear and self.nonlinear.to(dtype))
 
     def ahead(self) -> Callable[[Tensor], Tensor]:
         """From the time since `Past.latest` to the six functions, (rows, 6)."""
@@ -126,38 +132,19 @@ class Kernel(NamedTuple):
         constant = 1 + self.noise + self.drifts[:3].sum() + (0 if self.nonlinear is None else self.nonlinear.variance)
         return constant, self.weights * (self.linear + self.drifts[3])
 
+    def _with_drifts(self, total: Tensor, pairs: Pairs) -> Tensor:
+        """Add the drifts and the linear term in place."""
+        coefficients, apart = torch.stack([self.drifts.log(), -self.rates], -1), pairs.lines[..., 1, :].view_as(total)
+        exponents = (coefficients if pairs.a.shape[-1] else coefficients[..., :3, :]) @ pairs.lines
+        decays = exponential_(exponents, ROUNDING_EXPONENTS[total.dtype]).unflatten(-1, total.shape[-2:])
+        fast, slow, smooth, *gain = decays.unbind(-3)
+        total.add_(fast).add_(slow).addcmul_(smooth, (apart * self.rates[..., 2:3, None]).add_(1))
+        if gain:
+            products = (pairs.a * self.weights.unsqueeze(-2)) @ pairs.b.mT
+            total.addcmul_(products, gain[0] + self.linear[..., None, None])
+        return total
+
     def _with_nonlinear(self, total: Tensor, a: Tensor, b: Tensor, b_embedded: Tensor | None) -> Tensor:
         if self.nonlinear is None:
             return total
         return total.add_(self.nonlinear(a, self.nonlinear.embed(b) if b_embedded is None else b_embedded))
-
-
-class _Gram(torch.autograd.Function):
-    """The gradient is a few inner products with the terms, at a third of the cost of tracing each operation."""
-
-    @staticmethod
-    def forward(ctx: Any, points: Points, outlier_variance: Tensor, *parameters: Any) -> Tensor:
-        kernel = Kernel(*parameters)
-        ctx.kernel, ctx.x, ctx.terms = kernel, points.features, kernel.terms(points, points)
-        gram = kernel.total(ctx.terms, points, points)
-        gram.diagonal().add_(kernel.noise + outlier_variance)
-        return gram
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        kernel, x, (apart, decays, products) = ctx.kernel, ctx.x, ctx.terms
-        upstream, flat = upstream.contiguous(), decays.flatten(1)
-        spread = upstream * apart
-        plain, once = (flat[:3] @ part.flatten() for part in (upstream, spread))
-        twice = flat[2] @ spread.mul_(apart).flatten()
-        linear = gain = gain_once = torch.zeros_like(kernel.linear)
-        weights = None
-        if products is not None:
-            weighted = upstream * products
-            linear, gain = weighted.sum(), flat[3] @ weighted.flatten()
-            gain_once = flat[3] @ weighted.mul_(apart).flatten()
-            weights = (x * (torch.addcmul(kernel.linear, decays[3], kernel.drifts[3]).mul_(upstream) @ x)).sum(0)
-        drifts = torch.stack([plain[0], plain[1], plain[2] + kernel.rates[2] * once[2], gain])
-        rates = -kernel.drifts * torch.stack([once[0], once[1], kernel.rates[2] * twice, gain_once])
-        return None, None, drifts, rates, linear, upstream.trace(), weights

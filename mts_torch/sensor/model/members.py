@@ -1,15 +1,14 @@
 """The members of the mixture: Gaussian processes (LSSVMs) whose hyperparameters are tuned on the lab results."""
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from mts_torch.kernel.evidence import negative_log_evidence
+from mts_torch.kernel.evidence import evidence_with_cancellation
 from mts_torch.numerics.module import Device, FittedModule
-from mts_torch.sensor.model.kernel import Kernel, Points
+from mts_torch.sensor.model.kernel import Kernel, Pairs
 from mts_torch.sensor.model.nonlinear_terms import RBF, NonlinearTerm
 from mts_torch.sensor.model.transform import OutputTransform
 
@@ -32,6 +31,7 @@ PRIORS = {
 # Where no tag explains the results, a brief drift that is preferred by chance would fall back to the mean in long gaps.
 DRIFT_PRIORS = PRIORS | {"slow": (0.3, 2.5), "smooth": (0.02, 1.3), "smooth_time": (4.0, 1.0)}
 LEAST_NOISE = 1e-6
+ABSENT = -150.0  # a logit that gives no weight, yet keeps ratios of weights finite
 BARRED_SHARE = 1e-60  # for none, whose root would have no gradient
 
 # From (rows, windows, tags) to the kernel's features and the prior mean.
@@ -53,8 +53,11 @@ class Member(FittedModule):
     """The member that reads no sensor, and the base of the others.
 
     Hyperparameters are whitened, so their prior is a standard normal. Calling a member gives its tuning loss.
+    For that, the members of one `family` lend it their parameters and the buffers in `STACKED`, padded and stacked
+    in leading dimensions. `STACKED` gives the value that pads each buffer.
     """
 
+    STACKED: ClassVar[dict[str, float]] = {"priors": 0.0}
     kind = "lab"
     priors: Tensor
 
@@ -72,6 +75,14 @@ class Member(FittedModule):
     def new_parameter(self, *shape: int) -> nn.Parameter:
         return nn.Parameter(torch.zeros(shape, dtype=torch.float64, device=self.device))
 
+    def family(self) -> Hashable:
+        """What it shares with the members that it can be stacked with; None if there are none."""
+        return Member if type(self) is Member else None
+
+    def feature_grid(self, features: Tensor) -> Tensor:
+        """The features, with a dimension for each way in which members of its family differ in size."""
+        return features
+
     def feature_map(self) -> FeatureMap:
         """The map for the member as it stands, with all that does not depend on the rows worked out."""
         zero = self.as_tensor([0.0])
@@ -79,18 +90,17 @@ class Member(FittedModule):
 
     def feature_weights(self) -> tuple[Tensor, Tensor | None]:
         """Each feature's share of the linear term, and of the RBF distance."""
-        return self.scalars.new_empty(0), None
+        return self.scalars.new_empty(*self.scalars.shape[:-1], 0), None
 
     def kernel(self) -> Kernel:
-        medians, spreads = self.priors.unbind(1)
-        values = medians * (spreads * self.scalars).exp()
-        weights, shares = self.feature_weights()
-        linear, variance, noise = values[4:7].unbind()
-        nonlinear = None if shares is None else self.nonlinear_term(variance, values[11], weights, shares)
-        return Kernel(values[:4], values[7:11].reciprocal(), linear, noise + LEAST_NOISE, weights, nonlinear)
+        medians, spreads = self.priors.unbind(-1)
+        drifts, variances, times, rate = (medians * (spreads * self.scalars).exp()).split([4, 3, 4, 1], -1)
+        (weights, shares), (linear, variance, noise) = self.feature_weights(), variances.unbind(-1)
+        nonlinear = None if shares is None else self.nonlinear_term(variance, rate, weights, shares)
+        return Kernel(drifts, times.reciprocal(), linear, noise + LEAST_NOISE, weights, nonlinear)
 
     def nonlinear_term(self, variance: Tensor, rate: Tensor, weights: Tensor, shares: Tensor) -> NonlinearTerm:
-        """The nonlinear term, given both parts of `feature_weights`."""
+        """The nonlinear term, given both parts of `feature_weights`. `rate` is (..., 1)."""
         return RBF(variance, (shares * rate).clamp_min(BARRED_SHARE).sqrt())
 
     def transform(self) -> OutputTransform | None:
@@ -107,13 +117,14 @@ class Member(FittedModule):
     def restart(self, labs: LabTensors) -> None:
         """Called when results that were learnt have changed."""
 
-    def forward(
-        self, features: Tensor, time: Tensor, shift_variance: Tensor, outlier_variance: Tensor, residual: Tensor
-    ) -> Tensor:
-        """The negative log posterior of the hyperparameters."""
-        gram = self.kernel().gram(Points(features, time, shift_variance), outlier_variance)
-        prior = sum(parameter.square().sum() for parameter in self.parameters(recurse=False))
-        return negative_log_evidence(gram, residual.unsqueeze(1)) + prior / 2
+    def forward(self, pairs: Pairs, outlier_variance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        """The negative log evidence of each block of results, in the precision of the pairs.
+
+        Returns:
+            As `evidence_with_cancellation`.
+        """
+        gram = self.kernel().to(pairs.a.dtype).gram(pairs, outlier_variance)
+        return evidence_with_cancellation(gram, residual.to(gram.dtype).unsqueeze(-1))
 
     def parameters(self, recurse: bool = False) -> Any:
         """The kernel's hyperparameters: a network inside a member is not tuned with them."""
@@ -134,10 +145,13 @@ class WindowMember(Member):
             only linearly, so that the sign holds everywhere.
     """
 
+    STACKED: ClassVar[dict[str, float]] = Member.STACKED | {"smoothing": 0.0, "recency": ABSENT, "bars": ABSENT}
     kind = "windows"
     pinned: Tensor
     columns: Tensor
     smoothing: Tensor
+    recency: Tensor
+    bars: Tensor
 
     def __init__(
         self, name: str, tags: list[int], window_count: int, nonlinear: bool, signs: list[int], device: Device = None
@@ -152,6 +166,17 @@ class WindowMember(Member):
         nearness = torch.exp(-(position.unsqueeze(1) - position).square() / 4.5)
         smoothing = torch.linalg.cholesky(0.7 * nearness + 0.3 * torch.diag(torch.ones_like(position)))
         self.register_buffer("smoothing", smoothing, persistent=False)
+        recency = torch.linspace(0, -3, window_count, dtype=torch.float64, device=self.device).unsqueeze(1)
+        self.register_buffer("recency", recency, persistent=False)
+        # Added to the tags' logits, for the linear and the nonlinear term.
+        bars = self.as_tensor([[0.0] * len(tags), [ABSENT if sign else 0.0 for sign in signs]])
+        self.register_buffer("bars", bars, persistent=False)
+
+    def family(self) -> Hashable:
+        return type(self), self.nonlinear and not all(self.signs)
+
+    def feature_grid(self, features: Tensor) -> Tensor:
+        return features.unflatten(-1, (self.window_count, -1))
 
     def before_tuning(self, labs: LabTensors) -> None:
         self.pinned.fill_(False)
@@ -171,13 +196,11 @@ class WindowMember(Member):
         return features
 
     def feature_weights(self) -> tuple[Tensor, Tensor | None]:
-        shared, nonlinear_offset, own = (self.smoothing @ self.lag_logits).split([1, 1, len(self.tags)], dim=1)
-        recency = torch.linspace(0, -3, self.window_count, dtype=torch.float64, device=self.device).unsqueeze(1)
-        lags, tags = recency + 1.5 * shared + own, 1.5 * self.tag_logits[0]
-        linear = (lags.softmax(0) * tags.softmax(0)).flatten()
+        logits = self.smoothing @ self.lag_logits
+        shared, nonlinear_offset, own = logits.split([1, 1, logits.shape[-1] - 2], dim=-1)
+        first, tag_offset = (self.tag_logits + self.bars).split(1, dim=-2)
+        lags, tags = torch.add(self.recency, shared, alpha=1.5) + own, 1.5 * first
+        linear = (lags.softmax(-2) * tags.softmax(-1)).flatten(-2)
         if not self.nonlinear or all(self.signs):
             return linear, None
-        barred = self.as_tensor([-math.inf if sign else 0.0 for sign in self.signs])
-        return linear, (
-            (lags + nonlinear_offset).softmax(0) * (tags + self.tag_logits[1] + barred).softmax(0)
-        ).flatten()
+        return linear, ((lags + nonlinear_offset).softmax(-2) * (tags + tag_offset).softmax(-1)).flatten(-2)

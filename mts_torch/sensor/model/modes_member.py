@@ -41,6 +41,12 @@ class ModesMember(WindowMember):
         self.own_share = self.new_parameter(1)
         self.register_fitted("levels", "loadings", "thresholds", "bands")
 
+    def family(self) -> None:
+        return None
+
+    def feature_grid(self, features: Tensor) -> Tensor:
+        return features
+
     def feature_map(self) -> FeatureMap:
         zero, columns, bands = self.as_tensor([0.0]), self.columns, self.bands
         levels = torch.nn.functional.pad(self.levels[:, columns], (1, 0), value=-1).mT[:, None, :, None]

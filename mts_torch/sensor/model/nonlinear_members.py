@@ -1,11 +1,13 @@
 """Two window members that bend in different ways, so that the mixture can take whichever suits the plant."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from mts_torch.numerics.module import Device
+from mts_torch.sensor.model.kernel import Pairs
 from mts_torch.sensor.model.members import LabTensors, WindowMember
 from mts_torch.sensor.model.nonlinear_terms import Matern32, NonlinearTerm
 from mts_torch.sensor.model.transform import OutputTransform
@@ -29,7 +31,7 @@ class ProductsMember(WindowMember):
 
     def nonlinear_term(self, variance: Tensor, rate: Tensor, weights: Tensor, shares: Tensor) -> NonlinearTerm:
         median, spread = PRODUCT_PRIOR
-        square = median * (spread * self.products[0]).exp() / rate.square()
+        square = (median * (spread * self.products).exp() / rate.square()).squeeze(-1)
         return replace(super().nonlinear_term(variance, rate, weights, shares), square=square)
 
 
@@ -40,6 +42,7 @@ class ProfileMember(WindowMember):
         span: The least and the greatest result at the last tuning.
     """
 
+    STACKED: ClassVar[dict[str, float]] = WindowMember.STACKED | {"span": 0.0}
     kind = "profile"
     span: Tensor
 
@@ -55,20 +58,15 @@ class ProfileMember(WindowMember):
         self.span = torch.stack((labs.value * (labs.outlier_variance < SOUND)).aminmax())
 
     def nonlinear_term(self, variance: Tensor, rate: Tensor, weights: Tensor, shares: Tensor) -> NonlinearTerm:
-        profiles, by_tag = weights.view(self.window_count, -1), shares.view(self.window_count, -1).sum(0)
-        return Matern32(
-            variance, super().nonlinear_term(variance, rate, weights, by_tag).scales * profiles / profiles.sum(0)
-        )
+        profiles, by_window = (part.unflatten(-1, (self.recency.shape[-2], -1)) for part in (weights, shares))
+        by_tag = super().nonlinear_term(variance, rate, weights, by_window.sum(-2)).scales
+        return Matern32(variance, profiles * (by_tag / profiles.sum(-2)).unsqueeze(-2))
 
     def transform(self) -> OutputTransform:
-        return OutputTransform.over(self.span, BEND_SPREAD * self.bend[0] + LEAST_BEND)
+        return OutputTransform.over(self.span, BEND_SPREAD * self.bend + LEAST_BEND)
 
-    def forward(
-        self, features: Tensor, time: Tensor, shift_variance: Tensor, outlier_variance: Tensor, residual: Tensor
-    ) -> Tensor:
+    def forward(self, pairs: Pairs, outlier_variance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of the transformed results, with the transform's Jacobian."""
         (transformed, slopes), sound = self.transform()(residual), outlier_variance < SOUND
-        loss = super().forward(
-            features, time, shift_variance, outlier_variance, torch.where(sound, transformed, transformed.detach())
-        )
-        return loss + (slopes.log() * sound).sum()
+        loss, ratios = super().forward(pairs, outlier_variance, torch.where(sound, transformed, transformed.detach()))
+        return loss + (slopes.log() * sound).sum(-1), ratios

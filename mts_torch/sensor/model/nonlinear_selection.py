@@ -9,10 +9,10 @@ import math
 import torch
 from torch import Tensor
 
-from mts_torch.kernel.tuning import KernelStage
 from mts_torch.numerics.cholesky import factorise, inverse_from
 from mts_torch.sensor.model.input_selection import LEAST_LOG_ODDS, Ranking, further_tags, log_evidence
 from mts_torch.sensor.model.kernel import Points
+from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.model.members import LabTensors
 from mts_torch.sensor.model.nonlinear_members import ProductsMember
 from mts_torch.sensor.model.posterior import tuning_batch
@@ -94,7 +94,7 @@ class _Trial:
 @torch.enable_grad()
 def _tuned(labs: LabTensors, tags: list[int]) -> ProductsMember:
     member = ProductsMember("trial", tags, labs.lag_features.shape[1], True, [0] * len(tags), labs.value.device)
-    stage = KernelStage([member], [tuning_batch(member, labs)], steps=STEPS, tolerance=TOLERANCE)
+    stage = MemberTuning.of([member], labs, steps=STEPS, tolerance=TOLERANCE)
     while not stage.done:
         stage.advance()
     return member

@@ -1,7 +1,7 @@
 """The nonlinear term of a member's kernel, on inputs u that are divided by their length scales; r = |u - u'|."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -15,11 +15,11 @@ LARGEST_EXPONENT = ROUNDING_EXPONENTS[torch.float64]
 class NonlinearTerm:
     """variance k(r), and with `square`, square (u.u')^2 besides, which spans all products of two inputs.
 
+    For `gram` it may be a batch of terms, in leading dimensions.
+
     Attributes:
         scales: The inverse length scales.
     """
-
-    SLOPE: ClassVar[float] = 1.0  # takes the third of `parts` to -dk/dr^2
 
     variance: Tensor
     scales: Tensor
@@ -28,8 +28,8 @@ class NonlinearTerm:
     def inputs(self, features: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def parts(self, a: Tensor, b: Tensor, b_norms: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        """u.u' if needed, k, and its fall with r^2."""
+    def shape_(self, nearness: Tensor) -> Tensor:
+        """k from -r^2, which is overwritten."""
         raise NotImplementedError
 
     def embed(self, features: Tensor) -> Tensor:
@@ -39,34 +39,50 @@ class NonlinearTerm:
 
     def __call__(self, features: Tensor, embedded: Tensor) -> Tensor:
         """Covariances, (rows of features, embedded rows). Differentiable in the features."""
-        inner, shape, _ = self.parts(self.inputs(features), embedded[:, :-1], embedded[:, -1])
-        return self.total(inner, shape)
+        a, b = self.inputs(features), embedded[:, :-1].mT
+        norms = (a * a).sum(1, keepdim=True) + embedded[:, -1]
+        if self.square is None:
+            return self.shape_(norms.addmm_(a, b, beta=-1, alpha=2)) * self.variance
+        inner = a @ b
+        total = self.shape_(norms.neg_().add_(inner, alpha=2)) * self.variance
+        return total.addcmul_(inner, inner * self.square)
 
     def gram(self, features: Tensor) -> Tensor:
-        """The rows' covariances with each other. Differentiable in the parameters."""
-        return _NonlinearGram.apply(self.inputs(features), self.variance, self.square, self)
+        """The rows' covariances with each other, (..., rows, rows). Differentiable in the parameters."""
+        a, b = self._factors(features)
+        inner, norms = (2 * a) @ b.mT, (a * b).sum(-1, keepdim=True).neg()
+        total = self.shape_((inner + norms).add_(norms.mT)) * self.variance[..., None, None]
+        return total if self.square is None else total.addcmul_(inner.square(), self.square[..., None, None] / 4)
 
     def beyond_variance(self, features: Tensor) -> Tensor | None:
         """By how much each row's prior variance exceeds `variance`, if at all."""
         return None if self.square is None else self.inputs(features).square().sum(1).square() * self.square
 
-    def total(self, inner: Tensor | None, shape: Tensor) -> Tensor:
-        total = shape * self.variance
-        return total if inner is None or self.square is None else total.addcmul_(inner, inner * self.square)
+    def to(self, dtype: torch.dtype) -> Self:
+        square = None if self.square is None else self.square.to(dtype)
+        return type(self)(self.variance.to(dtype), self.scales.to(dtype), square)
+
+    def _factors(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Two tables whose rows' inner products are u.u'."""
+        raise NotImplementedError
 
 
 class RBF(NonlinearTerm):
     """k = exp(-r^2) on the leading features; `scales` is (features,)."""
 
     def inputs(self, features: Tensor) -> Tensor:
-        width = self.scales.shape[0]
-        return (features if features.shape[1] == width else features[:, :width]) * self.scales
+        return self._leading(features) * self.scales
 
-    def parts(self, a: Tensor, b: Tensor, b_norms: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        norms, inner = (a * a).sum(1, keepdim=True) + b_norms, None if self.square is None else a @ b.mT
-        nearness = norms.addmm_(a, b.mT, beta=-1, alpha=2) if inner is None else norms.neg_().add_(inner, alpha=2)
-        shape = exponential_(nearness, LARGEST_EXPONENT)
-        return inner, shape, shape
+    def shape_(self, nearness: Tensor) -> Tensor:
+        return exponential_(nearness, ROUNDING_EXPONENTS[nearness.dtype])
+
+    def _factors(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        leading = self._leading(features)
+        return leading * self.scales.square().unsqueeze(-2), leading  # so that only one needs a gradient
+
+    def _leading(self, features: Tensor) -> Tensor:
+        width = self.scales.shape[-1]
+        return features if features.shape[-1] == width else features[..., :width]
 
 
 class Matern32(NonlinearTerm):
@@ -75,31 +91,14 @@ class Matern32(NonlinearTerm):
     `scales` is (windows, tags), and sums each tag's lag features into one input.
     """
 
-    SLOPE = 1.5
-
     def inputs(self, features: Tensor) -> Tensor:
-        return (features.view(-1, *self.scales.shape) * self.scales).sum(1)
+        return (features.view(*features.shape[:-2], -1, *self.scales.shape[-2:]) * self.scales.unsqueeze(-3)).sum(-2)
 
-    def parts(self, a: Tensor, b: Tensor, b_norms: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        norms = (a * a).sum(1, keepdim=True) + b_norms
-        return None, *matern32(norms.addmm_(a, b.mT, beta=3, alpha=-6).clamp_(1e-12, LARGEST_EXPONENT**2).sqrt_())
+    def shape_(self, nearness: Tensor) -> Tensor:
+        squares = nearness.mul_(-3)
+        squares.detach().clamp_(1e-12, ROUNDING_EXPONENTS[squares.dtype] ** 2)  # as `floor_`, unseen by autograd
+        return matern32(squares.sqrt_())[0]
 
-
-class _NonlinearGram(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, variance: Tensor, square: Tensor | None, term: NonlinearTerm) -> Tensor:
-        ctx.term, ctx.inputs, ctx.parts = term, inputs, term.parts(inputs, inputs, inputs.square().sum(1))
-        return term.total(*ctx.parts[:2])
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        term, inputs, (inner, shape, fall) = ctx.term, ctx.inputs, ctx.parts
-        both = upstream + upstream.mT
-        pulls = (both * fall).mul_(term.variance * term.SLOPE)
-        pulls.diagonal().sub_(pulls.sum(1))
-        variance, square = both.flatten() @ shape.flatten() / 2, None
-        if term.square is not None:
-            square = both.mul_(inner).flatten() @ inner.flatten() / 2
-            pulls.addcmul_(both, term.square)
-        return 2 * (pulls @ inputs), variance, square, None
+    def _factors(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = self.inputs(features)
+        return inputs, inputs

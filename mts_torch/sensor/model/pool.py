@@ -13,7 +13,6 @@ from mts_torch.sensor.labs.table import LabTable
 from mts_torch.sensor.model.factor_member import FactorMember
 from mts_torch.sensor.model.input_selection import newcomers, rank_tags
 from mts_torch.sensor.model.nonlinear_selection import related_tags
-from mts_torch.sensor.model.posterior import tuning_batch
 from mts_torch.sensor.model.ridge_evidence import ridge_odds, ridge_rivals
 from mts_torch.sensor.model.training_set import TrainingSet, lab_tensors
 from mts_torch.sensor.model.tuning import MOST_TAGS, SMALL_POOL, affordable_tags
@@ -72,7 +71,7 @@ def factor_member(data: TrainingSet, selected: list[int]) -> FactorMember | None
     member = FactorMember("all tags", sorted(tags), windows, data.device)
     member.before_tuning(rows)
     with torch.no_grad():
-        member.choose_start(tuning_batch(member, rows))
+        member.choose_start(rows)
     return member
 
 

@@ -27,12 +27,12 @@ class OutputTransform(NamedTuple):
 
     @classmethod
     def over(cls, span: Tensor, bend: Tensor) -> "OutputTransform":
-        """One that bends between the two values of `span`."""
-        ends = bend * span
-        return cls(bend, ends.min().clamp(LEAST_SLOPE - 1, 0), ends.max().clamp_min(0))
+        """One that bends between the two values of `span`, (..., 2). Its parts are (..., 1), as `bend` is."""
+        low, high = (bend * span).sort().values.split(1, -1)
+        return cls(bend, low.clamp(LEAST_SLOPE - 1, 0), high.clamp_min(0))
 
     def fixed(self) -> "OutputTransform":
-        return OutputTransform(*torch.stack(self).tolist())
+        return OutputTransform(*torch.hstack(self).tolist())
 
     def __call__(self, y: Values) -> tuple[Values, Values]:
         """z, and dy/dz."""

@@ -5,16 +5,14 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from mts_torch.kernel.tuning import KernelStage
 from mts_torch.sensor.arrivals import Flags
 from mts_torch.sensor.model.factor_member import FactorMember
 from mts_torch.sensor.model.input_selection import rank_tags
+from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.model.members import Member, WindowMember
 from mts_torch.sensor.model.nonlinear_members import ProductsMember, ProfileMember
 from mts_torch.sensor.model.nonlinear_selection import FEWEST_RESULTS, related_tags
-from mts_torch.sensor.model.posterior import tuning_batch
 from mts_torch.sensor.model.roles import Members, Role
 from mts_torch.sensor.model.training_set import TrainingSet
 from mts_torch.training.stages import Plan
@@ -40,10 +38,8 @@ def tuning(data: TrainingSet, members: Iterable[Member], steps: int, tolerance: 
     for member in members:
         member.before_tuning(rows)
     if members:
-        with torch.no_grad():
-            batches = [tuning_batch(member, rows) for member in members]
         tolerance *= max(len(rows.value) / FEW_RESULTS, 1) ** 2
-        yield KernelStage(members, batches, steps=steps, tolerance=tolerance)
+        yield MemberTuning.of(members, rows, steps=steps, tolerance=tolerance)
 
 
 def affordable_tags(results: int) -> int:

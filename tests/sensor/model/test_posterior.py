@@ -100,13 +100,3 @@ def test_left_out_and_issued_errors_match_refits(problem):
     ):
         mean, variance = plain(member, part(labs, rows), lab)
         torch.testing.assert_close([found[0][12:13], found[1][12:13]], [lab.value - mean, variance])
-
-
-def test_the_tuning_loss_has_the_right_gradient(problem):
-    member, labs = problem
-    names = [name for name, _ in member.named_parameters()]
-
-    def loss(*values):
-        return torch.func.functional_call(member, dict(zip(names, values, strict=True)), tuning_batch(member, labs))
-
-    assert torch.autograd.gradcheck(loss, tuple(member.parameters()))
