@@ -13,7 +13,7 @@ from pathlib import Path
 from mts_torch.cli.output import describe_failures, protect, say
 from mts_torch.cli.reading import print_notes
 from mts_torch.errors import InputError
-from mts_torch.runs.shipped import copy_configs, purpose, shipped, with_shipped_paths
+from mts_torch.runs.shipped import copy_configs, purpose, shipped, with_keys, with_shipped_paths
 
 USAGE = """usage: mts lightning fit|validate|test|predict --config NAME|YAML [--KEY VALUE ...]
        mts lightning configs [DIR]
@@ -85,14 +85,12 @@ def _lightning(words: list[str], first: bool) -> int:
 
 
 def _with_keys(message: str) -> str:
-    """The message, with a config's keys in place of the options of `mts fit` that it asks for."""
     from mts_torch.records.options import Options
 
     keys = {name: f"data.reading.{name}" for name in Options.__annotations__}
     keys |= {name: f"data.{name}" for name in ("target", "lab_delay", "inputs", "until")}
     keys |= {"day_first": "data.reading.day_first true", "month_first": "data.reading.day_first false"}
-    message = message.replace("--until or --split", "--until")
-    return re.sub(r"(?<= --)[a-z-]+", lambda option: keys.get(option[0].replace("-", "_"), option[0]), message)
+    return with_keys(message, keys)
 
 
 def _is_no_advertisement(record: logging.LogRecord) -> bool:

@@ -1,5 +1,6 @@
 """The configs that come with the package."""
 
+import re
 from pathlib import Path
 
 from mts_torch.errors import InputError
@@ -34,6 +35,12 @@ def with_shipped_paths(words: list[str]) -> list[str]:
     """A command line in which NAME, NAME.yaml and configs/NAME.yaml lead to a shipped config, if to no other file."""
     words = [part for word in words for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
     return [_found(word) if flag in FLAGS else word for flag, word in zip(["", *words], words, strict=False)]
+
+
+def with_keys(message: str, keys: dict[str, str]) -> str:
+    """The message, with a config's keys in place of the options of `mts fit` that it asks for."""
+    message = message.replace("--until or --split", "--until")
+    return re.sub(r"(?<= --)[a-z-]+", lambda option: keys.get(option[0].replace("-", "_"), option[0]), message)
 
 
 def _found(word: str) -> str:

@@ -1,7 +1,6 @@
 """A whole site: many targets with options of their own, a model file for each, and a summary."""
 
 import inspect
-import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from mts_torch.records.clock import to_nanoseconds
 from mts_torch.records.read import read
 from mts_torch.report.csv_file import write_csv
 from mts_torch.runs.plant import PlantData
+from mts_torch.runs.shipped import with_keys
 from mts_torch.sensor.group import SensorGroup
 from mts_torch.sensor.group_training import GroupTraining
 from mts_torch.sensor.soft_sensor import SoftSensor
@@ -52,8 +52,9 @@ class SiteTraining(GroupTraining):
 
     def cause(self, error: Exception) -> str:
         """With the config's keys in place of the options of `mts fit`."""
-        keys = {name.replace("_", "-"): f"model.options.{name}" for name in OPTIONS}
-        return re.sub(r"(?<= --)[a-z-]+", lambda option: keys.get(option[0], option[0]), super().cause(error))
+        keys = {name: f"model.options.{name}" for name in OPTIONS}
+        keys |= {"target": "model.targets", "until": "data.until"}
+        return with_keys(super().cause(error), keys)
 
     def summary(self, files: dict[str, Path]) -> pd.DataFrame:
         """A row for each target."""

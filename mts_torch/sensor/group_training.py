@@ -124,7 +124,7 @@ class GroupTraining(StagedTraining):
             found = dict(zip(own, Workers().map(lambda target: self._scored(target, record), own), strict=True))
         self.scores = {target: scores for target, scores in self._gathered(found).items() if scores}
         named = {f"test_{kind}/{target}": v for target, scores in self.scores.items() for kind, v in scores.items()}
-        self.log_dict(named, batch_size=1, rank_zero_only=True)
+        self.log_dict(named, batch_size=1, sync_dist=True)
 
     def _scored(self, target: str, record: Record) -> dict[str, float]:
         results = compare_fitted(self.sensor(target), record)
