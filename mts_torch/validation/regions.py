@@ -10,7 +10,7 @@ from mts_torch.numerics.robust import beyond_fences
 from mts_torch.validation.isolation import Regions
 
 FOLDS, STRETCHES = 4, 32  # whole stretches of time are held out, since neighbouring rows share their errors
-EM_STEPS = 8
+EM_STEPS, FEW_GAPS = 8, 0.02
 ROWS_PER_SENSOR = 15  # that a region needs
 SHRINKAGE = 0.1  # of each region's covariance, towards the whole's
 WHOLE_WEIGHT = 0.1  # of the one region that spans all rows, and so carries on beyond them
@@ -82,7 +82,8 @@ def _whole(z: Tensor) -> Mixture:
     """One Gaussian. A sensor with no reading here is taken as independent of the rest."""
     start = pairwise_start(z)
     start.covariances.diagonal(dim1=1, dim2=2).add_(z.isnan().all(0))
-    return _improved(z, start, EM_STEPS if z.isnan().any() else 1)
+    gaps = float(z.isnan().sum(0).max()) / len(z)  # each step leaves about this share of the error
+    return _improved(z, start, EM_STEPS if gaps > FEW_GAPS else 2 if gaps else 1)
 
 
 def _improved(z: Tensor, mixture: Mixture, steps: int) -> Mixture:

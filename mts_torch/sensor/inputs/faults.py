@@ -21,7 +21,7 @@ from mts_torch.validation.validator import SensorValidator
 FOLLOWING_RESULTS, LEARNING_RESULTS = 20, 3
 AVERAGED_ROWS = (2, 16, 2**20)  # a large fault shows at once, a small one in the longer averages
 MEDIUM, LONG = 1, 2
-MARGIN = 1.5  # of the limits over the training rows' deviations
+MARGIN, STRETCHES = 1.5, 4  # of the limits over the training rows' deviations, held out in so many stretches
 LEAST_BIAS, LEAST_DRIFT = 0.5, 1.0  # standard deviations
 DRIFT_FACTOR = 2.0  # a drift must be this much larger than a bias to matter, since the members have followed it
 LOOSEST = 1.6  # with a limit of more deviations of the tag's own average, a fault could not be told from a move
@@ -209,6 +209,11 @@ class FaultDetector:
         return offsets.clip(deviations - reach, deviations + reach)
 
 
+def _sizing(rows: Floats) -> Floats:
+    precision = np.linalg.inv(np.cov(rows.T) + 2e-3 * np.eye(rows.shape[1]))
+    return precision / precision.diagonal()
+
+
 def fit_detector(validator: SensorValidator, grid: Floats, lags: Times, results: int) -> FaultDetector | None:
     """Fit the validator and its limits to windows in time order that span `results` lab results.
 
@@ -226,9 +231,10 @@ def fit_detector(validator: SensorValidator, grid: Floats, lags: Times, results:
         validator.fit(changes[:, MEDIUM])
     except InputError:  # too few tags move
         return None
-    precision = np.linalg.inv(np.cov(changes[:, MEDIUM].T) + 2e-3 * np.eye(len(start)))
-    sizing = precision / precision.diagonal()
-    deviations = np.concatenate([changes, averages[settled:, LONG:] - start], axis=1) @ sizing
+    sizing, moves = _sizing(changes[:, MEDIUM]), np.concatenate([changes, averages[settled:, LONG:] - start], axis=1)
+    # With few rows for the tags, relations look tighter than later rows will find them, so each stretch is held out.
+    stretches = np.array_split(np.arange(len(moves)), STRETCHES)
+    deviations = np.concatenate([moves[own] @ _sizing(np.delete(changes[:, MEDIUM], own, 0)) for own in stretches])
     limits = MARGIN * np.quantile(np.abs(deviations), 0.99, axis=0)
     checkable = (limits[MEDIUM] < LOOSEST * averages[:, MEDIUM].std(0)) & validator.checkable.cpu().numpy()
     if not checkable.any():

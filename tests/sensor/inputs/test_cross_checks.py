@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import mts_torch as mts
+from mts_torch.sensor.inputs.faults import FaultThresholds, fit_detector
 from mts_torch.sensor.replay import Replay
 from mts_torch.simulate.reactor import Plant, lagged, wander
 from tests.plants import HOUR, SPLIT, assert_same, go_live, played, rmse, run
@@ -115,3 +116,17 @@ def test_results_on_odd_rows_lose_weight_in_training(plant, monkeypatch):
     assert len(discounted - set(spoilt)) <= 1
     monkeypatch.setattr("mts_torch.sensor.fit._odd_results", lambda *_: np.zeros(len(labs), bool))
     assert rmse(sensor.estimates, plant.truth) < 0.5 * rmse(run(changed(plant, glitches)).estimates, plant.truth)
+
+
+def test_limits_from_few_rows_of_many_tags_allow_for_chance_relations():
+    alarms = 0
+    for generator in map(np.random.default_rng, range(4)):
+        rows = generator.normal(size=(400, 3)) @ generator.normal(size=(3, 24))
+        rows += 0.5 * np.column_stack([wander(generator, 400, 8) for _ in range(24)])
+        windows = ((rows - rows[:100].mean(0)) / rows[:100].std(0))[:, None].repeat(2, 1)
+        validator, thresholds = mts.SensorValidator(steps=0, regions=1), FaultThresholds(np.ones(24), np.zeros(24))
+        detector = fit_detector(validator, windows[:100], np.arange(3), 100)
+        detector = detector.as_it_stood(detector.standing())
+        faults = detector.find(validator, windows[100:150], np.zeros((50, 24), bool), thresholds)
+        alarms += 0 if faults is None else faults.sizes.any((1, 2)).sum()
+    assert alarms < 30  # 41 with limits from the rows that the relations were fitted to
