@@ -205,6 +205,9 @@ def _beside(sensor: SoftSensor, others: list[SoftSensor], record: Record, until:
         undecided = lab_companions(record, record.find(sensor.target), until)[1]
         if beside := [name for other in others if (name := record.find(other.target)) in undecided]:
             options["lab_columns"] = [*(options["lab_columns"] or []), *beside]
+    named_only = sensor.inputs is not None and not sensor.calculated and sensor.running is None
+    if named_only and {record.find(other.target) for other in others}.isdisjoint(record.select(sensor.inputs or ())):
+        return options
     roles = assign_roles(options, record, until)
     delays = roles.measured_delays()
     for other in others:

@@ -16,6 +16,7 @@ from mts_torch.training.ranks import ALONE, Ranks
 from mts_torch.training.stages import Plan, Stage
 
 WAVE = {"cpu": 16, "cuda": 64}  # sensors that a process fits at a time; each holds up to about 50 MB meanwhile
+FEWEST_TOGETHER = {"cpu": 5, "cuda": 2}  # fewer would gain seconds, and no longer equal single fits to the last bit
 EVEN_RESULTS, EVEN_TAGS = 250, 40  # so many of either double the time of the smallest fit
 KERNELS_ONLY, A_NETWORK = 0.6, 3.0  # in fits of the default mixture
 
@@ -98,7 +99,7 @@ class GroupFit(Stage):
         with sharing():
             for device in dict.fromkeys(fit.device for fit in fits.values()):
                 plans = {target: fit.plan() for target, fit in fits.items() if fit.device == device and not fit.alone}
-                outcomes |= side_by_side(plans, device)
+                outcomes |= side_by_side(plans, device) if len(plans) >= FEWEST_TOGETHER[device.type] else {}
             # What found no room beside the others may find it now.
             outcomes = {target: own for target, own in outcomes.items() if not isinstance(own, torch.OutOfMemoryError)}
             return outcomes | self._one_by_one([target for target in fits if target not in outcomes])

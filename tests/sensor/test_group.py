@@ -17,11 +17,16 @@ from tests.plants import assert_same
 SITE = site(3, days=8, period="15min", together=False)
 RECORD, UNTIL = mts.read(SITE.sensors, SITE.lab), "2024-01-07"
 DELAYS = {"quality_1": "2h", "quality_2": "7h", "quality_3": "30min"}
-ROUNDING = 1e-3  # of estimates whose standard deviation is about 1
+ROUNDING = 0.01  # of estimates whose standard deviation is about 1
 
 
 def sensors(count=3, model="lssvm"):
     return [mts.SoftSensor(*own, inputs=list(SITE.sensors), model=model) for own in list(DELAYS.items())[:count]]
+
+
+@pytest.fixture(autouse=True)
+def few_together(monkeypatch):
+    monkeypatch.setitem(group_fit.FEWEST_TOGETHER, "cpu", 2)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from mts_torch.training.stages import Plan
 
 MOST_AVERAGES, RESULTS_AN_AVERAGE = 16, 6
 MOST_RULES, RESULTS_A_RULE = 6, 30
-REFERENCE_ROWS, SELECTED_ROWS = 3000, 1000
+REFERENCE_ROWS, SELECTED_ROWS = 1500, 500
 MODE_ROWS, MODE_TAGS = 6000, 12
 FAR_FUTURE = 1e9  # in lab intervals: every drift has faded
 

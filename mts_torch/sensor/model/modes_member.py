@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from mts_torch.numerics.module import Device
+from mts_torch.sensor import sharing
 from mts_torch.sensor.model.members import FeatureMap, WindowMember
 
 LEAST_AGREEMENT = 0.9  # of the gate with the automaton
@@ -112,7 +113,7 @@ def find_modes(rows: Tensor, lab_rows: Tensor, seed: int) -> tuple[Tensor, Tenso
     """
     from mts_torch.automaton.identify.levels import operating_levels
 
-    modes = operating_levels(rows, seed)
+    modes = sharing.shared()(operating_levels)(rows, seed)
     members = (modes.unsqueeze(1) == modes.unique()).to(rows.dtype)
     if members.shape[1] < 2:
         return None

@@ -14,7 +14,7 @@ from torch import Tensor
 from mts_torch.errors import NetworkError
 from mts_torch.numerics.spacing import spaced
 from mts_torch.sensor.arrivals import Flags, Floats
-from mts_torch.sensor.model.distillation import REFERENCE_ROWS, Teachers, teach
+from mts_torch.sensor.model.distillation import Teachers, teach
 from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.network_member import Factories, NetworkMember
 from mts_torch.sensor.model.roles import Members, Role
@@ -24,6 +24,7 @@ from mts_torch.sensor.model.weights import member_weights
 from mts_torch.training.ranks import Ranks
 from mts_torch.training.stages import Plan
 
+REFERENCE_ROWS = 3000
 HELD_OUT_OF, MOST_HELD_OUT = 4, 60  # one result in so many; the weights have all but forgotten any earlier ones
 HIDDEN = 1e8  # the outlier variance of a result that teaches nothing
 JITTER = 0.3  # of a tag's usual change from one window to the next

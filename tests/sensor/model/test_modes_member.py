@@ -5,6 +5,7 @@ import torch
 
 import mts_torch as mts
 from mts_torch.sensor.model.distillation import REFERENCE_ROWS, _thinned
+from mts_torch.sensor.training_data import GRID_ROWS
 from mts_torch.simulate.grades import grades
 from tests.plants import HOUR, assert_same, go_live, rmse, run
 
@@ -50,7 +51,7 @@ def test_a_plant_with_one_mode_says_so(plant, sensor, estimates):
 
 
 def test_thinning_a_long_history_keeps_a_rare_condition():
-    inputs = torch.randn(12_000, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    inputs = torch.randn(GRID_ROWS, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     inputs[5000:5060] += 6
     kept = _thinned(torch.arange(len(inputs)), inputs)
     assert 0.9 * REFERENCE_ROWS < len(kept) <= REFERENCE_ROWS
