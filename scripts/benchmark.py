@@ -69,6 +69,7 @@ SPEED = {
     "start-up": Part("sensor:start_up", "`mts --help`, and `mts predict` beside importing torch"),
     "live": Part("sensor:live", "a stream's step, at first and a million rows later"),
     "large": Part("large:large", "the sensor, its report, fuzzy, imputer and selection on millions of rows"),
+    "wide-tables": Part("wide_tables:wide_tables", "the table commands on 2,000 rows of 2,000 tags, and their answers"),
 }
 DEVICES = {
     "gpu": Part("cuda:gpu", "each method on a GPU beside two cores, and LSSVM beside GPyTorch"),

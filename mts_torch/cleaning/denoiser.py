@@ -1,14 +1,15 @@
 """Find the rows that do not belong with the rest, and the tags that make them odd."""
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mts_torch.cleaning.mahalanobis import Distances, block_distances, measure
 from mts_torch.cleaning.mixture import completed_by_draws
 from mts_torch.cleaning.rare_regimes import further_centres
-from mts_torch.cleaning.regimes import Regimes, describe, tag_limits
+from mts_torch.cleaning.regimes import Regimes, describe, shared_limits, tag_limits
 from mts_torch.cleaning.trimming import metric, refined_centres, trimmed_centres
 from mts_torch.cleaning.windows import training_rows
 from mts_torch.errors import InputError
@@ -22,6 +23,7 @@ from mts_torch.numerics.checks import (
     column_names,
     optional,
 )
+from mts_torch.numerics.column_groups import related_groups
 from mts_torch.numerics.derivatives import not_differentiable
 from mts_torch.numerics.fuzzy_c_means import FuzzyCMeans
 from mts_torch.numerics.jobs import job
@@ -35,6 +37,7 @@ RECIPES = ("default", "paper")
 TRAINING_ROWS, FEWEST_ROWS = 10_000, 5
 FARTHEST = 1e6  # standard deviations; larger values count as this, so that their squares keep their precision
 MOST_BLAMED = 5
+GROUP_TAGS, ROWS_A_TAG = (24, 48), 25  # with fewer rows for its tags, a group's tight relations pass for chance
 MOST_SEARCHES = 3  # new regimes sharpen the metric and the limits, which may show further ones
 
 
@@ -55,6 +58,8 @@ class Explanation(NamedTuple):
 
 class Denoiser(FittedModule):
     """Scores each row by its distance from the regimes that ordinary rows form. Rows may have gaps.
+
+    Above 100 columns, each group of related ones is judged by itself, and a row is as odd as its oddest group.
 
     Args:
         clusters: The number of fuzzy centres. By default as many as are clearly apart, and one more for each tight
@@ -86,6 +91,8 @@ class Denoiser(FittedModule):
         self.register_fitted("scaled_centres", "scaled_metric", "scaled_covariance")
         self.register_fitted("medians", "square_limits", "tag_limits", "shares")
         self.names: list[str] | None = None
+        self.groups: list[list[int]] = []  # of a wide table's columns, each with its own denoiser in `parts`
+        self.parts = nn.ModuleList()
 
     @not_differentiable
     @job
@@ -103,18 +110,13 @@ class Denoiser(FittedModule):
         if self.recipe == "default":
             scaler.mean = x.nanmedian(0).values
             scaler.std = trimmed_rms(x - scaler.mean) * (scaler.std > 0)
-        z = _standardise(scaler, x)
-        completed = completed_by_draws(z, generator)
-        find = self._paper_regimes if self.recipe == "paper" else self._trimmed_regimes
-        regimes, self.scaled_metric = find(z, completed, generator)
-        self.scaled_centres, self.medians, self.square_limits, self.shares = regimes
-        distances = measure(z, self.scaled_centres, self.scaled_metric)
-        contributions = distances.contributions.masked_fill(z.isnan(), torch.nan)
-        self.tag_limits = tag_limits(contributions, distances.nearest, regimes)
-        score, limit, regime = self._score(distances)
-        # Unshrunk, for the values that `explain` expects.
-        residuals = (completed - self.scaled_centres[regime])[score <= limit]
-        self.scaled_covariance = (residuals.T @ residuals + self.scaled_metric) / (len(residuals) + 1)
+        size = min(max(len(x) // ROWS_A_TAG, GROUP_TAGS[0]), GROUP_TAGS[1])
+        groups = related_groups(x, size) if self.recipe == "default" else []
+        self._set_groups([group.tolist() for group in groups] if len(groups) > 1 else [])
+        if self.groups:
+            self._fit_parts(x, scaler)
+        else:
+            self._fit_whole(_standardise(scaler, x), generator)
         self.scaler, self.names = scaler, names
         return self
 
@@ -137,7 +139,8 @@ class Denoiser(FittedModule):
         """Scores and limits together. A limit is higher near a wide regime, and lower if one tag makes the score."""
 
         def assessed(x: Tensor) -> tuple[Tensor, ...]:
-            return tuple(part.view(x.shape[:-1]) for part in self._assess(_standardise(self.scaler, x)))
+            found = self._assess_parts(x) if self.groups else self._assess(_standardise(self.scaler, x))
+            return tuple(part.view(x.shape[:-1]) for part in found)
 
         return Assessment(*unmapped(assessed, self._rows(x)))
 
@@ -146,6 +149,11 @@ class Denoiser(FittedModule):
     def explain(self, x: Any) -> Explanation:
         """Blame a flagged row's largest contributor, then the next, until the rest is ordinary or five are blamed."""
         x = self._rows(x).detach()
+        if self.groups:
+            whole = Explanation(torch.zeros_like(x, dtype=torch.bool), x.clone())
+            for group, part in self._grouped():
+                whole.blamed[..., group], whole.expected[..., group] = part.explain(x[..., group])
+            return whole
         z = _standardise(self.scaler, x)
         score, limit, _ = self._assess(z)
         flagged = rows = ((score > limit) & ~z.isnan().all(1)).nonzero()[:, 0]
@@ -171,10 +179,54 @@ class Denoiser(FittedModule):
         return (self.square_limits + self._width_penalties())[self.shares.argmax()].sqrt()
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"names": self.names}
+        return {"names": self.names} | ({"groups": self.groups} if self.groups else {})
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.names = state["names"]
+        self._set_groups(state.get("groups", []))
+
+    def _fit_whole(self, z: Tensor, generator: torch.Generator) -> None:
+        completed = completed_by_draws(z, generator)
+        find = self._paper_regimes if self.recipe == "paper" else self._trimmed_regimes
+        regimes, self.scaled_metric = find(z, completed, generator)
+        self.scaled_centres, self.medians, self.square_limits, self.shares = regimes
+        distances = measure(z, self.scaled_centres, self.scaled_metric)
+        contributions = distances.contributions.masked_fill(z.isnan(), torch.nan)
+        self.tag_limits = tag_limits(contributions, distances.nearest, regimes)
+        score, limit, regime = self._score(distances)
+        # Unshrunk, for the values that `explain` expects.
+        residuals = (completed - self.scaled_centres[regime])[score <= limit]
+        self.scaled_covariance = (residuals.T @ residuals + self.scaled_metric) / (len(residuals) + 1)
+
+    def _fit_parts(self, x: Tensor, scaler: Scaler) -> None:
+        for group, part in self._grouped():
+            part.fit(x[:, group])
+            part.square_limits, part.tag_limits = shared_limits(
+                part.medians, part.square_limits, part.tag_limits, len(self.groups)
+            )
+        group, leader = self._leader()
+        regime, z = leader.assess(x[:, group]).regime, _standardise(scaler, x)
+        members = (z[regime == place] for place in range(len(leader.shares)))
+        centres = [rows.nanmedian(0).values if len(rows) else torch.zeros_like(z[0]) for rows in members]
+        self.scaled_centres = torch.stack(centres).nan_to_num()
+        self.medians, self.square_limits, self.shares = leader.medians, leader.square_limits, leader.shares
+
+    def _set_groups(self, groups: list[list[int]]) -> None:
+        self.groups, self.parts = groups, nn.ModuleList(Denoiser(**self.config(), device=self.device) for _ in groups)
+
+    def _grouped(self) -> list[tuple[list[int], "Denoiser"]]:
+        return list(zip(self.groups, cast("Iterable[Denoiser]", self.parts), strict=True))
+
+    def _leader(self) -> tuple[list[int], "Denoiser"]:
+        """The group whose regimes stand for the table's: the one that divides the rows most."""
+        return max(self._grouped(), key=lambda pair: float(torch.special.entr(pair[1].shares).sum()))
+
+    def _assess_parts(self, x: Tensor) -> Assessment:
+        found = [part._assess(_standardise(part.scaler, x[..., group])) for group, part in self._grouped()]
+        scores, limits, regimes = map(torch.stack, zip(*found, strict=True))
+        oddest = (scores / limits).argmax(0, keepdim=True)
+        regime = regimes[self.groups.index(self._leader()[0])]
+        return Assessment(scores.gather(0, oddest)[0], limits.gather(0, oddest)[0], regime)
 
     def _trimmed_regimes(self, z: Tensor, completed: Tensor, generator: torch.Generator) -> tuple[Regimes, Tensor]:
         centres = trimmed_centres(completed, self.clusters, generator)

@@ -1,5 +1,7 @@
 """Where the ordinary rows around each centre end."""
 
+import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import torch
@@ -11,7 +13,8 @@ LIMIT_SIGMAS = 3.0
 LEAST_LIMIT = 9.0  # no row within three standard deviations is an outlier, even where most rows are equal
 MOST_MEDIANS = 30.0  # a normal cloud's limit is at most 24 medians; more means that outliers were counted in it
 UPPER_SHARE, UPPER_SIGMAS = 0.8, 0.8416  # the quantile that measures the scores' spread, and its normal deviate
-TAG_FACTOR, LEAST_TAG_LIMIT = (5 / 1.96) ** 2, 20.0
+TAG_SIGMAS = 5
+TAG_FACTOR, LEAST_TAG_LIMIT = (TAG_SIGMAS / 1.96) ** 2, 20.0
 
 
 class Regimes(NamedTuple):
@@ -47,6 +50,13 @@ def describe(squares: Tensor, centres: Tensor, mean_rule: bool = False) -> Regim
         limits = torch.stack([limit_of(group) for group in groups]).clamp_max(MOST_MEDIANS * medians)
         limits = limits.clamp_min(limits[counts.argmax()].clamp_min(LEAST_LIMIT))
     return Regimes(centres[used], medians, limits, counts.double() / len(least))
+
+
+def shared_limits(medians: Tensor, limits: Tensor, by_tag: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """Limits of squares and of contributions, raised so that so many groups of tags together flag what one did."""
+    normal, middle = NormalDist(), medians.pow(1 / 3)
+    stretch = -normal.inv_cdf(normal.cdf(-LIMIT_SIGMAS) / groups) / LIMIT_SIGMAS
+    return middle.lerp(limits.pow(1 / 3), stretch) ** 3, by_tag * (1 + 2 * math.log(groups) / TAG_SIGMAS**2)
 
 
 def tag_limits(contributions: Tensor, nearest: Tensor, regimes: Regimes) -> Tensor:

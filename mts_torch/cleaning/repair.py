@@ -10,12 +10,14 @@ from mts_torch.cleaning.imputer import GaussianImputer
 from mts_torch.cleaning.schedule import Places, Schedule, schedules
 from mts_torch.cleaning.series import NORMAL_90
 from mts_torch.cleaning.trimming import GROSS_STDS
-from mts_torch.numerics.robust import trimmed_rms
+from mts_torch.numerics.column_groups import related_groups
+from mts_torch.numerics.robust import trimmed_rms_of
 
 Values = NDArray[np.float64]
 
 MOST_LEVELS, SAMPLES_A_LEVEL = 4, 20
 SPREAD_ROWS = 10_000
+GROUP_TAGS = 64
 
 
 class Fills(NamedTuple):
@@ -57,10 +59,8 @@ def repair(
     for schedule in schedules(times, ~np.isnan(x), every_row):
         table = _on_clock(x, schedule)
         _blank_gross_errors(table)
-        values = std = table
-        if schedule.due.any():
-            imputer = GaussianImputer(0 if recipe == "paper" else "auto", recipe=recipe, **options).fit(table)
-            values, std = (part.cpu().numpy() for part in imputer.fill(table))
+        imputer = GaussianImputer(0 if recipe == "paper" else "auto", recipe=recipe, **options)
+        values, std = _filled(imputer, table, np.flatnonzero(schedule.due.any(0)))
         for place, tag in enumerate(schedule.tags):
             rows, seen = np.flatnonzero(schedule.due[:, place]), ~np.isnan(x[:, tag])
             slots, gaps = schedule.slots[rows], np.unique(seen.cumsum()[rows], return_inverse=True)[1]
@@ -68,6 +68,23 @@ def repair(
             possible = _on_levels(values[slots, place], x[seen, tag]).clip(least)
             fills[tag] = Fills(rows, possible, std[slots, place], gaps, float(np.nanstd(table[:, place])), least)
     return [fills[tag] for tag in range(x.shape[1])]
+
+
+def _filled(imputer: GaussianImputer, table: Values, wanted: Places) -> tuple[Values, Values]:
+    """The table with at least the `wanted` columns filled, each from its group of related ones, and the fills' std."""
+    if not len(wanted):
+        return table, table
+    groups = [group.numpy() for group in related_groups(torch.from_numpy(table), GROUP_TAGS)]
+    if len(groups) == 1:  # spares a long table three copies
+        whole = imputer.fit(table).fill(table)
+        return whole.values.cpu().numpy(), whole.std.cpu().numpy()
+    values, std = table.copy(), np.zeros_like(table)
+    imputer.gaussians = 1  # trying a mixture in every group would double the time
+    for group in groups:
+        if np.isin(group, wanted).any():
+            own = table[:, group]
+            values[:, group], std[:, group] = (part.cpu().numpy() for part in imputer.fit(own).fill(own))
+    return values, std
 
 
 def _on_clock(x: Values, schedule: Schedule) -> Values:
@@ -95,11 +112,13 @@ def _beside(rows: Places, schedule: Schedule, beats: NDArray[np.bool_]) -> Place
 
 def _blank_gross_errors(table: Values) -> None:
     """Take out readings far outside a tag's range, even a whole row of them, which the imputer would take as real."""
-    for column in table.T:
+    columns = (column[~np.isnan(column)] for column in table.T)
+    samples = [own[:: len(own) // SPREAD_ROWS + 1].copy() for own in columns]
+    medians = [np.median(own) for own in samples]
+    spreads = trimmed_rms_of([torch.from_numpy(own - median) for own, median in zip(samples, medians, strict=True)])
+    for column, median, spread in zip(table.T, medians, spreads.tolist(), strict=True):
         rows = np.flatnonzero(~np.isnan(column))
-        step = len(rows) // SPREAD_ROWS + 1
-        apart = column[rows] - np.median(column[rows[::step]])
-        spread = float(trimmed_rms(torch.from_numpy(apart[::step, None].copy())))
+        apart = column[rows] - median
         gross = np.pad(np.abs(apart) > GROSS_STDS * (spread or np.inf), 1)
         column[rows[gross[1:-1] & ~(gross[:-2] & gross[2:])]] = np.nan
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mts_torch.cleaning.smoother import Autoregression, fit_autoregression, smooth
 from mts_torch.cleaning.variogram import krige_gaps
+from mts_torch.numerics.chunks import column_spans
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.quantiles import column_quantiles
 
@@ -127,11 +128,11 @@ class Refiner(FittedModule):
         self.lags, self.persistence = state["lags"], state["persistence"]
 
     def _join_edges(self, z: Tensor, fills: Tensor, variances: Tensor) -> None:
-        reaches = self.reaches.tolist()
-        for column, values in enumerate(z.T):
-            rows, line, error = krige_gaps(values.contiguous(), self.halves[:, column], self.causal, reaches[column])
-            variance = variances[rows, column]
+        for span in column_spans(z):
+            (rows, columns), line, error = krige_gaps(z[:, span], self.halves[:, span], self.causal, self.reaches[span])
+            cells = rows, columns + span.start
+            variance = variances[cells]
             # The two fills share most of their evidence, so the surer one takes more than its precision's share.
             share = variance**3 / (variance**3 + error**3).clamp_min(1e-100)
-            fills[rows, column] = fills[rows, column].lerp(line, share)
-            variances[rows, column] = variance.lerp(torch.minimum(error, variance), share)
+            fills[cells] = fills[cells].lerp(line, share)
+            variances[cells] = variance.lerp(torch.minimum(error, variance), share)

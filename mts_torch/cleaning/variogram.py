@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from mts_torch.numerics.chunks import column_spans
 from mts_torch.numerics.gaps import nearest_samples
 
 FARTHEST = 4096  # rows; beyond it a column counts as uncorrelated
@@ -24,15 +25,16 @@ def variogram(z: Tensor) -> Tensor:
     distances = torch.arange(reach + 1, device=z.device)
     # Each distance is pooled with those within a sixteenth of it, which steadies irregularly sampled columns.
     low, high = distances[:-1] - distances[:-1] // 16, (distances[1:] + distances[:-1] // 16).clamp_max(reach)
-    for column, values in enumerate(z.T):
+    for span in column_spans(z):
+        values = z[:, span].T.contiguous()
         seen, filled = (~values.isnan()).to(z.dtype), values.nan_to_num()
         ones, firsts, squares = torch.fft.rfft(torch.stack([seen, filled, filled.square()]), size)
         spectra = torch.stack([(ones * ones.conj()).real, (squares * ones.conj() - firsts * firsts.conj()).real])
-        running = torch.nn.functional.pad(torch.fft.irfft(spectra, size)[:, :reach].cumsum(1), (1, 0))
-        pairs, changes = running[:, high] - running[:, low]
+        running = torch.nn.functional.pad(torch.fft.irfft(spectra, size)[..., :reach].cumsum(2), (1, 0))
+        pairs, changes = running[..., high] - running[..., low]
         enough = torch.nn.functional.pad(pairs > FEWEST_PAIRS - 0.5, (0, 1), value=True)
         _, following = nearest_samples(enough)
-        semivariances[:, column] = torch.nn.functional.pad(changes / pairs, (0, 1), value=1.0)[following]
+        semivariances[:, span] = torch.nn.functional.pad(changes / pairs, (0, 1), value=1.0).gather(1, following).T
     semivariances[0] = 0
     return semivariances.clamp_(0, 2)
 
@@ -60,29 +62,33 @@ def choose_lags(semivariances: Tensor, missing: Tensor) -> list[int]:
     return [1, usual, 2] if usual > 2 and near[usual].min() < 1 - LEAST_CORRELATION else [1, 2]
 
 
-def krige_gaps(values: Tensor, semivariances: Tensor, causal: bool, beyond: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Fill one standardised column from the samples at each gap's edges, or only the earlier one if `causal`.
+def krige_gaps(
+    z: Tensor, semivariances: Tensor, causal: bool, beyond: Tensor
+) -> tuple[tuple[Tensor, Tensor], Tensor, Tensor]:
+    """Fill standardised columns from the samples at each gap's edges, or only the earlier one if `causal`.
 
     The line between them is shrunk to the mean as their correlation with the row falls.
 
     Returns:
-        The rows that are more than `beyond` from any such edge, their fills, and the fills' variances.
+        The rows and columns of the cells that are more than their column's `beyond` from any such edge, their fills,
+        and the fills' variances.
     """
-    missing = values.isnan()
-    before, after = nearest_samples(~missing)
-    rows = torch.arange(len(values), device=values.device)
-    rows = rows[(rows - before > beyond) & (after - rows > (0 if causal else beyond))]
-    before, after = before[rows], after[rows]
-    has_before, has_after = before >= 0, (after < len(values)) & (not causal)
-    last = len(semivariances) - 1
-    back = torch.where(has_before, semivariances[(rows - before).clamp_max(last)], 1)
-    ahead = torch.where(has_after, semivariances[(after - rows).clamp_max(last)], 1)
-    share = torch.where(has_before & has_after, (rows - before).to(values.dtype) / (after - before), has_after)
-    known = values.nan_to_num()
-    line = (known[before] * has_before).lerp(known[after.clamp_max(len(values) - 1)] * has_after, share)
+    before, after = nearest_samples((~z.isnan()).T.contiguous())
+    rows, beyond = torch.arange(len(z), device=z.device), beyond.unsqueeze(1)
+    columns, rows = ((rows - before > beyond) & (after - rows > (0 if causal else beyond))).nonzero().unbind(1)
+    before, after = before[columns, rows], after[columns, rows]
+    has_before, has_after = before >= 0, (after < len(z)) & (not causal)
+
+    def over(distances: Tensor) -> Tensor:
+        return semivariances[distances.clamp_max(len(semivariances) - 1), columns]
+
+    back, ahead = torch.where(has_before, over(rows - before), 1), torch.where(has_after, over(after - rows), 1)
+    share = torch.where(has_before & has_after, (rows - before).to(z.dtype) / (after - before), has_after)
+    first, last = (z[edge.clamp_max(len(z) - 1), columns].nan_to_num() for edge in (before, after))
+    line = (first * has_before).lerp(last * has_after, share)
     covariance = (1 - back.lerp(ahead, share)).clamp_min(0)
-    variance = 1 - 2 * share * (1 - share) * semivariances[(after - before).clamp_max(last)].clamp_max(1)
+    variance = 1 - 2 * share * (1 - share) * over(after - before).clamp_max(1)
     gain = (covariance / variance).clamp_max(1)
     # The floor covers estimates at the three distances that contradict each other.
     error = torch.maximum(1 - 2 * gain * covariance + gain.square() * variance, 0.25 * torch.minimum(back, ahead))
-    return rows, gain * line, error
+    return (rows, columns), gain * line, error

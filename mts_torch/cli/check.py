@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> None:
     from mts_torch.report.check_page import render
     from mts_torch.report.check_tables import checked_table, fault_table, sentence, summary
     from mts_torch.report.csv_file import write_csv
-    from mts_torch.validation.audit import audit
+    from mts_torch.validation.grouped_audit import audit_in_groups
     from mts_torch.validation.validator import SensorValidator
 
     names = ("false_alarms", "recipe", "seed", "device")
@@ -36,11 +36,11 @@ def run(arguments: Namespace) -> None:
         table = read_table(arguments)
         healthy = None if arguments.until is None else _rows_until(table.frame.index, arguments.until)
         options = {"healthy": healthy, "shortest": arguments.shortest, "refit": arguments.refit}
-        found = audit(validator, table.frame[table.sensors], **options)
+        found = audit_in_groups(validator, table.frame[table.sensors], **options)
         write_csv(checked_table(table, found), drafts[RESULT])
         write_csv(fault_table(table, found.faults), drafts[FAULTS])
-        drafts[REPORT].write_text(render(table, validator, found), encoding="utf-8")
-    headline, *remarks = summary(table, validator, found)
+        drafts[REPORT].write_text(render(table, found), encoding="utf-8")
+    headline, *remarks = summary(table, found)
     for line in (headline, *(f"  {sentence(table, fault)}" for fault in found.faults[:MOST_LINES]), *remarks):
         say(line)
     name_report(arguments)

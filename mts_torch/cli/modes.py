@@ -4,15 +4,18 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from mts_torch.cli.output import say
-from mts_torch.cli.reading import print_notes, read_files
-from mts_torch.cli.table_command import REPORT, RESULT, add_table_arguments, name_report, writing
+from mts_torch.cli.reading import print_notes
+from mts_torch.cli.table_command import REPORT, RESULT, add_table_arguments, name_report, read_tags, writing
 from mts_torch.errors import InputError
+from mts_torch.records.limits import WIDE_TAGS
 
 if TYPE_CHECKING:
+    from mts_torch.automaton.hybrid import HybridAutomaton
     from mts_torch.records.table import Table
 
 ROWS, MODEL = "rows.csv", "automaton.mts"
 MOST_LINES = 8
+MOST_UNSCREENED = 200  # tags, where no search for levels can choose among them
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,7 +41,7 @@ def run(arguments: Namespace) -> None:
     model = HybridAutomaton(mode_count=optional(check_count, "--modes", arguments.modes), **options)
     with writing(arguments, ROWS, MODEL) as drafts:
         table, outputs, inputs = _read(arguments)
-        model.fit(table.frame[outputs], table.frame[inputs] if inputs else None)
+        model.fit(table.frame[_watched(table, outputs, inputs, model)], table.frame[inputs] if inputs else None)
         study = ModeStudy(table, outputs, inputs, model)
         write_csv(study.segments(), drafts[RESULT])
         write_csv(study.rows(), drafts[ROWS])
@@ -54,11 +57,31 @@ def run(arguments: Namespace) -> None:
     name_report(arguments)
 
 
+def _watched(table: "Table", outputs: list[str], inputs: list[str], model: "HybridAutomaton") -> list[str]:
+    """The outputs that the automaton reads: all, or of very many those that show the modes."""
+    from mts_torch.automaton.identify.levels import telling_outputs
+
+    if inputs or model.lags is not None or model.recipe == "paper":
+        if (count := len(outputs) + len(inputs)) > MOST_UNSCREENED:
+            raise InputError(
+                f"{count:,} tags are over the limit of {MOST_UNSCREENED} with --inputs, --lags or the paper's recipe. "
+                "Name fewer with --outputs."
+            )
+        return outputs
+    if len(outputs) <= WIDE_TAGS:
+        return outputs
+    chosen = telling_outputs(model.as_tensor(table.frame[outputs]), model.seed).tolist()
+    note = f"Of the {len(outputs):,} tags, the automaton reads the {len(chosen)} that show the modes best."
+    table.notes.append(note)
+    print_notes([note])
+    return [outputs[column] for column in chosen]
+
+
 def _read(arguments: Namespace) -> tuple["Table", list[str], list[str]]:
     """The table, and the outputs and inputs as it spells them."""
     from mts_torch.records.table import LEAST_SHARE, tabulate
 
-    record = read_files(arguments, number_rows=True)
+    record = read_tags(arguments, named=bool(arguments.outputs or arguments.tags))
     inputs, wanted = record.select(arguments.inputs), arguments.outputs or arguments.tags or []
     if set(inputs).intersection(record.select(name for name in wanted if not record.is_pattern(name))):
         raise InputError("A tag is named twice. Name each once, as an output or as an input.")

@@ -10,8 +10,10 @@ from mts_torch.cli.output import protect, say
 from mts_torch.cli.reading import add_reading_arguments, print_notes, read_files
 from mts_torch.cli.sensor_options import add_device_argument
 from mts_torch.files import replacing
+from mts_torch.records.limits import MAX_TABLE_TAGS
 
 if TYPE_CHECKING:
+    from mts_torch.records.record import Record
     from mts_torch.records.table import Table
 
 RESULT, REPORT = "result.csv", "report.html"
@@ -38,11 +40,16 @@ def writing(arguments: Namespace, *more_files: str) -> Iterator[dict[str, Path]]
         yield dict(zip(names, drafts, strict=True))
 
 
+def read_tags(arguments: Namespace, *, named: bool) -> "Record":
+    """Read the files. Unless the tags to work on are `named`, too many are refused as soon as that shows."""
+    return read_files(arguments, number_rows=True, most_tags=None if named else MAX_TABLE_TAGS)
+
+
 def read_table(arguments: Namespace, *, every_value: bool = False) -> "Table":
     """The files as one table; see `tabulate`. Files without times are taken in the order of their rows."""
     from mts_torch.records.table import tabulate
 
-    table = tabulate(read_files(arguments, number_rows=True), arguments.tags, every_value=every_value)
+    table = tabulate(read_tags(arguments, named=bool(arguments.tags)), arguments.tags, every_value=every_value)
     print_notes(table.notes)
     return table
 

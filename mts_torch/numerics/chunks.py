@@ -9,6 +9,7 @@ import torch
 from mts_torch.errors import InputError
 
 GPU_VALUES = 2**26  # in one working table: enough to fill a large card, and 0.5 GB in float64
+COLUMN_VALUES = 2**16
 DIVISORS = (1, 8, 64, 512, 4096)
 
 Result = TypeVar("Result")
@@ -29,6 +30,11 @@ def chunk_rows(cpu_values: int, width: int, device: torch.device, least: int = 1
 def spans(rows: int, step: int) -> Iterator[slice]:
     """Slices of `step` rows that cover them all. There is always one."""
     return (slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step))
+
+
+def column_spans(x: torch.Tensor) -> Iterator[slice]:
+    """Runs of the columns of x, (rows, columns): one at a time if it is long, and many at once if it is short."""
+    return spans(x.shape[1], chunk_rows(COLUMN_VALUES, len(x), x.device))
 
 
 def shrinking_chunks(work: Callable[[], Result]) -> Result:

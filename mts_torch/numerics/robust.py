@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 from mts_torch.numerics.order import kth_smallest, neighbourhood_max
 from mts_torch.numerics.quantiles import column_quantiles
@@ -36,6 +37,11 @@ def trimmed_rms(residuals: Tensor) -> Tensor:
     fences = column_quantiles(residuals.abs(), [0.88, 0.95]) * residuals.new_tensor([[30], [10]])
     # A column that mostly holds one value has no bulk to measure from.
     return rms_within(residuals, fences.masked_fill(fences == 0, torch.inf).amin(0))
+
+
+def trimmed_rms_of(residuals: list[Tensor]) -> Tensor:
+    """The `trimmed_rms` of each of several series, whose lengths may differ."""
+    return trimmed_rms(pad_sequence(residuals, padding_value=torch.nan))
 
 
 def robust_std(values: Tensor) -> float:

@@ -9,6 +9,9 @@ MAX_LINE = 4 * 10**6  # bytes
 MAX_WORKBOOK_BYTES = 4 * 10**9  # unpacked; a sheet is held whole, at about 64 bytes a cell
 MAX_SHEET_CELLS = 2 * 10**8
 MAX_EXPANSION = 200  # plant data packs 3 to 50 times
+MAX_TABLE_TAGS = 5000  # that a table command works on; relating them takes memory by the square of their number
+MAX_TABLE_CELLS = 5 * 10**8
+WIDE_TAGS = 100  # more than these are worked on in groups
 FREE_BYTES = 32 * 10**6  # up to here any expansion is harmless
 
 
@@ -21,6 +24,11 @@ def check(name: str, amount: int, limit: int, what: str) -> None:
 def check_shape(name: str, rows: int, columns: int) -> None:
     check(name, columns, MAX_COLUMNS, "columns")
     check(name, rows * columns, MAX_CELLS, "cells")
+
+
+def check_tags(count: int, limit: int | None) -> None:
+    if limit is not None and count > limit:
+        raise InputError(f"{count:,} tags are over the limit of {limit:,}. Name fewer with --tags.")
 
 
 def check_unpacked(name: str, unpacked: int, packed: int) -> None:

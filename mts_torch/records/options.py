@@ -33,6 +33,7 @@ class Options:
         held_delay: How long after sampling a held or interpolated lab column reaches each result.
         skip_empty: Skip a source that has a header but no rows, as long as another has some.
         number_rows: If no source has times, take the rows in order; see `Record.numbered`.
+        most_tags: Refuse a table with more columns of numbers, beside its times, before they are interpreted.
         decisions: Those of an earlier read, which this one follows. `mts.read(like=sensor)` sets them.
     """
 
@@ -52,6 +53,7 @@ class Options:
     held_delay: Duration | None = None
     skip_empty: bool = False
     number_rows: bool = False
+    most_tags: int | None = None
     decisions: Sequence[Decision] = ()
 
     def __post_init__(self) -> None:

@@ -27,6 +27,7 @@ from mts_torch.records.labs.columns import recover_lab_columns
 from mts_torch.records.layout.blocks import Block, read_blocks
 from mts_torch.records.layout.merge import merge
 from mts_torch.records.layout.survey import survey
+from mts_torch.records.limits import check_tags
 from mts_torch.records.names import fold
 from mts_torch.records.options import NoRowsError, NoTableError, Notes, NoTimesError, Options, quote
 from mts_torch.records.provenance import Provenance, file_stamps, held_on_to
@@ -160,6 +161,8 @@ class _Reader:
                     raise NoRowsError(f"{grid.name} has no rows of data. Export it again, and check the period.")
                 for section in sections(upright(grid, self.notes), self.notes):
                     table = stacked(section, self.notes)
+                    if self.options.most_tags:  # the first column may be the time, as a number
+                        check_tags(sum(column.has_numbers() for column in table.columns[1:]), self.options.most_tags)
                     try:
                         clocks += find_clocks(table, timer, self.options, self.notes)
                     except NoTimesError as error:

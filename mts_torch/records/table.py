@@ -12,13 +12,17 @@ from mts_torch.records.arrays import Times
 from mts_torch.records.cells.dates import SECOND
 from mts_torch.records.channel import Channel
 from mts_torch.records.clock import to_index
+from mts_torch.records.limits import MAX_TABLE_CELLS, MAX_TABLE_TAGS, WIDE_TAGS, check_tags
 from mts_torch.records.names import with_unit
 from mts_torch.records.options import quote
 from mts_torch.records.record import Record
+from mts_torch.records.scans import scan_times
 
 LEAST_SHARE = 0.25  # of the fullest tag's rows, below which a column is a lab's and not a sensor's
 HELD_PERIODS = 1.5
-MOST_CELLS = 500_000_000
+MOST_BLOCKS = 90
+STAGGERED_CELLS = 10**8  # from which even a few tags are put on the clock of their scans
+STAGGERED_ROWS = 1.5  # times the rows that the scans need
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,34 +52,42 @@ def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: 
     Args:
         record: What `mts.read` returned.
         tags: The columns to work on.
-        every_value: Give each value a row at its own time, and repeat none. Otherwise the rows are those of the
-            clock with most values, and a channel on another clock shows its latest value while that is fresh.
+        every_value: Give each value a row at its own time, and repeat none; many tags with staggered stamps share a
+            row for each scan. Otherwise the rows are those of the clock with most values, and a channel on another
+            clock shows its latest value while that is fresh.
     """
     named = record.select(tags or ())
-    channels = list(record.channels.values())
+    channels, notes = list(record.channels.values()), list(record.notes)
+    check_tags(len(named or channels), MAX_TABLE_TAGS)
     clocks = _by_clock(channels)
     counts = {name: int(np.count_nonzero(~np.isnan(record.channels[name].values))) for name in named or record}
     main = max(clocks, key=lambda clock: sum(counts.get(channel.name, 0) for channel in clock))[0].times
-    times = _all_times([clock[0].times for clock in clocks]) if every_value else main
-    if len(times) * len(channels) > MOST_CELLS:
+    stamps = [clock[0].times for clock in clocks]
+    times = _all_times(stamps) if every_value else main
+    if every_value and len(clocks) > 1 and (len(channels) > WIDE_TAGS or len(times) * len(channels) > STAGGERED_CELLS):
+        scans = scan_times(stamps)
+        if STAGGERED_ROWS * len(shared := _all_times(scans)) < len(times):
+            stamps, times = scans, shared
+            notes.append("The tags' stamps are staggered, so each value is put at the start of its scan.")
+    if len(times) * len(channels) > MAX_TABLE_CELLS:
         raise InputError(
-            f"{len(times):,} times of {len(channels):,} tags are over the limit of {MOST_CELLS:,} cells. "
+            f"{len(times):,} times of {len(channels):,} tags are over the limit of {MAX_TABLE_CELLS:,} cells. "
             "Export fewer tags, a shorter period, or all tags at the same times."
         )
     columns: dict[str, NDArray[np.float64]] = {}
-    for clock in clocks:
-        aligned = _same(clock[0].times, times)
-        rows = _own_rows(clock[0].times, times) if every_value and not aligned else None
+    for clock, own in zip(clocks, stamps, strict=True):
+        aligned = _same(own, times)
+        rows = _own_rows(own, times) if every_value and not aligned else None
         for channel in clock:
             if aligned:
                 columns[channel.name] = channel.values
             else:
                 columns[channel.name] = _latest(channel, times) if rows is None else _placed(channel, rows, len(times))
     index = pd.Index(times // SECOND, name="row") if record.numbered else to_index(times, record.zone)
-    frame = pd.DataFrame({name: columns[name] for name in record}, index, copy=False)
+    # A copy joins the columns in one block; with one for each, pandas is slow on a wide table.
+    frame = pd.DataFrame({name: columns[name] for name in record}, index, copy=len(columns) >= MOST_BLOCKS)
     sensors = named or _sensors(channels, counts, len(times), main)
-    notes = list(record.notes)
-    if not named and (aside := [name for name in record if name not in sensors]):
+    if not named and (aside := frame.columns.difference(sensors, sort=False).tolist()):
         notes.append(f"Left as they are, being empty, seldom sampled or states (see --tags): {quote(aside, 12)}.")
     return Table(frame, sensors, {channel.name: channel.unit for channel in channels}, notes)
 
@@ -86,11 +98,14 @@ def _same(times: Times, others: Times) -> bool:
 
 def _by_clock(channels: list[Channel]) -> list[list[Channel]]:
     clocks: list[list[Channel]] = []
+    by_sample: dict[bytes, list[list[Channel]]] = {}
     for channel in channels:
-        if clock := next((clock for clock in clocks if _same(clock[0].times, channel.times)), None):
+        alike = by_sample.setdefault(channel.times[:: len(channel.times) // 16 + 1].tobytes(), [])
+        if clock := next((clock for clock in alike if _same(clock[0].times, channel.times)), None):
             clock.append(channel)
         else:
             clocks.append([channel])
+            alike.append(clocks[-1])
     return clocks
 
 
@@ -98,10 +113,13 @@ def _all_times(clocks: list[Times]) -> Times:
     """Every time of every clock, as often as any one clock repeats it."""
     if len(clocks) == 1:
         return clocks[0]
-    distinct = np.unique(np.concatenate(clocks))
+    ordered = np.sort(np.concatenate(clocks))
+    distinct = ordered[np.diff(ordered, prepend=ordered[:1] - 1) > 0]
     repeats = np.ones(len(distinct), np.int64)
     for times in clocks:
-        np.maximum(repeats, np.bincount(distinct.searchsorted(times), minlength=len(distinct)), out=repeats)
+        again = times[1:][np.diff(times) == 0]
+        places, counts = np.unique(distinct.searchsorted(again), return_counts=True)
+        repeats[places] = np.maximum(repeats[places], counts + 1)
     return distinct.repeat(repeats)
 
 

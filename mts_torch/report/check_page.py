@@ -8,27 +8,26 @@ from mts_torch.report.figures import BLUE, GREY, ORANGE, Figure, bands, figure, 
 from mts_torch.report.page import render_page
 from mts_torch.validation.audit import Audit
 from mts_torch.validation.faults import Fault
-from mts_torch.validation.validator import SensorValidator
 
 MOST_PLOTS, MOST_CARDS = 8, 24
 CLEAR, DOUBTFUL = "rgba(192,57,43,0.14)", "rgba(217,115,13,0.14)"
 
 
-def render(table: Table, validator: SensorValidator, found: Audit) -> str:
+def render(table: Table, found: Audit) -> str:
     learnt = table.frame.index[found.reference.cpu().numpy()]
     doubts = [_doubt(table, fault) for fault in found.doubtful]
-    flagged = found.verdict.faulty.sum(0).masked_fill(~validator.checkable, -1)
-    columns = flagged.argsort(descending=True, stable=True)[: min(int(validator.checkable.sum()), MOST_CARDS)].tolist()
+    flagged = found.verdict.faulty.sum(0).masked_fill(~found.checkable, -1)
+    columns = flagged.argsort(descending=True, stable=True)[: min(int(found.checkable.sum()), MOST_CARDS)].tolist()
     return render_page(
         "check.html",
         table.notes,
-        summary=summary(table, validator, found),
+        summary=summary(table, found),
         sentences=[sentence(table, fault) for fault in found.faults[:MOST_PLOTS]],
         faults=_headed(fault_table(table, found.faults)),
         fault_plots=[(sentence(table, own), _trend(table, found, own)) for own in _longest(found.faults, MOST_PLOTS)],
         doubtful=_headed(fault_table(table, found.doubtful)).assign(**{"Why in doubt": doubts}),
         doubtful_plots=[(sentence(table, own), _trend(table, found, own)) for own in _longest(found.doubtful, 3)],
-        sensors=sensor_table(table, validator, found),
+        sensors=sensor_table(table, found),
         cards={table.label(table.sensors[column]): _deviation(table, found, column) for column in sorted(columns)},
         learnt=learnt,
         shortest=found.shortest,

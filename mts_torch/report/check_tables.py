@@ -10,7 +10,6 @@ from mts_torch.report.columns import with_columns
 from mts_torch.report.page import cell
 from mts_torch.validation.audit import Audit
 from mts_torch.validation.faults import LEAST_ROWS, STEPPED, Fault
-from mts_torch.validation.validator import SensorValidator
 
 
 def checked_table(table: Table, found: Audit) -> pd.DataFrame:
@@ -40,9 +39,9 @@ def fault_table(table: Table, faults: list[Fault]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def sensor_table(table: Table, validator: SensorValidator, found: Audit) -> pd.DataFrame:
-    checkable, std = validator.checkable.cpu().numpy(), validator.scaler.std.cpu().numpy()
-    spread, clear = validator.spread.cpu().numpy(), found.clear.cpu().numpy()
+def sensor_table(table: Table, found: Audit) -> pd.DataFrame:
+    checkable, std = found.checkable.cpu().numpy(), found.std.cpu().numpy()
+    spread, clear = found.spread.cpu().numpy(), found.clear.cpu().numpy()
     states = np.select(
         [np.isnan(spread), ~checkable, clear > 1.5 * std],
         ["no: frozen or seldom sampled", "no: too little redundancy", "for large faults only"],
@@ -61,9 +60,9 @@ def sensor_table(table: Table, validator: SensorValidator, found: Audit) -> pd.D
     return pd.DataFrame(columns)
 
 
-def summary(table: Table, validator: SensorValidator, found: Audit) -> list[str]:
+def summary(table: Table, found: Audit) -> list[str]:
     """The headline, then whatever qualifies it."""
-    unchecked = [tag for tag, can in zip(table.sensors, validator.checkable.tolist(), strict=True) if not can]
+    unchecked = [tag for tag, can in zip(table.sensors, found.checkable.tolist(), strict=True) if not can]
     checked, count = len(table.sensors) - len(unchecked), len(found.faults)
     if not checked:
         return ["No sensor can be checked: none follows from the others. Add related tags."]

@@ -12,4 +12,5 @@ def with_columns(frame: pd.DataFrame, **columns: Any) -> pd.DataFrame:
         while name in frame.columns:
             name += "_"
         named[name] = values
-    return frame.assign(**named)
+    # `assign` warns if the frame holds many columns apart.
+    return pd.concat([frame, frame.iloc[:, :0].assign(**named)], axis=1)

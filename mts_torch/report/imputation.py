@@ -1,6 +1,7 @@
 """The tables of `mts impute`: the filled table, the record of fills, and summaries by tag and by gap."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -62,12 +63,14 @@ class Imputation:
         }
         return pd.DataFrame(columns, self.table.frame.index[rows], copy=False)
 
+    @cached_property
     def by_tag(self) -> pd.DataFrame:
         """The tags with gaps, the most filled first."""
+        measured = self.table.frame.count()
         lines = [
             {
                 "tag": tag,
-                "measured": int(self.table.frame[tag].count()),
+                "measured": int(measured[tag]),
                 "filled": len(own.rows),
                 **dict(zip(GRADES, np.bincount(grades(own), minlength=3).tolist(), strict=True)),
                 "left empty": self.left[tag],
@@ -82,7 +85,9 @@ class Imputation:
 
     def longest_gaps(self, count: int) -> pd.DataFrame:
         index, lines = self.table.frame.index, []
-        for tag, own in self.fills.items():
+        longest = pd.Series({tag: np.bincount(own.gaps).max(initial=0) for tag, own in self.fills.items()})
+        for tag in longest.index[longest.rank(method="first", ascending=False) <= count]:
+            own = self.fills[tag]
             _, firsts, lengths = np.unique(own.gaps, return_index=True, return_counts=True)
             for gap in np.argsort(-lengths, kind="stable")[:count]:
                 run = slice(firsts[gap], firsts[gap] + lengths[gap])
@@ -93,7 +98,7 @@ class Imputation:
         return frame.sort_values("values", ascending=False, kind="stable").head(count)
 
     def summary(self) -> str:
-        tags = self.by_tag()
+        tags = self.by_tag
         filled, good, rough, guess, left = (int(tags[name].sum()) for name in ("filled", *GRADES, "left empty"))
         if not filled + left:
             return f"None of the {len(self.fills)} tags has a gap, so nothing was changed."

@@ -13,7 +13,7 @@ PALE = "rgba(217,115,13,0.45)"
 
 
 def render(result: Imputation) -> str:
-    tags = result.by_tag()
+    tags = result.by_tag
     drawn = tags["tag"][tags["filled"] > 0].head(MOST_TRENDS)
     return render_page(
         "impute.html",

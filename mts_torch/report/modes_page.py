@@ -36,7 +36,7 @@ def render(study: ModeStudy) -> str:
         scalogram=scalogram(study, shown[0]),
         diagram=diagram(study) if study.transitions else None,
         transitions=study.transition_table(),
-        laws=[(colour(mode), own) for mode, own in enumerate(equations(study.model, study.tags))],
+        laws=[(colour(mode), own) for mode, own in enumerate(equations(study.model, study.watched + study.inputs))],
         segments=_segments(study, shown),
     )
 

@@ -33,6 +33,11 @@ class ModeStudy:
     def tags(self) -> list[str]:
         return self.outputs + self.inputs
 
+    @property
+    def watched(self) -> list[str]:
+        """The outputs that the automaton reads."""
+        return self.model.names or self.outputs
+
     @cached_property
     def modes(self) -> NDArray[np.int64]:
         return self.model.modes.cpu().numpy()
@@ -56,7 +61,7 @@ class ModeStudy:
 
     @cached_property
     def transitions(self) -> list[Transition]:
-        return transitions(self.model, self.tags)
+        return transitions(self.model, self.watched + self.inputs)
 
     def span(self, rows: float) -> str:
         """So many rows as a time."""
@@ -82,7 +87,7 @@ class ModeStudy:
     def rows(self) -> pd.DataFrame:
         """Each row's mode judged from the whole record, and as the causal filter saw it at the time."""
         frame = self.table.frame
-        chances = self.model.filter(frame[self.outputs], frame[self.inputs] if self.inputs else None)[0].cpu().numpy()
+        chances = self.model.filter(frame[self.watched], frame[self.inputs] if self.inputs else None)[0].cpu().numpy()
         live = {"live_mode": chances.argmax(1), "live_probability": chances.max(1).round(4)}
         return pd.DataFrame({"mode": self.modes, **live}, frame.index)
 

@@ -33,6 +33,8 @@ class Audit(NamedTuple):
         reference: For each row, whether the model learnt from it as healthy.
         clear: For each column, the least lasting error that counts as clear.
         shortest: The rows that a fault had to last.
+        checkable, spread: The validator's.
+        std: Each column's standard deviation in the reference.
     """
 
     faults: list[Fault]
@@ -42,6 +44,9 @@ class Audit(NamedTuple):
     reference: Tensor
     clear: Tensor
     shortest: int
+    checkable: Tensor
+    spread: Tensor
+    std: Tensor
 
 
 @torch.no_grad()
@@ -52,6 +57,7 @@ def audit(
     healthy: int | None = None,
     shortest: int | None = None,
     refit: int | None = None,
+    sparing: bool = False,
 ) -> Audit:
     """Fit `validator` on part of x, (rows, columns) in time order, and list the lasting faults in all of it.
 
@@ -64,6 +70,8 @@ def audit(
             the rows in which quick models of other parts find clear faults.
         shortest: The rows that a fault must last; 1% of the record by default, and at least 10.
         refit: After the reference, learn from the sound readings once in this many rows.
+        sparing: Search the reference for faults only if a model of the later rows sees one there, and measure the
+            drift for `clear` only if there is a fault to judge. A healthy record then takes two fits and not nine.
     """
     x, refit = as_table(validator, x), optional(check_count, "refit", refit)
     shortest = optional(check_count, "shortest", shortest) or shortest_fault(len(x))
@@ -72,7 +80,8 @@ def audit(
     if healthy is None:
         if end < LEAST_ROWS:
             raise InputError(f"{len(x)} rows are too few to learn from half of them. Give {2 * LEAST_ROWS} or more.")
-        reference &= ~_suspect_rows(validator, x)
+        if not sparing or _seems_faulty(validator, x[:end], x[end:], shortest):
+            reference &= ~_suspect_rows(validator, x)
     sample = _sample(x, reference, validator.rows)
     validator.fit(sample)
     verdict = validator.check(x if refit is None else x[:end])
@@ -83,7 +92,17 @@ def audit(
     found = until_recovery(found, verdict, validator.spread, shortest)
     corrected = _corrected(x, verdict, found, validator)
     faults, doubtful = ([fault for fault in found if bool(fault.doubt) == doubted] for doubted in (False, True))
-    return Audit(faults, doubtful, corrected, verdict, reference, baseline.clear, shortest)
+    clear = baseline.least_clear(verdict.deviation[reference]) if sparing and not found else baseline.clear
+    by_sensor = validator.checkable, validator.spread, validator.scaler.std
+    return Audit(faults, doubtful, corrected, verdict, reference, clear, shortest, *by_sensor)
+
+
+def _seems_faulty(validator: SensorValidator, x: Tensor, others: Tensor, shortest: int) -> bool:
+    """Whether a quick model of other rows finds anything lasting in x, or cannot be fitted."""
+    with suppress(InputError):
+        pilot = quick_copy(validator).fit(others)
+        return bool(lasting(pilot, x, pilot.check(x), shortest))
+    return True
 
 
 def _sized(x: Tensor, verdict: Verdict, places: list[Place], baseline: HealthyBaseline, guessed: bool) -> list[Fault]:

@@ -28,7 +28,7 @@ USUAL_SHARE, FAMILIAR_SHARE = 0.75, 0.25
 def quick_copy(validator: SensorValidator) -> SensorValidator:
     """An unfitted validator with the same limits, fewer rows and no AANN."""
     options: dict[str, Any] = {**validator.config(), "steps": 0, "rows": ROWS, "recipe": "default"}
-    return SensorValidator(**options, device=validator.device)
+    return type(validator)(**options, device=validator.device)
 
 
 class HealthyBaseline:
@@ -42,8 +42,7 @@ class HealthyBaseline:
     @cached_property
     def clear(self) -> Tensor:
         """Each column's least error that is well beyond the lasting offsets of one part from the other parts."""
-        spread, window = self.validator.spread, max(round(WINDOW_SHARE * len(self.rows)), LEAST_WINDOW)
-        drift = torch.zeros_like(spread)
+        window, drift = max(round(WINDOW_SHARE * len(self.rows)), LEAST_WINDOW), torch.zeros_like(self.validator.spread)
         for part in range(PARTS):
             with suppress(InputError):  # too few rows, or sensors, without this part
                 model = quick_copy(self.validator).fit(self.rows[self.parts != part])
@@ -52,13 +51,15 @@ class HealthyBaseline:
                 windows = deviations.unfold(0, min(window, len(deviations)), window // 2)
                 offsets = windows.nanmedian(2).values.abs().masked_fill(windows.isnan().sum(2) > 0.75 * window, 0)
                 drift = drift.maximum(offsets.amax(0).nan_to_num())
-        ageing = (AGEING_STDS * self.validator.scaler.std).minimum(AGEING_SPREADS * spread)
+        return self.least_clear(self.validator.check(self.rows).deviation).maximum(CLEAR_DRIFTS * drift)
+
+    def least_clear(self, deviations: Tensor) -> Tensor:
+        """What `clear` is where the parts do not drift, given the `deviations` of reference rows."""
+        spread, std = self.validator.spread, self.validator.scaler.std
+        ageing = (AGEING_STDS * std).minimum(AGEING_SPREADS * spread)
         # Unlike the spread, this counts the spikes that the fit set aside.
-        deviations = self.validator.check(self.rows).deviation / self.validator.scaler.std
-        loose = mean_square(deviations) > LOOSE**2
-        return (
-            (torch.where(loose, AGEING_SPREADS, CLEAR_SPREADS) * spread).maximum(CLEAR_DRIFTS * drift).maximum(ageing)
-        )
+        loose = mean_square(deviations / std) > LOOSE**2
+        return (torch.where(loose, AGEING_SPREADS, CLEAR_SPREADS) * spread).maximum(ageing)
 
     def rests(self, column: int) -> bool:
         """Whether the sensor often repeats its value when healthy, as a set point or a valve at its stop does."""

@@ -76,6 +76,13 @@ class Verdict(NamedTuple):
         return Verdict._make([*(part[..., columns] for part in self[:-1]), self.strange])
 
 
+def blank_verdict(x: Tensor) -> Verdict:
+    """The verdict that nothing is known of x, (rows, columns)."""
+    sound, unknown = torch.zeros_like(x, dtype=torch.bool), torch.full_like(x, torch.nan)
+    x = x.clone(memory_format=torch.contiguous_format)
+    return Verdict(sound, x, torch.zeros_like(x), unknown, torch.full_like(x, -torch.inf), sound[:, 0].clone())
+
+
 class SensorValidator(FittedModule):
     """Checks each sensor against the others, one row at a time.
 
@@ -246,7 +253,7 @@ class SensorValidator(FittedModule):
     def _checked(self, x: Tensor) -> tuple[Tensor, ...]:
         table = x.reshape(-1, x.shape[-1])
         check_no_infinity(table, "x")
-        verdict = self._blank(table)
+        verdict = blank_verdict(table)
         with nullcontext() if needs_derivative(table) else torch.inference_mode():  # which saves a sixth of the time
             for span in spans(len(table), self._block_rows) if len(table) else ():
                 self._judge(table[span], Verdict._make(part[span] for part in verdict))
@@ -265,12 +272,6 @@ class SensorValidator(FittedModule):
             implied = self.scaler.inverse(torch.zeros_like(block).index_copy(1, self.used, reconstructed))
             filled[span] = implied.where(block.isnan(), block)
         return (filled.view(x.shape),)
-
-    def _blank(self, x: Tensor) -> Verdict:
-        """The verdict that nothing is known."""
-        sound, unknown = torch.zeros_like(x, dtype=torch.bool), torch.full_like(x, torch.nan)
-        x = x.clone(memory_format=torch.contiguous_format)
-        return Verdict(sound, x, torch.zeros_like(x), unknown, torch.full_like(x, -torch.inf), sound[:, 0].clone())
 
     def _judge(self, block: Tensor, verdict: Verdict) -> None:
         """Fill in the blank verdict on a block of rows."""

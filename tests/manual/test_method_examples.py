@@ -17,6 +17,7 @@ CLAIMS = {
     "docs/selection.md": "chosen.rows.shape == (1438, 6)",
     "docs/switches.md": "cuts.tolist() == [100, 200, 300]",
     "docs/validation.md": "verdict.faulty[2000:, 3].sum() > 900 and [fault.column for fault in faults] == [3]",
+    "docs/wide-tables.md": "len(imputers) > 1 and not faults and not len(automaton.switches)",
 }
 
 

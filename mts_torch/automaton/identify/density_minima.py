@@ -7,6 +7,7 @@ The search is thousands of small steps, each of which decides the next, so it ru
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +80,11 @@ def split_at_minima(y: np.ndarray, rows: np.ndarray, most: int) -> Split | None:
         if latest is not options[-1]:
             options.append(latest)
     splits = [_levels_along(y, rows, sample, option, least, most) for option in options if option.depths.min() < DEEP]
-    # A wandering channel can widen a true gap a little by chance, and will not do so in future.
+    return best_of(splits)
+
+
+def best_of(splits: Iterable[Split | None]) -> Split | None:
+    """The widest split on the fewest channels: a wandering one widens a true gap by chance, and not in future."""
     return max(filter(None, splits), key=lambda split: split.separation / split.channels.sum() ** 0.25, default=None)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -15,14 +16,17 @@ from mts_torch.automaton.identify.density_minima import (
     OFTEN,
     SAMPLE_ROWS,
     SHORTEST_STAY,
+    Split,
     averaged,
+    best_of,
     split_at_minima,
 )
 from mts_torch.automaton.identify.identified import Identified
-from mts_torch.automaton.least_squares import RIDGE, variance_inflation
+from mts_torch.automaton.least_squares import RIDGE, autocorrelation, variance_inflation
 from mts_torch.automaton.mode_models import ModeModels
 from mts_torch.automaton.regressors import LaggedRows, lagged_rows, no_past
 from mts_torch.automaton.segments import Segments, segments_of, without_chatter
+from mts_torch.numerics.column_groups import related_groups
 from mts_torch.numerics.gaps import forward_fill
 from mts_torch.numerics.order import median
 from mts_torch.numerics.ridge import ridged
@@ -35,6 +39,7 @@ PASSAGE = 0.1  # of a mode's usual segment
 FEW = 4  # modes; more must recur
 MOST_WATCHED = 12
 MOST_MOVES = 10_000
+GROUP_TAGS = 48
 
 
 def by_levels(rows: LaggedRows, mode_count: int | None, seed: int) -> Identified:
@@ -75,26 +80,66 @@ def find_levels(y: Tensor, generator: torch.Generator, most: int = MOST_LEVELS) 
     Returns:
         The segments, and the channels that the splits read.
     """
+    series = _cleaned(y, generator)
+    segments, channels = _split(series, [slice(None)], most, y.device)
+    return _without_drifted_copies(torch.from_numpy(series).to(y.device).T, segments, most), channels
+
+
+@torch.no_grad()
+def telling_outputs(y: Tensor, seed: int) -> Tensor:
+    """The few columns of a wide y, (rows, outputs) with gaps, that an automaton needs to find its levels; or all.
+
+    Levels are sought in each group of related columns. The choice is the columns that the splits read, and those
+    whose levels differ most; without levels, the slowest columns, in which curves would show.
+    """
+    groups = related_groups(y, GROUP_TAGS)
+    if len(groups) == 1:
+        return groups[0]
+    z = forward_fill(Scaler(y.device).fit(y)(y), backfill=True)
+    series = _cleaned(z, torch.Generator("cpu").manual_seed(seed))
+    segments, needed = _split(series, [group.cpu().numpy() for group in groups], MOST_LEVELS, y.device)
+    explained = segments.means(z)[segments.modes].var(0) if segments.mode_count > 1 else autocorrelation(z)
+    return torch.cat([needed.nonzero()[:, 0], explained.topk(MOST_WATCHED).indices]).unique()
+
+
+def _cleaned(y: Tensor, generator: torch.Generator) -> np.ndarray:
+    """As (channels, rows), without spikes and coarse rounding."""
     series = np.array(y.cpu().numpy().T, order="C")
     draws = torch.rand(len(y), generator=generator, dtype=y.dtype, device="cpu").numpy() - 0.5
     for channel in series:  # one at a time, which stays in the cache
         _despike(channel)
         _dither(channel, draws)
-    y = torch.from_numpy(series).to(y.device).T
-    views = [series] + [averaged(series, width) for width in (9, 81) if len(y) > 30 * width]
-    labels, channels = np.zeros(len(y), np.int64), np.zeros(y.shape[1], bool)
+    return series
+
+
+def _split(
+    series: np.ndarray, subsets: Sequence[np.ndarray | slice], most: int, device: torch.device
+) -> tuple[Segments, Tensor]:
+    """The segments, and the channels read. Each split is the best that one of the `subsets` of channels offers."""
+    views = [series] + [averaged(series, width) for width in (9, 81) if series.shape[1] > 30 * width]
+    labels, channels = np.zeros(series.shape[1], np.int64), np.zeros(len(series), bool)
     waiting, count = [0], 1
     while waiting and count < most + SPARE:
         group = waiting.pop(0)
         rows = np.flatnonzero(labels == group)
-        split = next(filter(None, (split_at_minima(view, rows, most + SPARE - count + 1) for view in views)), None)
+        split = next(filter(None, (_best_split(view, subsets, rows, most + SPARE - count + 1) for view in views)), None)
         if split is not None:
             added = int(split.labels.max())
             labels[rows] = np.where(split.labels > 0, split.labels + count - 1, group)
             waiting += [group, *range(count, count + added)]
             channels, count = channels | split.channels, count + added
-    segments = settled_segments(segments_of(torch.as_tensor(labels, device=y.device)))
-    return _without_drifted_copies(y, segments, most), torch.as_tensor(channels, device=y.device)
+    segments = settled_segments(segments_of(torch.as_tensor(labels, device=device)))
+    return segments, torch.as_tensor(channels, device=device)
+
+
+def _best_split(view: np.ndarray, subsets: Sequence[np.ndarray | slice], rows: np.ndarray, most: int) -> Split | None:
+    splits = []
+    for subset in subsets:
+        if split := split_at_minima(view[subset], rows, most):
+            channels = np.zeros(len(view), bool)
+            channels[subset] = split.channels
+            splits.append(split._replace(channels=channels))
+    return best_of(splits)
 
 
 def settled_segments(segments: Segments) -> Segments:
