@@ -13,11 +13,10 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.backtest.comparison import compare_fitted
 from mts_torch.sensor.group import SensorGroup, cause_of, raise_all_failed
 from mts_torch.sensor.group_fit import GroupFit, deal, network_count, rough_cost
-from mts_torch.sensor.lightning_module import record_fingerprint
+from mts_torch.sensor.lightning_module import RecordTraining
 from mts_torch.sensor.side_by_side import Outcome, Workers
 from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.storage.model_file import load, to_bytes
-from mts_torch.training.lightning_module import StagedTraining
 from mts_torch.training.stages import Plan
 
 
@@ -36,7 +35,7 @@ class Fitted(TypedDict):
     inputs: list[str]
 
 
-class GroupTraining(StagedTraining):
+class GroupTraining(RecordTraining):
     """Trains a `SensorGroup` on `WholeTable(record, until)`, on the Trainer's device.
 
     In an epoch each rank fits a wave of sensors by itself, and then the ranks exchange the finished ones. So a
@@ -64,14 +63,6 @@ class GroupTraining(StagedTraining):
     @property
     def has_network(self) -> bool:
         return any(map(network_count, self.model.sensors.values()))
-
-    def setup(self, stage: str) -> None:
-        if self.trainer.precision == "64-true":  # Lightning would try to convert the record
-            raise InputError("A sensor chooses the precision of each of its parts. Leave out the precision 64-true.")
-        super().setup(stage)
-
-    def fingerprint(self, batch: Any) -> list[Any]:
-        return record_fingerprint(*batch[:2])
 
     def plan(self, batch: Any) -> Plan[None]:
         record, until, *options = batch

@@ -10,7 +10,6 @@ from torchmetrics import MeanAbsoluteError, Metric
 from mts_torch.errors import InputError
 from mts_torch.networks.descent import MiniBatchStage
 from mts_torch.networks.models import BUILT_IN
-from mts_torch.records.record import Record
 from mts_torch.sensor.backtest.comparison import compare_fitted
 from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.serving.delivery import check_record
@@ -21,18 +20,26 @@ from mts_torch.training.stages import Stage
 EPOCH_ENDS = (MemberTuning, MiniBatchStage)
 
 
-def record_fingerprint(record: Record, until: Any) -> list[Any]:
-    """Enough of a fit's data to tell it from another's."""
-    check_record(record)
-    checksum = 0
-    for name, channel in record.channels.items():
-        checksum = zlib.crc32(name.encode(), checksum)
-        for column in channel.times, channel.values, channel.known:
-            checksum = zlib.crc32(b"" if column is None else column.tobytes(), checksum)
-    return [str(until), checksum]
+class RecordTraining(StagedTraining):
+    """For a model whose training batch is (record, until)."""
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision == "64-true":  # Lightning would try to convert the record
+            raise InputError("A sensor chooses the precision of each of its parts. Leave out the precision 64-true.")
+        super().setup(stage)
+
+    def fingerprint(self, batch: Any) -> list[Any]:
+        record, until, *_ = batch
+        check_record(record)
+        checksum = 0
+        for name, channel in record.channels.items():
+            checksum = zlib.crc32(name.encode(), checksum)
+            for column in channel.times, channel.values, channel.known:
+                checksum = zlib.crc32(b"" if column is None else column.tobytes(), checksum)
+        return [str(until), checksum]
 
 
-class SensorTraining(StagedTraining):
+class SensorTraining(RecordTraining):
     """Trains a `SoftSensor` on `WholeTable(record, until)`.
 
     An epoch tunes a set of members, and logs their `train_loss`; the fuzzy one logs `train_rmse`, `alpha` and
@@ -55,14 +62,6 @@ class SensorTraining(StagedTraining):
     @property
     def has_network(self) -> bool:
         return bool(self.model.networks) or self.model.model in BUILT_IN
-
-    def setup(self, stage: str) -> None:
-        if self.trainer.precision == "64-true":  # Lightning would try to convert the record
-            raise InputError("A sensor chooses the precision of each of its parts. Leave out the precision 64-true.")
-        super().setup(stage)
-
-    def fingerprint(self, batch: Any) -> list[Any]:
-        return record_fingerprint(*batch[:2])
 
     def train_epoch(self) -> list[Stage]:
         trained: list[Stage] = []

@@ -30,8 +30,7 @@ def at_samples(inputs: InputPipeline, sampled: Times, periods: Times, row_period
     samples = inputs.samples(sampled)
     for place in np.flatnonzero(periods).tolist():
         over = inputs.samples(instants(int(sampled[place]), int(periods[place]), row_period, MOST_INSTANTS))
-        for column, mean in zip(samples, _mean(over), strict=True):
-            column[place] = mean
+        samples.lag_features[place], samples.dead[place], samples.logged[place], samples.phase[place] = _mean(over)
     return samples
 
 

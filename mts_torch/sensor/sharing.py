@@ -43,7 +43,7 @@ class _Results:
     def entry(self, function: Any, digest: bytes, most: int) -> _Once:
         with self._lock:
             kept = self._kept.setdefault(function, {})
-            kept[digest] = kept.pop(digest, None) or _Once()
+            kept[digest] = kept.pop(digest, _Once())  # the latest goes last
             if len(kept) > most:
                 del kept[next(iter(kept))]
             return kept[digest]

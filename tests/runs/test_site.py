@@ -45,7 +45,7 @@ def test_each_target_gets_its_options_a_file_and_a_row(capsys):
     )
 
 
-def test_a_resumed_run_fits_only_the_rest(monkeypatch):
+def test_a_resumed_run_fits_only_the_rest(monkeypatch, capsys):
     monkeypatch.setitem(group_fit.WAVE, "cpu", 1)
     words = [*WORDS, "--data.until", "0.8", "--out", "models"]
     assert lightning("fit", *words, "--trainer.max_epochs", 1) == 0
@@ -58,6 +58,8 @@ def test_a_resumed_run_fits_only_the_rest(monkeypatch):
 
     monkeypatch.setattr(mts.SoftSensor, "stages", refusing)
     assert lightning("fit", *words, "--ckpt_path", checkpoint()) == 3
+    assert lightning("test", *words, "--ckpt_path", checkpoint()) == 0
+    assert "test_rmse/a/b" in capsys.readouterr().out
     assert pd.read_csv("models/summary.csv")["test_rmse"].notna().tolist() == [True, True, False]
 
 
