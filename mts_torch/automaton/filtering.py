@@ -1,5 +1,6 @@
 """The probability of each mode at each row: from the past alone (the filter), or from the whole record."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from mts_torch.automaton.semi_markov import DwellTransitions, SemiMarkovChain
 from mts_torch.numerics.chunks import chunk_rows
 
 BLOCK = 2**20  # numbers in a working table
+TIMED_BLOCK = 2**23  # larger, since each block takes some thousand steps, however few its stretches
 LONGEST_TIMED_DWELL = 2000  # beyond this, dwell time tells a filter little that the signals do not
+LEAST_SCORE = -300.0  # so that no row rules out all that is believed
 FARTHEST = 1e12  # squared standard deviations
 
 
@@ -95,8 +98,9 @@ class ModeFilter:
 
     def _blocks(self, rows: LaggedRows) -> list[LaggedRows]:
         modes, _, outputs = self.curves.shape
-        size = chunk_rows(BLOCK, modes * max(modes, outputs, len(self.watched) ** 2 // 4), rows.y.device, 64)
-        return _parts(rows, size)
+        block = TIMED_BLOCK if self.dwell_times > 1 else BLOCK
+        width = modes * max(modes, outputs, len(self.watched) ** 2 // 4)
+        return _parts(rows, chunk_rows(block, width, rows.y.device, 64))
 
     def _residuals(self, rows: LaggedRows) -> tuple[Tensor, Tensor]:
         """Watched outputs less each mode's response, (rows, modes or 1, w), and which of them count, (rows, w)."""
@@ -106,8 +110,8 @@ class ModeFilter:
         seen = ~(y.isnan() | rows.gaps[:, self.models.regressors].any(1, keepdim=True))
         return y.unsqueeze(1) - self.models(rows.windows)[..., self.watched], seen
 
-    def _steps(self, rows: LaggedRows) -> tuple[Tensor, Tensor]:
-        """The probability of each transition, and that times the likelihood of the row."""
+    def _scores(self, rows: LaggedRows) -> Tensor:
+        """The log-likelihood of each row in each mode, less that in its likeliest, (rows, modes); without curves."""
         residuals, seen = self._residuals(rows)
         residuals = residuals.transpose(0, 1) - self.levels.unsqueeze(1)
         whitened = self.whole.whitener.mT @ residuals.mT  # rows last, since outputs are too few to vectorise over
@@ -117,8 +121,12 @@ class ModeFilter:
             known = residuals[:, gappy].transpose(0, 1).masked_fill(~seen[gappy].unsqueeze(1), 0)
             partial = student_t(self.covariance, seen[gappy])
             scores[gappy] = partial.log_density(advance(known, partial.whitener).square_().sum(-1))
+        return scores.sub_(scores.amax(1, keepdim=True))
+
+    def _steps(self, rows: LaggedRows) -> tuple[Tensor, Tensor]:
+        """The probability of each transition, and that times the likelihood of the row."""
         transitions = self.guards.transition_matrix(rows.windows) if self.transitions is None else self.transitions
-        return transitions, transitions * scores.sub_(scores.amax(1, keepdim=True)).exp_().unsqueeze(1)
+        return transitions, transitions * self._scores(rows).exp_().unsqueeze(1)
 
     def _by_mode(self, belief: Tensor, rows: LaggedRows, predicting: bool) -> tuple[Tensor, Tensor]:
         transitions, steps = self._steps(rows)
@@ -130,38 +138,41 @@ class ModeFilter:
         return torch.stack([foreseen, probabilities], 1) @ (self.curves[:, 0] + self.models(rows.windows)), last
 
     def _by_dwell_time(self, belief: Tensor, rows: LaggedRows, predicting: bool) -> tuple[Tensor, Tensor]:
+        curved, guarded = self.models.curves.shape[1] > 1, self.guards.sees_signals
+        odds, unguarded = self.guards(rows.windows), self.guards.unguarded()
+        scores = self._scores_by_dwell_time(rows) if curved else self._scores(rows).unsqueeze(-1).__getitem__
+
+        def likelihoods(at: Tensor) -> Tensor:
+            return scores(at).movedim(1, -1).contiguous().clamp_min_(LEAST_SCORE).exp_()
+
+        def transitions(at: Tensor) -> DwellTransitions:
+            own = odds[at].movedim(1, -1).contiguous() if guarded else odds[None, ..., None]
+            exits = (own.logsumexp(2, keepdim=True) + self.dwell.unsqueeze(-1)).sigmoid_().mul_(1 - UNGUARDED_SHARE)
+            return DwellTransitions(exits, (1 - unguarded.sum(1))[:, None, None] - exits, own.softmax(2), unguarded)
+
+        width = belief.numel() * len(self.watched) if curved or guarded else len(belief)
+        chain = SemiMarkovChain(len(rows.y), width, likelihoods, transitions, self.curves if predicting else None)
+        found, belief = chain.run(belief)
+        if predicting:
+            found = found[..., 1:].sum(2) + found[..., 0] @ self.models(rows.windows)
+        return found, belief
+
+    def _scores_by_dwell_time(self, rows: LaggedRows) -> Callable[[Tensor], Tensor]:
+        """Like `_scores`, (..., modes, dwell times), for the row numbers that it is given: all at once are too many."""
         residuals, seen = self._residuals(rows)
-        residuals = residuals.masked_fill(~seen.unsqueeze(1), 0).expand(-1, len(belief), -1)
+        residuals = residuals.masked_fill(~seen.unsqueeze(1), 0).expand(-1, len(self.curves), -1)
         gappy = not seen.all()
         each = student_t(self.covariance, seen) if gappy else self.whole
         whiteners = each.whitener * seen[:, None, :, None] if gappy else each.whitener
-        curves = self.curves[:, : 1 if self.models.curves.shape[1] == 1 else None, self.watched]
-        odds, unguarded = self.guards(rows.windows), self.guards.unguarded()
+        curves = self.curves[..., self.watched]
 
-        def likelihoods(at: Tensor) -> Tensor:
+        def scores(at: Tensor) -> Tensor:
             whitener, constant, power = (part[at] if gappy else part for part in (whiteners, *each[1:]))
             squares = ((residuals[at].unsqueeze(-2) - curves) @ whitener).square_().sum(-1)
-            scores = StudentT(whitener, constant.unsqueeze(-1), power.unsqueeze(-1)).log_density(squares)
-            return scores.sub_(scores.amax((-2, -1), keepdim=True)).clamp_min_(-300).exp_()
+            own = StudentT(whitener, constant.unsqueeze(-1), power.unsqueeze(-1)).log_density(squares)
+            return own.sub_(own.amax((-2, -1), keepdim=True))
 
-        def transitions(at: Tensor) -> DwellTransitions:
-            own = odds[at] if self.guards.sees_signals else odds
-            exits = (own.logsumexp(-1, keepdim=True) + self.dwell).sigmoid_().mul_(1 - UNGUARDED_SHARE)
-            parts = exits, 1 - exits - unguarded.sum(1, keepdim=True), own.softmax(-1)
-            exits, stays, destinations = (part.expand(*at.shape, -1, -1) for part in parts)
-            return DwellTransitions(exits, stays, destinations, unguarded)
-
-        def results(priors: Tensor, posteriors: Tensor) -> Tensor:
-            if not predicting:
-                return posteriors.sum(-1)
-            both = torch.stack([priors, posteriors], -3)
-            return torch.cat([both.sum(-1), both.flatten(-2) @ self.curves.flatten(0, 1)], -1)
-
-        chain = SemiMarkovChain(len(rows.y), belief.numel() * len(self.watched), likelihoods, transitions, results)
-        found, belief = chain.run(belief)
-        if predicting:
-            found = found[..., len(belief) :] + found[..., : len(belief)] @ self.models(rows.windows)
-        return found, belief
+        return scores
 
 
 def _parts(rows: LaggedRows, size: int) -> list[LaggedRows]:

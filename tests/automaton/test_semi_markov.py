@@ -16,9 +16,9 @@ def row_by_row(belief, likelihoods, moves):
     return torch.stack(beliefs)
 
 
-@pytest.mark.parametrize("rows", [1, 255, 1024, 1031])
+@pytest.mark.parametrize(("rows", "shared"), [(1, True), (255, False), (1024, True), (1031, False)])
 @pytest.mark.parametrize("blind", [slice(0), slice(300, 600), slice(None)], ids=["never", "a while", "always"])
-def test_stretches_side_by_side_equal_one_pass(rows, blind):
+def test_stretches_side_by_side_equal_one_pass(rows, shared, blind):
     """A strict clock that sees nothing never forgets its start."""
     generator = torch.Generator().manual_seed(0)
     likelihoods = torch.rand(rows, MODES, DWELL_TIMES, generator=generator, dtype=torch.float64) ** 6
@@ -30,11 +30,14 @@ def test_stretches_side_by_side_equal_one_pass(rows, blind):
     start = torch.eye(MODES * DWELL_TIMES).double()[1].view(MODES, DWELL_TIMES)
 
     def moves_at(at):
-        return DwellTransitions(*(part.expand(*at.shape, -1, -1) for part in moves[:3]), moves.unguarded)
+        steps, stretches = (1, 1) if shared else at.shape
+        parts = (part[None, ..., None].expand(steps, -1, -1, stretches) for part in moves[:3])
+        return DwellTransitions(*parts, moves.unguarded)
 
+    each_dwell_time = torch.eye(DWELL_TIMES).double().expand(MODES, -1, -1)
     found, last = SemiMarkovChain(
-        rows, MODES * DWELL_TIMES, likelihoods.__getitem__, moves_at, lambda _, after: after
+        rows, MODES * DWELL_TIMES, lambda at: likelihoods[at].movedim(1, -1), moves_at, each_dwell_time
     ).run(start)
     expected = row_by_row(start, likelihoods, moves)
-    torch.testing.assert_close(found, expected, rtol=1e-9, atol=0)
+    torch.testing.assert_close(found[:, 1, :, 1:], expected, rtol=1e-9, atol=0)
     torch.testing.assert_close(last, expected[-1], rtol=1e-9, atol=0)
