@@ -10,7 +10,8 @@ from mts_torch.fuzzy.ragged import NOWHERE, positions, put, spread, stretches, t
 from mts_torch.fuzzy.ridge import best_penalty
 from mts_torch.numerics.cholesky import factorise, inverse_from
 from mts_torch.numerics.chunks import chunk_rows
-from mts_torch.numerics.distances import squared_distances
+from mts_torch.numerics.derivatives import is_concrete
+from mts_torch.numerics.distances import lifted
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.ridge import ridged
 from mts_torch.training.ranks import ALONE, Ranks
@@ -20,7 +21,7 @@ STORED_SAMPLES = 300
 FEWEST_SAMPLES = 6
 PERIODS = 5
 CHUNK_ROWS = 2048
-CHUNK_NUMBERS = CHUNK_ROWS * STORED_SAMPLES
+CHUNK_NUMBERS = 512 * STORED_SAMPLES  # few enough to stay in the cache
 SQUARED_LENGTHS = (torch.inf, 32.0, 8.0, 2.0, 0.5)  # of the Gaussian kernel, per predictor; inf is none
 # A channel that is known at this one's samples, and much less well between them, would flatter the regression.
 EXTRA_VARIANCE = 0.1
@@ -112,7 +113,7 @@ class Regression(FittedModule):
         self.settings = torch.stack([squared_length, penalty, usual, low - BOUND, high + BOUND], 1)
 
         judged = positions(sampled, 2 * CHUNK_ROWS)
-        mean = self._predict(filling, judged, ALONE)[0]
+        mean = self._predict(filling, judged, ALONE, with_variance=False)[0]
         residual = put(torch.full_like(series, torch.nan), judged, take(series, judged) - mean)
         residual = put(residual, stored, self.dual / precision)  # left out one at a time, as a new row would be
         residual = residual.where(put(torch.zeros_like(sampled), judged, True), torch.nan)
@@ -125,8 +126,7 @@ class Regression(FittedModule):
         # Columns first, because vmap misplaces the dimensions of indices that have a slice between them.
         table, values, variance = (own.mT for own in filling[:3])
         place = filling.each, self.column.expand(len(table))
-        rows = torch.arange(table.shape[2], device=self.device).unsqueeze(0)
-        mean, novelty, inherited = self._predict(filling, rows, ranks)
+        mean, novelty, inherited = self._predict_all(filling, variance[place] > 0, ranks)
         residual, left = interpolate(table[place] - mean, self.correlation, causal=self.causal, ranks=ranks)
         filled = (mean + residual).clamp(self.settings[..., 3:4], self.settings[..., 4:5])
         value, earlier, own_variance = values[place], variance[place], left * novelty + inherited
@@ -163,8 +163,19 @@ class Regression(FittedModule):
         errors = torch.linalg.solve(blocks, (self.dual[each, rows] * present).unsqueeze(-1))
         return errors.square().sum((1, 2, 3)) < 0.9 * y.square().sum(1)
 
-    def _predict(self, filling: PartialFill, rows: Tensor, ranks: Ranks) -> Tensor:
-        """The mean, each row's variance over the usual one, and the variance that filled predictors add."""
+    def _predict_all(self, filling: PartialFill, gaps: Tensor, ranks: Ranks) -> Tensor:
+        """`_predict` for every row. The variances cost most, so they are 0 where no table has a gap."""
+        if not is_concrete(gaps):
+            return self._predict(filling, torch.arange(gaps.shape[1], device=self.device).unsqueeze(0), ranks)
+        found, gappy = filling.values.new_zeros(3, *gaps.shape), gaps.any(0)
+        for chosen, with_variance in (gappy, True), (~gappy, False):
+            if len(rows := chosen.nonzero()[:, 0]):
+                part = self._predict(filling, rows.unsqueeze(0), ranks, with_variance=with_variance)
+                found[: len(part), :, rows] = part
+        return found
+
+    def _predict(self, filling: PartialFill, rows: Tensor, ranks: Ranks, *, with_variance: bool = True) -> Tensor:
+        """The mean; then each row's variance over the usual one, and the variance that filled predictors add."""
         squared_length, (penalty, usual) = self.settings[..., 0], self.settings[..., None, 1:3].unbind(-1)
         count, dual = _count(self.sources), self.dual.unsqueeze(-1)
         slopes = self.samples.mT @ dual / count
@@ -172,8 +183,10 @@ class Regression(FittedModule):
         def of(some: Tensor) -> Tensor:
             predictors = filling.predictors(filling.values, some.mT, self.sources)
             kernel = _kernel(predictors, self.samples, self.sources, squared_length)
+            if not with_variance:
+                return (kernel @ dual).movedim(-2, 0).mT
             own = 2 + (predictors.square() / count).sum(-1)
-            novelty = ((own + penalty - ((kernel @ self.inverse) * kernel).sum(-1)) / usual).clamp_min(0.5)
+            novelty = ((own + penalty - torch.linalg.vecdot(kernel @ self.inverse, kernel)) / usual).clamp_min(0.5)
             wanted = some.mT.unsqueeze(-1) + self.sources[..., None, :, 0]
             beyond = (wanted < 0) | (wanted >= filling.lengths[:, None, None])
             variance = filling.predictors(filling.variance, some.mT, self.sources) + beyond
@@ -214,7 +227,8 @@ def _count(sources: Tensor) -> Tensor:
 
 def _kernel(a: Tensor, b: Tensor, sources: Tensor, squared_length: Tensor) -> Tensor:
     count = _count(sources)
-    return 1 + a @ b.mT / count + torch.exp(squared_distances(a, b) / (-2 * count * squared_length[..., None, None]))
+    scale = (count * squared_length[..., None, None]).rsqrt()
+    return (a / count @ b.mT).add_(1) + torch.matmul(*lifted(a * scale, b * scale)).exp_()
 
 
 def _tune(grams: Tensor, y: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:

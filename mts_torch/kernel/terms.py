@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mts_torch.numerics.derivatives import needs_derivative
-from mts_torch.numerics.distances import floor_, squared_distances
+from mts_torch.numerics.distances import floor_, lifted, squared_distances
 
 # Beyond this the terms are nothing, and exp and the factorisation slow down on subnormal numbers.
 LARGEST_EXPONENT = 60.0
@@ -30,7 +30,7 @@ def matern32(distance: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tenso
 
 def rbf(a: Tensor, b: Tensor) -> Tensor:
     """exp(-r^2/2) between the rows of a and b, (..., rows of a, rows of b). Centre the rows first."""
-    return exponential_(torch.matmul(*_lifted(a, b)))
+    return exponential_(torch.matmul(*lifted(a, b)))
 
 
 def gaussian_kernel(a: Tensor, b: Tensor, gamma: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ def radial_terms(a: Tensor, b: Tensor) -> list[tuple[Tensor, Tensor]]:
 
     The second term is the Matern 3/2, (1 + r) exp(-r), and the others are RBFs.
     """
-    pairs = zip(*(side.unbind(-3) for side in _lifted(a, b)), strict=True)
+    pairs = zip(*(side.unbind(-3) for side in lifted(a, b)), strict=True)
     return [(_matern_term if term == MATERN_TERM else _rbf_term)(*pair) for term, pair in enumerate(pairs)]
 
 
@@ -54,13 +54,6 @@ def weighted_sum(terms: list[tuple[Tensor, Tensor]], amplitudes: Tensor) -> Tens
     for (values, _), amplitude in zip(terms[1:], others, strict=True):
         gram = torch.addcmul(gram, values, amplitude, out=_spare(gram))
     return gram
-
-
-def _lifted(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Two factors whose product is -r^2/2, which saves three passes over the matrix."""
-    left = torch.cat([a, torch.constant_pad_nd(a.square().sum(-1, keepdim=True), (0, 1), -0.5)], -1)
-    right = torch.cat([b, torch.constant_pad_nd(b.square().sum(-1, keepdim=True), (1, 0), -0.5)], -1)
-    return left, right.mT
 
 
 def _spare(matrix: Tensor) -> Tensor | None:
