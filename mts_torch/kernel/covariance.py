@@ -67,6 +67,14 @@ class LSSVMKernel(NamedTuple):
             return steady
         return steady * (1 + self.drift[..., 0]) + self.drift[..., 1] + self.reserve.sum(-1)
 
+    def trimmed(self) -> "LSSVMKernel":
+        """The same kernel without the last terms, where no table has any amplitude of them."""
+        terms = self.amplitudes.shape[-1]
+        while terms > 1 and not self.amplitudes[..., terms - 1].any():
+            terms -= 1
+        scales, amplitudes = self.scales[..., :terms, :].contiguous(), self.amplitudes[..., :terms].contiguous()
+        return self._replace(scales=scales, amplitudes=amplitudes)
+
     def of_tables(self, index: Tensor | slice | int | None) -> "LSSVMKernel":
         """The kernels of some tables of the batch, or that of one."""
         return LSSVMKernel(*(part[index] for part in self))

@@ -12,7 +12,7 @@ from torch import Tensor
 from mts_torch.kernel.blocks import TuningBlock, draw_blocks
 from mts_torch.kernel.covariance import SLOW_RATE, LSSVMKernel
 from mts_torch.kernel.grid import search_grid
-from mts_torch.kernel.objective import KernelObjective, covariance
+from mts_torch.kernel.objective import KernelObjective, covariance, misfit
 from mts_torch.kernel.tuning import Descent
 from mts_torch.numerics.cholesky import factorise, inverse_from
 from mts_torch.numerics.chunks import chunk_rows, spans
@@ -30,6 +30,8 @@ STEPS = 40
 CHUNK_ENTRIES = 2**18  # kernel values that tuning makes at a time
 PREVIEWED_ROWS = 2000  # an epoch ends with a solve, so on more rows the tuning is one epoch
 TOLERANCE = 1e-3  # in log-likelihood a target
+MATERN_EVIDENCE = 10.0  # in log-likelihood; its length scales can gain that much by chance
+MATERN_NOISE_SHARES = (0.0, 0.3, 1.0)
 GROSS = 10.0  # standard deviations
 MOST_OUTLIERS = 6  # in a set of rows
 # The drift from one row to the next that is always allowed for, as a share of the noise's variance.
@@ -55,7 +57,7 @@ def learn_kernel(
     tolerance = TOLERANCE * torch.stack([seen.sum((1, 2)) * values.shape[-1] for _, values, seen in blocks]).sum(0)
 
     def learnt() -> LSSVMKernel:
-        return _with_reserve(objective.kernel(), rows)
+        return _with_reserve(_without_idle_matern(objective.kernel(), blocks, at_once), rows)
 
     descent = descending(by_autograd(objective, at_once), objective.moves, steps=STEPS, tolerance=tolerance)
     stage = Descent([objective.moves], descent, STEPS, objective.figures)
@@ -113,6 +115,27 @@ def _replace_outliers(kernel: LSSVMKernel, block: TuningBlock) -> None:
         if not gross.any():
             break
         targets -= residuals * gross
+
+
+def _without_idle_matern(kernel: LSSVMKernel, blocks: list[TuningBlock], at_once: int) -> LSSVMKernel:
+    """Without the Matern term wherever the rows are about as likely if some of its variance is noise instead.
+
+    On a smooth function it fades, or turns narrow and stands in for noise, which a fit to all the rows would follow.
+    """
+
+    def misfits(tried: LSSVMKernel) -> Tensor:
+        parts = spans(len(tried.noise), at_once)
+        return torch.cat([misfit(tried.of_tables(some), [own.of_tables(some) for own in blocks]) for some in parts])
+
+    rbf, matern = kernel.amplitudes.unbind(1)
+    smooth = kernel._replace(amplitudes=torch.stack([rbf, 0 * matern], 1))
+    noises = torch.stack([kernel.noise + share * matern for share in MATERN_NOISE_SHARES])
+    least, best = torch.stack([misfits(smooth.trimmed()._replace(noise=noise)) for noise in noises]).min(0)
+    idle = least < misfits(kernel) + MATERN_EVIDENCE
+    return kernel._replace(
+        amplitudes=smooth.amplitudes.where(idle.unsqueeze(1), kernel.amplitudes),
+        noise=noises.gather(0, best.unsqueeze(0))[0].where(idle, kernel.noise),
+    )
 
 
 def _lengths(targets: Tensor) -> Tensor:

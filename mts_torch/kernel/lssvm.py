@@ -39,8 +39,9 @@ class LSSVM(KernelModel):
     """Kernel regression, s(x) = sum_i alpha_i k(x, x_i) + b, that tunes itself and learns row by row.
 
     The default kernel has an RBF and a Matern 3/2 term, each with a length scale per column, learned with gamma by
-    L-BFGS on the marginal likelihood. Outputs share the kernel. Given `times`, the fit also drifts: old rows keep the
-    shape while recent ones correct it. Rows are numbered from 0 in the order given to `fit` and then `update`.
+    L-BFGS on the marginal likelihood; the Matern term stays only if the rows need it. Outputs share the kernel. Given
+    `times`, the fit also drifts: old rows keep the shape while recent ones correct it. Rows are numbered from 0 in the
+    order given to `fit` and then `update`.
 
     Fitted to a batch of tables it is that many independent models, and its tensors and answers lead with the batch.
 
@@ -215,11 +216,11 @@ class LSSVM(KernelModel):
 
         def adopt(kernel: LSSVMKernel, converged: bool = False) -> None:
             kernel = kernel if batched else kernel.of_tables(0)
-            solver = self._solved(kernel, points, targets, ranks)
+            solver = self._solved(kernel.trimmed(), points, targets, ranks)
             if not (self._plain or timed) and isinstance(solver, ExactSolver):
                 kernel, solver = allow_for_tails(kernel, solver, points, targets, self.seed)
             self.solver = solver
-            self.scales, self.amplitudes, self.noise, self.drift, self.reserve = kernel
+            self.scales, self.amplitudes, self.noise, self.drift, self.reserve = kernel.trimmed()
             self.point_scaler, self.target_scaler, self.converged = point_scaler, target_scaler, converged
             for name, value in {"x": x, "y": y, "times": times, **attributes}.items():
                 setattr(self, name, value)

@@ -76,8 +76,8 @@ class KernelModel(FittedModule):
             setattr(model, name, getattr(self, name))
         for name in "x", "y", "times", "numbers":
             setattr(model, name, getattr(self, name)[index, :rows].clone())
-        scales, amplitudes, model.noise, model.drift, model.reserve = map(torch.clone, self.kernel.of_tables(index))
-        model.scales, model.amplitudes = scales[amplitudes > 0], amplitudes[amplitudes > 0]
+        kernel = self.kernel.of_tables(index).trimmed()
+        model.scales, model.amplitudes, model.noise, model.drift, model.reserve = map(torch.clone, kernel)
         for own, shared in (model.point_scaler, self.point_scaler), (model.target_scaler, self.target_scaler):
             own.mean, own.std = shared.mean[index, 0].clone(), shared.std[index, 0].clone()
         return model

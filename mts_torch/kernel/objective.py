@@ -40,10 +40,7 @@ class KernelObjective:
         start, blocks = self.start, self.blocks
         if len(moves) < len(self.moves):
             start, blocks = start.of_tables(tables), [block.of_tables(tables) for block in blocks]
-        kernel, loss = self._moved(start, moves), self._penalty(moves)
-        for points, targets, seen in blocks:
-            loss = loss + negative_log_evidence(covariance(kernel, points, seen), targets).sum(1)
-        return loss
+        return self._penalty(moves) + misfit(self._moved(start, moves), blocks)
 
     def kernel(self) -> LSSVMKernel:
         """Every table's kernel so far."""
@@ -69,6 +66,12 @@ class KernelObjective:
         pooled, others = (moves / self.spreads).square().split([pooled_size, moves.shape[1] - pooled_size], 1)
         students = (pooled.unflatten(1, (-1, columns)).sum(2) / FREEDOM).log1p()
         return ((FREEDOM + columns) * students.sum(1) + others.sum(1)) / 2
+
+
+def misfit(kernel: LSSVMKernel, blocks: list[TuningBlock]) -> Tensor:
+    """The negative log-likelihood of each table's blocks, (tables,)."""
+    losses = [negative_log_evidence(covariance(kernel, points, seen), targets) for points, targets, seen in blocks]
+    return torch.cat(losses, 1).sum(1)
 
 
 def covariance(kernel: LSSVMKernel, points: Tensor, seen: Tensor) -> Tensor:

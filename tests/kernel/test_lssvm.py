@@ -101,7 +101,7 @@ def test_one_output_with_heavy_tails_does_not_blur_another():
     both = torch.stack([y, x[:, 2] + 8 * (torch.arange(900) % 70 == 0)], 1)[:400]
     both[::7, 0] = torch.nan
     model = mts.LSSVM().fit(x[:400], both)
-    assert len(model.amplitudes) == 2
+    assert len(model.amplitudes) < 3  # no term for the tails
     assert model.predict(x).isfinite().all()
 
 
@@ -315,3 +315,13 @@ def test_the_power_plant_beats_its_published_error(shared):
     table = pd.read_excel(shared / "data" / "Folds5x2_pp.xlsx", engine="calamine").to_numpy()
     train, test = np.split(table, 2)
     assert rmse(mts.LSSVM().fit(train[:, :4], train[:, 4]).predict(test[:, :4]), torch.tensor(test[:, 4])) < 3.787
+
+
+def test_the_matern_term_stays_only_where_the_rows_need_it():
+    random = np.random.default_rng(0)
+    x, noise = random.uniform(-2, 2, (300, 2)), 0.1 * random.normal(size=300)
+    y = np.stack([np.sin(x[:, 0]) * np.cos(x[:, 1]), np.sign(x[:, 0]) + x[:, 1]]) + noise
+    smooth, stepped = mts.LSSVM().fit(np.stack([x, x]), y).unbind()
+    assert (len(smooth.amplitudes), len(stepped.amplitudes)) == (1, 2)
+    assert float(smooth.predict_std([0.0, 0.0])) == pytest.approx(0.1, rel=0.15)
+    assert_close(smooth.predict(x), mts.LSSVM().fit(x, y[0]).predict(x), atol=1e-5, rtol=0)
