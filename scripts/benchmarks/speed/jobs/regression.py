@@ -15,6 +15,7 @@ from benchmarks.speed.racing import Bench, Job, Race
 from mts_torch.simulate.mackey_glass import mackey_glass
 
 FRESH, UPDATES = 1000, 20
+FOLLOWED = 200  # rows; over a few dozen, chance decides which side has the smaller error
 
 
 def friedman(rows: int, seed: int, columns: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -70,7 +71,7 @@ def lssvm_update(rows: int, bench: Bench) -> Race:
 
 def ensemble(rows: int, bench: Bench) -> Race:
     """Fit to a drifting process, and then predict each new row before learning it."""
-    x, y, clean = friedman(rows + UPDATES, bench.seed, 5)
+    x, y, clean = friedman(rows + FOLLOWED, bench.seed, 5)
     drift = 0.03 * np.random.default_rng(bench.seed + 2).normal(size=len(y)).cumsum()
     y, later = y + drift, range(rows, len(y))
 
@@ -106,6 +107,6 @@ JOBS = [
     Job("fuzzy transfer", 5000, "anfis-toolbox", "RMSE", fuzzy),
     Job("LSSVM: fit", 2000, "GaussianProcessRegressor", "RMSE", lssvm),
     Job(f"LSSVM: {UPDATES} updates", 1000, "GaussianProcessRegressor", "RMSE", lssvm_update),
-    Job(f"ensemble: fit, {UPDATES} updates", 2000, "KernelRidge", "RMSE", ensemble),
+    Job(f"ensemble: fit, {FOLLOWED} updates", 2000, "KernelRidge", "RMSE", ensemble),
     Job("SVR tuning", 1000, "GridSearchCV", "RMSE", svr),
 ]
