@@ -31,21 +31,20 @@ class Pairs(NamedTuple):
 
     Attributes:
         a, b: Their features.
-        lines: 1 and d for each pair, (..., 2, pairs): each drift is the exponential of a line in d.
-        constant: The constant and the shifts, (..., rows of a, rows of b).
+        apart, constant: d, and the constant with the shifts, (..., rows of a, rows of b).
     """
 
     a: Tensor
     b: Tensor
-    lines: Tensor
+    apart: Tensor
     constant: Tensor
 
     @classmethod
     def of(cls, a: Points, b: Points) -> "Pairs":
         """In the precision of the features. Times may have more."""
-        apart = (a.time.unsqueeze(-1) - b.time.unsqueeze(-2)).abs_().to(a.features.dtype).flatten(-2)
+        apart = (a.time.unsqueeze(-1) - b.time.unsqueeze(-2)).abs_().to(a.features.dtype)
         constant = torch.minimum(a.shift_variance.unsqueeze(-1), b.shift_variance.unsqueeze(-2)).add_(1)
-        return cls(a.features, b.features, torch.stack([torch.ones_like(apart), apart], -2), constant.to(apart.dtype))
+        return cls(a.features, b.features, apart, constant.to(apart.dtype))
 
 
 class Past(NamedTuple):
@@ -134,14 +133,17 @@ class Kernel(NamedTuple):
 
     def _with_drifts(self, total: Tensor, pairs: Pairs) -> Tensor:
         """Add the drifts and the linear term in place."""
-        coefficients, apart = torch.stack([self.drifts.log(), -self.rates], -1), pairs.lines[..., 1, :].view_as(total)
-        exponents = (coefficients if pairs.a.shape[-1] else coefficients[..., :3, :]) @ pairs.lines
-        decays = exponential_(exponents, ROUNDING_EXPONENTS[total.dtype]).unflatten(-1, total.shape[-2:])
-        fast, slow, smooth, *gain = decays.unbind(-3)
-        total.add_(fast).add_(slow).addcmul_(smooth, (apart * self.rates[..., 2:3, None]).add_(1))
-        if gain:
+        largest = ROUNDING_EXPONENTS[total.dtype]
+        logs, slopes = (part[..., None, None].unbind(-3) for part in (self.drifts.log(), -self.rates))
+
+        def drift(number: int) -> Tensor:
+            # A table at a time stays in the cache, and a variance in the exponent costs autograd least.
+            return exponential_((pairs.apart * slopes[number]).add_(logs[number]), largest)
+
+        total.add_(drift(0)).add_(drift(1)).sub_((pairs.apart * slopes[2]).sub_(1) * drift(2))
+        if pairs.a.shape[-1]:
             products = (pairs.a * self.weights.unsqueeze(-2)) @ pairs.b.mT
-            total.addcmul_(products, gain[0] + self.linear[..., None, None])
+            total.add_(products * (drift(3) + self.linear[..., None, None]))
         return total
 
     def _with_nonlinear(self, total: Tensor, a: Tensor, b: Tensor, b_embedded: Tensor | None) -> Tensor:

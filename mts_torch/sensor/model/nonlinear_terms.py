@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from mts_torch.kernel.terms import ROUNDING_EXPONENTS, exponential_, matern32
+from mts_torch.kernel.terms import ROUNDING_EXPONENTS, exponential_
 
 LARGEST_EXPONENT = ROUNDING_EXPONENTS[torch.float64]
 
@@ -28,8 +28,8 @@ class NonlinearTerm:
     def inputs(self, features: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def shape_(self, nearness: Tensor) -> Tensor:
-        """k from -r^2, which is overwritten."""
+    def radial_(self, nearness: Tensor, log_variance: Tensor) -> Tensor:
+        """variance k(r) from -r^2, which is overwritten."""
         raise NotImplementedError
 
     def embed(self, features: Tensor) -> Tensor:
@@ -42,17 +42,17 @@ class NonlinearTerm:
         a, b = self.inputs(features), embedded[:, :-1].mT
         norms = (a * a).sum(1, keepdim=True) + embedded[:, -1]
         if self.square is None:
-            return self.shape_(norms.addmm_(a, b, beta=-1, alpha=2)) * self.variance
+            return self.radial_(norms.addmm_(a, b, beta=-1, alpha=2), self.variance.log())
         inner = a @ b
-        total = self.shape_(norms.neg_().add_(inner, alpha=2)) * self.variance
-        return total.addcmul_(inner, inner * self.square)
+        total = self.radial_(norms.neg_().add_(inner, alpha=2), self.variance.log())
+        return (inner * self.square).mul_(inner).add_(total)
 
     def gram(self, features: Tensor) -> Tensor:
         """The rows' covariances with each other, (..., rows, rows). Differentiable in the parameters."""
         a, b = self._factors(features)
         inner, norms = (2 * a) @ b.mT, (a * b).sum(-1, keepdim=True).neg()
-        total = self.shape_((inner + norms).add_(norms.mT)) * self.variance[..., None, None]
-        return total if self.square is None else total.addcmul_(inner.square(), self.square[..., None, None] / 4)
+        total = self.radial_((inner + norms).add_(norms.mT), self.variance.log()[..., None, None])
+        return total if self.square is None else (inner.square() * (self.square / 4)[..., None, None]).add_(total)
 
     def beyond_variance(self, features: Tensor) -> Tensor | None:
         """By how much each row's prior variance exceeds `variance`, if at all."""
@@ -73,8 +73,8 @@ class RBF(NonlinearTerm):
     def inputs(self, features: Tensor) -> Tensor:
         return self._leading(features) * self.scales
 
-    def shape_(self, nearness: Tensor) -> Tensor:
-        return exponential_(nearness, ROUNDING_EXPONENTS[nearness.dtype])
+    def radial_(self, nearness: Tensor, log_variance: Tensor) -> Tensor:
+        return exponential_(nearness.add_(log_variance), ROUNDING_EXPONENTS[nearness.dtype])
 
     def _factors(self, features: Tensor) -> tuple[Tensor, Tensor]:
         leading = self._leading(features)
@@ -94,10 +94,11 @@ class Matern32(NonlinearTerm):
     def inputs(self, features: Tensor) -> Tensor:
         return (features.view(*features.shape[:-2], -1, *self.scales.shape[-2:]) * self.scales.unsqueeze(-3)).sum(-2)
 
-    def shape_(self, nearness: Tensor) -> Tensor:
+    def radial_(self, nearness: Tensor, log_variance: Tensor) -> Tensor:
         squares = nearness.mul_(-3)
         squares.detach().clamp_(1e-12, ROUNDING_EXPONENTS[squares.dtype] ** 2)  # as `floor_`, unseen by autograd
-        return matern32(squares.sqrt_())[0]
+        distance = squares.sqrt_()
+        return (log_variance - distance).exp_() * (distance + 1)
 
     def _factors(self, features: Tensor) -> tuple[Tensor, Tensor]:
         inputs = self.inputs(features)
