@@ -22,7 +22,7 @@ from mts_torch.training.stages import Plan
 
 MOST_AVERAGES, RESULTS_AN_AVERAGE = 16, 6
 MOST_RULES, RESULTS_A_RULE = 6, 30
-REFERENCE_ROWS, SELECTED_ROWS = 1500, 500
+FEWEST_REFERENCE_ROWS, REFERENCE_ROWS, ROWS_A_PARAMETER = 600, 1500, 15
 MODE_ROWS, MODE_TAGS = 6000, 12
 FAR_FUTURE = 1e9  # in lab intervals: every drift has faded
 
@@ -102,19 +102,20 @@ def _distilled_fuzzy(
     member = new_fuzzy_member(data, "fuzzy", averages)
     rules = int(np.clip(len(data.labs.table) // RESULTS_A_RULE, 2, MOST_RULES))
     member.model = MultiRateFuzzy(rules, consequents="linear", restarts=1, seed=seed, device=data.device)
-    yield from teach(data, member, [(teacher, 1.0)], _thinned(grid, member.inputs(grid)), seed, ranks)
+    count = int(np.clip(ROWS_A_PARAMETER * rules * (3 * len(averages) + 1), FEWEST_REFERENCE_ROWS, REFERENCE_ROWS))
+    yield from teach(data, member, [(teacher, 1.0)], _thinned(grid, member.inputs(grid), count), seed, ranks)
     return member
 
 
-def _thinned(grid: Tensor, inputs: Tensor) -> Tensor:
-    """At most REFERENCE_ROWS rows: most spread over time, and the rest over the inputs, so rare conditions survive.
+def _thinned(grid: Tensor, inputs: Tensor, count: int) -> Tensor:
+    """At most `count` rows: most spread over time, and the rest over the inputs, so rare conditions survive.
 
     Transients stay in, since the inputs are lag averages.
     """
-    if len(grid) <= REFERENCE_ROWS:
+    if len(grid) <= count:
         return grid
-    selected = SampleSelector(count=SELECTED_ROWS, steady=False, device=grid.device).select(inputs).indices
-    return grid[torch.cat([selected, spaced(len(grid), REFERENCE_ROWS - SELECTED_ROWS, grid.device)]).unique()]
+    selected = SampleSelector(count=count // 3, steady=False, device=grid.device).select(inputs).indices
+    return grid[torch.cat([selected, spaced(len(grid), count - count // 3, grid.device)]).unique()]
 
 
 @torch.no_grad()

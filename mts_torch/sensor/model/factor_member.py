@@ -32,6 +32,7 @@ class FactorMember(Member):
     """
 
     kind = "factors"
+    block_rows = 600  # in a short block, the minor factors could not show what they are worth
     centre: Tensor
     loadings: Tensor
     variances: Tensor

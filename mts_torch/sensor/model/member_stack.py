@@ -11,7 +11,6 @@ from mts_torch.sensor.model.kernel import Pairs, Points
 from mts_torch.sensor.model.members import LabTensors, Member
 from mts_torch.sensor.model.posterior import tuning_batch
 
-BLOCK_ROWS = 260
 SILENCE = 1e12  # the outlier variance of a row that pads a block
 # Float32 would magnify the last digits, in which a stream's features differ from a backtest's. This drops them.
 GRID = 2.0**-16
@@ -28,7 +27,7 @@ class Task(NamedTuple):
     @property
     def blocks(self) -> int:
         """Runs of results that are taken as independent, since the cost of one grows as the cube of its length."""
-        return math.ceil(len(self.labs.value) / BLOCK_ROWS)
+        return math.ceil(len(self.labs.value) / self.member.block_rows)
 
     @property
     def rows(self) -> int:

@@ -59,6 +59,7 @@ class Member(FittedModule):
 
     STACKED: ClassVar[dict[str, float]] = {"priors": 0.0}
     kind = "lab"
+    block_rows = 170  # the most results that its tuning takes together
     priors: Tensor
 
     def __init__(self, name: str, device: Device = None) -> None:

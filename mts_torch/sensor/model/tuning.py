@@ -22,7 +22,7 @@ MOST_TAGS = 24
 RESULTS_A_TAG = 5
 SMALL_POOL = 2  # times the tags that a member can afford
 FIRST_STEPS, LATER_STEPS = 45, 10
-TOLERANCE, FEW_RESULTS = 0.1, 200  # of the log evidence; with more results it grows as the cost of a step does
+TOLERANCE = 0.006  # of the log evidence, a result: about the share by which the errors would fall
 
 
 class InputSelection(NamedTuple):
@@ -38,8 +38,7 @@ def tuning(data: TrainingSet, members: Iterable[Member], steps: int, tolerance: 
     for member in members:
         member.before_tuning(rows)
     if members:
-        tolerance *= max(len(rows.value) / FEW_RESULTS, 1) ** 2
-        yield MemberTuning.of(members, rows, steps=steps, tolerance=tolerance)
+        yield MemberTuning.of(members, rows, steps=steps, tolerance=tolerance * len(rows.value))
 
 
 def affordable_tags(results: int) -> int:

@@ -49,7 +49,7 @@ def plain_loss(member, labs, block):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_padded_stack_gives_each_member_the_loss_and_gradient_of_its_own_blocks(kind, monkeypatch):
-    monkeypatch.setattr("mts_torch.sensor.model.member_stack.BLOCK_ROWS", 20)
+    monkeypatch.setattr(Member, "block_rows", 20)
     monkeypatch.setattr("mts_torch.sensor.model.member_stack.GRID", 2.0**-40)
     shapes = (results(40), (0, 1, 0)), (results(33, windows=3), (0, 0))
     tasks = [Task(untuned(kind, labs, signs), labs, 1, 1.0) for labs, signs in shapes]

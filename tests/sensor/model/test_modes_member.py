@@ -53,6 +53,6 @@ def test_a_plant_with_one_mode_says_so(plant, sensor, estimates):
 def test_thinning_a_long_history_keeps_a_rare_condition():
     inputs = torch.randn(GRID_ROWS, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     inputs[5000:5060] += 6
-    kept = _thinned(torch.arange(len(inputs)), inputs)
+    kept = _thinned(torch.arange(len(inputs)), inputs, REFERENCE_ROWS)
     assert 0.9 * REFERENCE_ROWS < len(kept) <= REFERENCE_ROWS
     assert ((kept >= 5000) & (kept < 5060)).sum() > 30  # even spacing would keep 15
