@@ -16,7 +16,7 @@ from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.roles import Role
 from mts_torch.sensor.model.student import Lesson, Student
 from mts_torch.sensor.model.training_set import TrainingSet
-from mts_torch.sensor.model.tuning import LATER_STEPS, TOLERANCE, tuning
+from mts_torch.sensor.model.tuning import FIRST_STEPS, LATER_STEPS, tuning
 from mts_torch.training.ranks import Ranks
 from mts_torch.training.stages import Plan
 
@@ -78,8 +78,7 @@ def per_mode(data: TrainingSet, teacher: Posterior, grid: Tensor, seed: int) -> 
     member.levels, member.loadings, member.thresholds = found
     assert isinstance(teacher.member, WindowMember)
     member.take_dynamics(teacher.member)
-    # The teacher's parameters are a plateau, which the usual tolerance would take for the top.
-    yield from tuning(data, [member], 3 * LATER_STEPS, TOLERANCE / 5)
+    yield from tuning(data, [member], FIRST_STEPS)
     return member
 
 

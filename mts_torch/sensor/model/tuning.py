@@ -32,13 +32,13 @@ class InputSelection(NamedTuple):
     relevant: Flags
 
 
-def tuning(data: TrainingSet, members: Iterable[Member], steps: int, tolerance: float = TOLERANCE) -> Plan[None]:
+def tuning(data: TrainingSet, members: Iterable[Member], steps: int) -> Plan[None]:
     """Maximise the members' marginal likelihood of the stored results."""
     rows, members = data.tensors(), list(members)
     for member in members:
         member.before_tuning(rows)
     if members:
-        yield MemberTuning.of(members, rows, steps=steps, tolerance=tolerance * len(rows.value))
+        yield MemberTuning.of(members, rows, steps=steps, tolerance=TOLERANCE * len(rows.value))
 
 
 def affordable_tags(results: int) -> int:

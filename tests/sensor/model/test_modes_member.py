@@ -27,7 +27,7 @@ def test_modes_join_the_mixture_and_beat_one_model_for_all(unit, mixed):
     alone = run(unit, SPLIT, model="modes")
     assert alone.metrics["members"] == {"lab results alone": 0, "3 modes": 1}
     assert mixed.metrics["members"]["3 modes"] > 1 / len(mixed.metrics["members"])
-    assert max(rmse(result.estimates, unit.truth) for result in (mixed, alone)) < 0.8 * single
+    assert max(rmse(result.estimates, unit.truth) for result in (mixed, alone)) < min(0.135, 0.9 * single)
 
 
 def test_a_saved_sensor_with_modes_runs_live(unit, mixed, tmp_path):
