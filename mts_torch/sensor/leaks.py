@@ -133,9 +133,14 @@ class _Rhythm:
         slack = max(ROWS_OFF, shape.width // 2)  # a filter or an average spreads a step over the rows after it
         offsets = np.arange(-slack - shape.width, slack + shape.width + 1)
         squares = np.square(shape.sizes(sums, self.rows[:, None] + offsets))
-        power = np.minimum(squares, _ceiling(squares).max()).mean(0)
+        squares = np.minimum(squares, _ceiling(squares).max())
+        power, doubt = squares.mean(0), squares.std() / math.sqrt(len(squares))
+        # `_excess` asks for nearly three standard errors over the neighbours, but takes much longer to say no.
+        sides = np.maximum(power[: -2 * shape.width], power[2 * shape.width :])
+        high = offsets[shape.width : -shape.width][power[shape.width : -shape.width] > sides + doubt].tolist()
         near = range(-ROWS_OFF if shape.order == STEP else -slack, slack + 1)
-        return [row for row in near if 0 < power[row - offsets[0]] == power[abs(offsets - row) <= shape.width].max()]
+        tried = [row for row in high if row in near]
+        return [row for row in tried if power[row - offsets[0]] == power[abs(offsets - row) <= shape.width].max()]
 
     def _excess(self, shape: _Shape, sums: Floats, offset: int) -> float:
         """The share of the shape's variance there that it lacks between samples; 0 unless that place stands alone."""

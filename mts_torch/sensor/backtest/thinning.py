@@ -28,7 +28,7 @@ def error_growth(mixture: MixtureSnapshot, split: int) -> dict[int, float]:
         return {}
     sample = np.unique(labs.sampled[history:], return_inverse=True)[1]  # replicates go together
     # The trailing block of a Cholesky factor is the factor given the leading results.
-    members = [mixture.posteriors[place] for place in np.flatnonzero(mixture.weights)]
+    members = [posterior for posterior, _ in mixture.weighted]
     weights = torch.as_tensor(mixture.weights[mixture.weights > 0], device=device)
     factors = torch.stack([member.factor[history:, history:] for member in members])
     covariance = factors @ factors.mT

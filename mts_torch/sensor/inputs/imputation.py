@@ -15,6 +15,7 @@ from mts_torch.sensor.arrivals import Flags, Floats
 from mts_torch.sensor.sharing import shared
 
 SHRINKAGES = (0.01, 0.1, 0.5, 0.95)
+ROWS_A_CELL = 3  # of the flattened windows; with fewer rows the strongest shrinkage wins, after the slowest search
 FOLDS = 3
 RIDGE = 1e-3
 FLAT = 1e-6
@@ -73,15 +74,16 @@ def fit_imputer(grid: Floats, slopes: Floats, contributions: Floats) -> TagImput
     recency = np.exp(np.linspace(0, -3, count))[:, None]
     profiles = np.sqrt(np.square(slopes).mean(0)) + 1e-9 * recency
     profiles /= profiles.sum(0)
-    mean, scatters, precisions = _folds(grid)
-    total, missed = np.sum(scatters, axis=0), np.zeros((len(SHRINKAGES), tags))
+    shrinkages = SHRINKAGES if len(grid) >= ROWS_A_CELL * count * tags else SHRINKAGES[-1:]
+    mean, scatters, precisions = _folds(grid, shrinkages)
+    total, missed = np.sum(scatters, axis=0), np.zeros((len(shrinkages), tags))
     for scatter, own in zip(scatters, precisions, strict=True):
         for place, precision in enumerate(own):
             errors = _fill_errors(precision, profiles)
             missed[place] += (errors * (scatter @ errors)).sum(0) / len(grid)
     missed /= (grid * profiles).sum(1).var(0) + 1e-12
     best = int((np.minimum(missed, 1) @ (contributions + 1e-9)).argmin())
-    (precision,) = _precisions(total / len(grid), count, SHRINKAGES[best : best + 1])
+    (precision,) = _precisions(total / len(grid), count, shrinkages[best : best + 1])
     alone = (np.linalg.inv(_own_blocks(precision, count)).diagonal(axis1=1, axis2=2).T * profiles).sum(0)
     return TagImputer(
         mean, precision, profiles, np.where(missed[best] < MOST_UNEXPLAINED, missed[best] / alone, np.inf)
@@ -89,14 +91,14 @@ def fit_imputer(grid: Floats, slopes: Floats, contributions: Floats) -> TagImput
 
 
 @shared(1)
-def _folds(grid: Floats) -> tuple[Floats, list[Floats], list[list[Floats]]]:
+def _folds(grid: Floats, shrinkages: tuple[float, ...]) -> tuple[Floats, list[Floats], list[list[Floats]]]:
     """The tags' mean; then for each stretch its scatter matrix, and the others' precision at each shrinkage."""
     mean = grid.mean((0, 1))
     folds = np.array_split((grid - mean).reshape(len(grid), -1), FOLDS)
     scatters = [fold.T @ fold for fold in folds]
     total = np.sum(scatters, axis=0)
     others = [(total - scatter) / (len(grid) - len(fold)) for fold, scatter in zip(folds, scatters, strict=True)]
-    return mean, scatters, [_precisions(covariance, grid.shape[1], SHRINKAGES) for covariance in others]
+    return mean, scatters, [_precisions(covariance, grid.shape[1], shrinkages) for covariance in others]
 
 
 def _precisions(covariance: Floats, count: int, shrinkages: tuple[float, ...]) -> list[Floats]:

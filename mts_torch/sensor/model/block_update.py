@@ -4,7 +4,7 @@ How far a result is believed depends on those before it, but its covariances do 
 whole run at once, and what is left for each result is one column of a small Cholesky factor, for all members together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -99,22 +99,25 @@ class BlockUpdate:
 
 
 class Posteriors:
-    """The members' posteriors, which are worked out when first asked for, and are never out of date when asked for.
+    """The members' posteriors, each worked out when first asked for, and never out of date when asked for.
 
     Attributes:
         block: The run of results that is being learnt.
     """
 
-    def __init__(self, first: list[Posterior] | Callable[[], list[Posterior]]) -> None:
-        self._posteriors = first
+    def __init__(self, first: Iterable[Posterior | Callable[[], Posterior]]) -> None:
+        self._posteriors = list(first)
         self.block: BlockUpdate | None = None
 
-    def current(self) -> list[Posterior]:
-        if callable(self._posteriors):
+    def __getitem__(self, place: int) -> Posterior:
+        if not isinstance(posterior := self._posteriors[place], Posterior):
             with torch.inference_mode(False):
-                self._posteriors = self._posteriors()
+                posterior = self._posteriors[place] = posterior()
         self.write_back()
-        return self._posteriors
+        return posterior
+
+    def current(self) -> list[Posterior]:
+        return [self[place] for place in range(len(self._posteriors))]
 
     def write_back(self) -> None:
         if self.block is not None:

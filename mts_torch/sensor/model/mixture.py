@@ -1,7 +1,7 @@
 """The owner of the members: it weighs them, and teaches them each lab result."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -32,7 +32,7 @@ from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.review import find_shifts, review_latest, review_outliers
 from mts_torch.sensor.model.roles import Members, Role
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
-from mts_torch.sensor.model.training_set import TrainingSet, conditioned, lab_tensors
+from mts_torch.sensor.model.training_set import TrainingSet, condition, lab_tensors
 from mts_torch.sensor.model.tuning import FIRST_STEPS, LATER_STEPS, select_inputs, tuning
 from mts_torch.sensor.model.weights import interval_factor, member_weights, recent_mean_squares
 from mts_torch.training.stages import run_directly
@@ -91,7 +91,8 @@ class OnlineMixture(nn.Module):
 
     def snapshot(self) -> MixtureSnapshot:
         if self._snapshot is None:
-            self._renew(partial(conditioned, list(self._by_role().values()), self._data().tensors()))
+            rows = self._data().tensors()
+            self._renew(partial(condition, member, rows) for member in self._by_role().values())
         assert self._snapshot is not None
         return self._snapshot
 
@@ -131,7 +132,7 @@ class OnlineMixture(nn.Module):
         members, rows = list(self._by_role().values()), self._data().tensors()
         for member in members:
             member.restart(rows)
-        self._renew(conditioned(members, rows))
+        self._renew(condition(member, rows) for member in members)
 
     def inherit_health(self, earlier: MixtureSnapshot) -> None:
         """Go on with the test of the mixture that this one replaces: only new results can show that it does better."""
@@ -209,14 +210,14 @@ class OnlineMixture(nn.Module):
         """Returns the slopes. A tag that is dead keeps its last contribution, since it shows none."""
         now, memory = self.snapshot(), self._memory
         found = now.variance_contributions(slopes := now.slopes())
-        for posterior, weight in zip(now.posteriors, now.weights.tolist(), strict=True):
-            for tag in posterior.member.switching_tags() if weight else []:
+        for posterior, weight in now.weighted:
+            for tag in posterior.member.switching_tags():
                 found[tag] = max(found[tag], weight**2 * _loss_without(posterior, self._data().tensors(), tag))
         memory.contributions = np.where(now.labs.dead[-1], np.maximum(found, memory.contributions), found)
         self._reweigh(now.members)
         return slopes
 
-    def _renew(self, posteriors: list[Posterior] | Callable[[], list[Posterior]]) -> None:
+    def _renew(self, posteriors: Iterable[Posterior | Callable[[], Posterior]]) -> None:
         self._posteriors = Posteriors(posteriors)
         self._reweigh(self._by_role())
 

@@ -15,6 +15,7 @@ from mts_torch.sensor.model.members import FeatureMap, LabTensors, Member, Windo
 from mts_torch.sensor.model.predictive import Predictive
 
 ROOM = 25  # results that can be appended before the factor is copied
+MANY_ROWS = 64  # to solve for, with which it pays to copy the part of the factor that they need
 
 # How many of the stored results rows know: all of them, a number, or a number for each row that never falls.
 Counts = int | Times | None
@@ -292,8 +293,8 @@ class Posterior:
     def _solve(self, rows: Tensor, *, transposed: bool = False) -> Tensor:
         """L^-1, or its transpose, times each row. Shorter rows use the leading part of L."""
         size, factor = rows.shape[1], self._padded.mT if transposed else self._padded
-        if size == factor.shape[0]:
-            return torch.linalg.solve_triangular(factor, rows.mT, upper=transposed).mT
+        if size == factor.shape[0] or len(rows) >= MANY_ROWS:
+            return torch.linalg.solve_triangular(factor[:size, :size], rows.mT, upper=transposed).mT
         columns = torch.constant_pad_nd(rows, (0, factor.shape[0] - size)).mT
         return torch.linalg.solve_triangular(factor, columns, upper=transposed)[:size].mT
 

@@ -23,7 +23,7 @@ from mts_torch.sensor.model.members import Member
 from mts_torch.sensor.model.posterior import Posterior
 from mts_torch.sensor.model.roles import Role, fuzzy_member
 from mts_torch.sensor.model.student import Student
-from mts_torch.sensor.model.training_set import conditioned, lab_tensors
+from mts_torch.sensor.model.training_set import condition, lab_tensors
 
 BY_ROW = ("count", "weights", "factor", "mean_square", "degraded")
 FREEDOM = 4  # of the Student t errors under which a result judges a fault
@@ -73,6 +73,11 @@ class MixtureSnapshot:
         return self.source.current()
 
     @property
+    def weighted(self) -> list[tuple[Posterior, float]]:
+        """The posteriors that have weight, each with it."""
+        return [(self.source[place], weight) for place, weight in enumerate(self.weights.tolist()) if weight]
+
+    @property
     def lead_role(self) -> Role:
         return list(self.members)[self.lead]
 
@@ -101,7 +106,7 @@ class MixtureSnapshot:
         """One that makes them anew when asked, since they take many times the memory of all else."""
         self.source.write_back()  # an ensemble learns only then
         rows = lab_tensors(self.labs, self.config, self.device)
-        return replace(self, source=Posteriors(partial(conditioned, list(self.members.values()), rows)))
+        return replace(self, source=Posteriors(partial(condition, member, rows) for member in self.members.values()))
 
     def shares_posteriors(self, other: "MixtureSnapshot") -> bool:
         return self.source is other.source
@@ -120,7 +125,7 @@ class MixtureSnapshot:
             lost: For each row, how far to fall back on the member that reads no tag, from 0 to 1.
             in_sample: The times are before stored results. Only the leading member is asked.
         """
-        posteriors, device = self.posteriors, self.device
+        posteriors, device = self.source, self.device
         lab_only = posteriors[list(self.members).index(Role.LAB)]
         with torch.inference_mode():
             x = torch.as_tensor(lag_features, device=device)
@@ -146,7 +151,7 @@ class MixtureSnapshot:
 
     def predict(self, lag_features: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """The mixture's mean and variance ahead of the latest result; `time` is in lab intervals from the origin."""
-        posteriors, (shift, weights) = self.posteriors, self._tensors
+        posteriors, (shift, weights) = self.source, self._tensors
         mean, variance = posteriors[self.lead].predict(lag_features, time, shift.expand_as(time), self.count)
         mean = mean * weights[self.lead]
         for place, weight in weights.items():
@@ -170,9 +175,7 @@ class MixtureSnapshot:
     def slopes(self) -> Floats:
         """The estimate's gradient at each stored result, (results, windows, tags)."""
         x = torch.as_tensor(self.labs.lag_features, device=self.device)
-        parts = [
-            p.slopes(x) * weight for p, weight in zip(self.posteriors, self.weights.tolist(), strict=True) if weight
-        ]
+        parts = [posterior.slopes(x) * weight for posterior, weight in self.weighted]
         return torch.stack(parts).sum(0).cpu().numpy()
 
     def variance_contributions(self, slopes: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """The stored lab results as the members see them."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -31,10 +30,6 @@ class TrainingSet(NamedTuple):
 @torch.no_grad()
 def condition(member: Member, labs: LabTensors) -> Posterior:
     return (EnsemblePosterior if isinstance(member, EnsembleMember) else Posterior)(member, labs)
-
-
-def conditioned(members: Iterable[Member], labs: LabTensors) -> list[Posterior]:
-    return [condition(member, labs) for member in members]
 
 
 def lab_tensors(labs: LabTable, config: FittedConfig, device: torch.device) -> LabTensors:
