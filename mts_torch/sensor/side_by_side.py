@@ -7,6 +7,7 @@ from contextvars import copy_context
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.soft_sensor import SoftSensor
@@ -32,7 +33,8 @@ class Workers:
             return
         pool = ThreadPoolExecutor(count, "mts", torch.set_num_threads, (threads // count,))
         try:
-            yield cls(pool, count)
+            with threadpool_limits(threads // count, "blas"):  # NumPy's
+                yield cls(pool, count)
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(threads)  # a worker's number would be that of every later thread
