@@ -15,6 +15,7 @@ LIBRARIES = (  # to import before a call is timed
     "hmmlearn.hmm",
     "lightgbm",
     "onnxruntime",
+    "onnxscript",
     "ruptures",
     "scipy.signal",
     "skfuzzy",
@@ -23,7 +24,6 @@ LIBRARIES = (  # to import before a call is timed
     "sklearn.ensemble",
     "sklearn.experimental.enable_iterative_imputer",
     "sklearn.gaussian_process",
-    "sklearn.kernel_ridge",
     "sklearn.neighbors",
     "sklearn.neural_network",
     "statsmodels.tsa.regime_switching.markov_regression",
@@ -53,18 +53,6 @@ def neo_ls_svm(x: np.ndarray, y: np.ndarray) -> Any:
     return NeoLSSVM().fit(x, y)
 
 
-def kernel_ridge(x: np.ndarray, y: np.ndarray) -> Any:
-    """Not yet fitted, with the best of nine settings on the latest 300 rows. The columns should be of like size."""
-    from sklearn.compose import TransformedTargetRegressor
-    from sklearn.kernel_ridge import KernelRidge
-    from sklearn.model_selection import GridSearchCV
-    from sklearn.preprocessing import StandardScaler
-
-    grid = {"alpha": [1e-3, 1e-2, 1e-1], "gamma": np.array([0.05, 0.2, 0.8]) / x.var(0).sum()}
-    search = GridSearchCV(KernelRidge(kernel="rbf"), grid, cv=3, refit=False).fit(x[-300:], y[-300:] - y.mean())
-    return TransformedTargetRegressor(KernelRidge(kernel="rbf", **search.best_params_), transformer=StandardScaler())
-
-
 def gaussian_process(x: np.ndarray, y: np.ndarray) -> Any:
     """Not yet fitted, with a length scale for each column that is learned on the latest 400 rows."""
     from sklearn.gaussian_process import GaussianProcessRegressor
@@ -76,9 +64,11 @@ def gaussian_process(x: np.ndarray, y: np.ndarray) -> Any:
 
 
 def to_onnx(model: Any, path: str | Path) -> None:
+    """In its quickest form: float32, with onnxruntime's own operator for distances."""
     import skl2onnx
 
-    Path(path).write_bytes(skl2onnx.to_onnx(model, np.zeros((1, model.n_features_in_), np.float32)).SerializeToString())
+    row, options = np.zeros((1, model.n_features_in_), np.float32), {type(model): {"optim": "cdist"}}
+    Path(path).write_bytes(skl2onnx.to_onnx(model, row, options=options).SerializeToString())
 
 
 def tuned_svr(x: np.ndarray, y: np.ndarray) -> Any:
@@ -230,3 +220,16 @@ def markov_regression(y: np.ndarray, u: np.ndarray, modes: int = 3) -> Any:
     from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
     return MarkovRegression(y[2:], modes, exog=np.column_stack([y[1:-1], y[:-2], u[1:-1]]))
+
+
+def markov_settings(model: Any, modes: np.ndarray) -> np.ndarray:
+    """A MarkovRegression's parameters from the true modes, since its own fit may settle on wrong ones."""
+    settings, residuals, places = np.zeros(model.k_params), [], model.parameters
+    counts = pd.crosstab(modes[1:], modes[:-1]).to_numpy() + 0.01
+    settings[places["regime_transition"]] = (counts / counts.sum(0))[:-1].ravel()
+    for mode in range(model.k_regimes):
+        x, y = model.exog[modes == mode], model.endog[modes == mode]
+        settings[places[mode, "exog"]] = weights = np.linalg.lstsq(x, y)[0]
+        residuals.append(y - x @ weights)
+    settings[places["variance"]] = np.concatenate(residuals).var()
+    return settings

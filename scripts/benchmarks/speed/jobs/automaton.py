@@ -69,7 +69,7 @@ def filtering(rows: int, bench: Bench) -> Race:
     y, u, _, modes = hybrid_record("clock", samples=TRAINING + rows, seed=bench.seed)
     early, later = (y[:TRAINING], u[:TRAINING]), (y[TRAINING:], u[TRAINING:])
     model = mts.HybridAutomaton(device=bench.device).fit(*early)
-    settings = peers.markov_regression(*early).fit(return_params=True)
+    settings = peers.markov_settings(peers.markov_regression(*early), modes[2:TRAINING])
     return Race(
         lambda: model.filter(*later, model.end_state)[0],
         lambda: peers.markov_regression(*later).filter(settings, return_raw=True).filtered_marginal_probabilities.T,
@@ -83,5 +83,5 @@ JOBS = [
     Job("modes: levels", 150_000, "hmmlearn", "share misnamed", levels, SHARE),
     Job("mts modes", 100_000, "hmmlearn", "share misnamed", modes_command, SHARE),
     Job("modes: dynamics", 2000, "MarkovRegression", "share misnamed", dynamics, SHARE),
-    Job("modes: filter", 500_000, "MarkovRegression", "share misnamed", filtering, SHARE),
+    Job("modes: filter", 700_000, "MarkovRegression", "share misnamed", filtering, SHARE),
 ]

@@ -15,16 +15,16 @@ from benchmarks.speed.jobs.regression import FRESH, fresh_error, friedman
 from benchmarks.speed.racing import Bench, Job, Race
 from mts_torch.simulate.noisy_tables import hide
 
-ESTIMATES, BATCH = 60_000, 1000
+ESTIMATES, BATCH = 40_000, 1000
 
 
 def _models(rows: int, bench: Bench) -> tuple[Any, Any]:
-    """Our LSSVM and a tuned scikit-learn SVR: those that an earlier job saved, if one did."""
+    """Our LSSVM and scikit-learn's Gaussian process: those that an earlier job saved, if one did."""
     ours, theirs = bench.folder / f"kernel {rows}.mts", bench.folder / f"kernel {rows}.pickle"
     if not theirs.exists():
         x, y, _ = friedman(rows, bench.seed, 5)
         mts.save(mts.LSSVM(device=bench.device).fit(x, y), ours)
-        theirs.write_bytes(pickle.dumps(peers.tuned_svr(x, y)))
+        theirs.write_bytes(pickle.dumps(peers.gaussian_process(x, y).fit(x, y)))
     return mts.load(ours), pickle.loads(theirs.read_bytes())
 
 

@@ -84,10 +84,10 @@ def ensemble(rows: int, bench: Bench) -> Race:
 
     def refit() -> list[float]:
         """The usual moving window of 500 rows, with a bias from its latest ten."""
-        ridge, estimates = peers.kernel_ridge(x[:rows], y[:rows]), []
+        process, estimates = peers.gaussian_process(x[:rows], y[:rows]), []
         for row in later:
             window = slice(max(row - 500, 0), row)
-            latest = ridge.fit(x[window], y[window]).predict(x[row - 10 : row + 1])
+            latest = process.fit(x[window], y[window]).predict(x[row - 10 : row + 1])
             estimates.append(latest[-1] + np.mean(y[row - 10 : row] - latest[:-1]))
         return estimates
 
@@ -107,6 +107,6 @@ JOBS = [
     Job("fuzzy transfer", 5000, "anfis-toolbox", "RMSE", fuzzy),
     Job("LSSVM: fit", 2000, "GaussianProcessRegressor", "RMSE", lssvm),
     Job(f"LSSVM: {UPDATES} updates", 1000, "GaussianProcessRegressor", "RMSE", lssvm_update),
-    Job(f"ensemble: fit, {FOLLOWED} updates", 2000, "KernelRidge", "RMSE", ensemble),
+    Job(f"ensemble: fit, {FOLLOWED} updates", 2000, "GaussianProcessRegressor", "RMSE", ensemble),
     Job("SVR tuning", 1000, "GridSearchCV", "RMSE", svr),
 ]

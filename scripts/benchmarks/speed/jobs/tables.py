@@ -15,6 +15,8 @@ from benchmarks.speed.racing import Bench, Race
 from mts_torch.cli.main import main
 from mts_torch.simulate.reactor import wander
 
+WARMING_ROWS = 1000
+
 
 def plant_table(rows: int, seed: int, tags: int = 10) -> np.ndarray:
     """Noisy tags of about unit size that follow three wandering causes."""
@@ -42,13 +44,16 @@ def command_race(
     """`mts NAME` and the script on an export of x. The script is given the `files` to write, and the last is scored."""
     path, outs = bench.folder / "table.csv", [bench.folder / file for file in files]
     clock = pd.date_range("2024-01-01", periods=len(x), freq="1min", name="time")
-    pd.DataFrame(x, clock).add_prefix("x").round(5).to_csv(path)
-    import_module("polars")  # the reader imports it late, and calls are timed with imports done
+    table = pd.DataFrame(x, clock).add_prefix("x").round(5)
+    ours = partial(run_command, name, path, "--out", bench.folder, "--device", bench.device)
+    table[:WARMING_ROWS].to_csv(path)
+    ours()  # the report imports its libraries late
+    table.to_csv(path)
+    import_module("polars")  # as the reader does, for a large file
 
     def score(_: object) -> float:
-        table = read_table(outs[-1])
+        result = read_table(outs[-1])
         outs[-1].unlink()
-        return error(table)
+        return error(result)
 
-    ours = partial(run_command, name, path, "--out", bench.folder, "--device", bench.device)
     return Race(ours, partial(script, path, *outs), score)
