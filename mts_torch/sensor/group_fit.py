@@ -15,7 +15,7 @@ from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.training.ranks import ALONE, Ranks
 from mts_torch.training.stages import Plan, Stage
 
-WAVE = {"cpu": 16, "cuda": 64}  # sensors that a process fits at a time; each holds up to about 50 MB meanwhile
+WAVE = {"cpu": 32, "cuda": 64}  # sensors that share their work in one process, between two checkpoints
 FEWEST_TOGETHER = {"cpu": 5, "cuda": 2}  # fewer would gain seconds, and no longer equal single fits to the last bit
 EVEN_RESULTS, EVEN_TAGS = 250, 40  # so many of either double the time of the smallest fit
 KERNELS_ONLY, A_NETWORK = 0.6, 3.0  # in fits of the default mixture

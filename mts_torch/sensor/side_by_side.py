@@ -1,7 +1,9 @@
 """Several sensors' fits as one: each goes on until it needs its members tuned, and then all are tuned together."""
 
+import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any
@@ -14,15 +16,24 @@ from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.training.stages import Plan, run_directly
 
 MOST_WORKERS = 4  # more would wait for the interpreter's lock
+CPU_BATCH = 8  # sensors; a CPU takes their members in parts anyway
 
 Outcome = SoftSensor | Exception
 
 
 class Workers:
-    """Threads that divide torch's own among them. A fit's tensors are too small to keep two cores busy."""
+    """Threads that divide torch's own among them, since a fit's tensors are too small to keep two cores busy.
 
-    def __init__(self, pool: ThreadPoolExecutor | None = None, count: int = 1) -> None:
-        self._pool, self.count = pool, count
+    Without a pool, the caller's thread does the work.
+
+    Attributes:
+        stopping: Once it is set, as after Ctrl-C, no further item is begun.
+    """
+
+    def __init__(
+        self, pool: ThreadPoolExecutor | None = None, count: int = 1, stopping: threading.Event | None = None
+    ) -> None:
+        self._pool, self.count, self.stopping = pool, count, stopping or threading.Event()
 
     @classmethod
     @contextmanager
@@ -32,11 +43,13 @@ class Workers:
             yield cls()
             return
         pool = ThreadPoolExecutor(count, "mts", torch.set_num_threads, (threads // count,))
+        workers = cls(pool, count)
         try:
             with threadpool_limits(threads // count, "blas"):  # NumPy's
-                yield cls(pool, count)
+                yield workers
         finally:
-            pool.shutdown(cancel_futures=True)
+            workers.stopping.set()
+            pool.shutdown()
             torch.set_num_threads(threads)  # a worker's number would be that of every later thread
 
     def map(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -44,7 +57,7 @@ class Workers:
 
         def tried(item: Any) -> Any:
             try:
-                return work(item)
+                return CancelledError() if self.stopping.is_set() else work(item)
             except Exception as error:
                 return error
 
@@ -56,19 +69,32 @@ class Workers:
 def side_by_side(plans: Mapping[str, Plan[SoftSensor]], device: torch.device) -> dict[str, Outcome]:
     """What each plan ends with, for sensors on one device.
 
+    A GPU takes them as one batch, and the workers share what lies between the tunings. On a CPU each worker has batches
+    of its own, and so never waits for another.
+
     A batch that fails cannot say whose fault that was. Its sensors are left out of the result, to be fitted alone.
     """
-    outcomes, running = dict[str, Outcome](), list(plans)
     with Workers.started(len(plans)) as workers:
-        while running:
-            found = workers.map(lambda name: run_until(plans[name], (MemberTuning,)), running)
-            reached = dict(zip(running, found, strict=True))
-            waiting = [name for name in running if isinstance(reached[name], MemberTuning)]
-            outcomes |= {name: reached[name] for name in running if name not in waiting}
-            count = min(workers.count if device.type == "cpu" else 1, len(waiting))
-            batches = [waiting[first::count] for first in range(count)]
-            errors = workers.map(_tune, [[reached[name] for name in batch] for batch in batches])
-            running = [name for batch, error in zip(batches, errors, strict=True) if error is None for name in batch]
+        if device.type != "cpu":
+            return _in_step(plans, workers)
+        count = workers.count * math.ceil(len(plans) / (workers.count * CPU_BATCH))
+        batches = [dict(list(plans.items())[first::count]) for first in range(count)]
+        ends = workers.map(lambda batch: _in_step(batch, Workers(stopping=workers.stopping)), batches)
+    return {name: outcome for end in ends if isinstance(end, dict) for name, outcome in end.items()}
+
+
+def _in_step(plans: Mapping[str, Plan[SoftSensor]], workers: Workers) -> dict[str, Outcome]:
+    outcomes, running = dict[str, Outcome](), list(plans)
+    while running:
+        found = workers.map(lambda name: run_until(plans[name], (MemberTuning,)), running)
+        reached = dict(zip(running, found, strict=True))
+        running = [name for name in running if isinstance(reached[name], MemberTuning)]
+        outcomes |= {name: own for name, own in reached.items() if name not in running}
+        try:
+            if running:
+                _tune([reached[name] for name in running])
+        except Exception:  # each of them will meet it again, if it is at fault
+            break
     return outcomes
 
 
