@@ -49,7 +49,8 @@ class MemberEstimates:
         if (mixture := self._mixture) is None:
             return
         lag_features, times, lost, counts = map(np.concatenate, zip(*self._waiting, strict=True))
-        config, places, self._mixture, self._waiting = mixture.config, self._times.searchsorted(times), None, []
+        config, (low, high), places = mixture.config, mixture.config.limits, self._times.searchsorted(times)
+        self._mixture, self._waiting = None, []
         for name, means in mixture.member_estimates(lag_features, times, lost, counts).items():
             column = self._estimates.setdefault(name, np.full(len(self._times), np.nan))
-            column[places] = np.clip(means * config.std + config.mean, *config.limits)
+            column[places] = np.clip(means * config.std + config.mean, low, high)

@@ -293,8 +293,10 @@ class Posterior:
     def _solve(self, rows: Tensor, *, transposed: bool = False) -> Tensor:
         """L^-1, or its transpose, times each row. Shorter rows use the leading part of L."""
         size, factor = rows.shape[1], self._padded.mT if transposed else self._padded
-        if size == factor.shape[0] or len(rows) >= MANY_ROWS:
-            return torch.linalg.solve_triangular(factor[:size, :size], rows.mT, upper=transposed).mT
+        if size < factor.shape[0] and len(rows) >= MANY_ROWS:
+            factor = factor[:size, :size]
+        if size == factor.shape[0]:
+            return torch.linalg.solve_triangular(factor, rows.mT, upper=transposed).mT
         columns = torch.constant_pad_nd(rows, (0, factor.shape[0] - size)).mT
         return torch.linalg.solve_triangular(factor, columns, upper=transposed)[:size].mT
 

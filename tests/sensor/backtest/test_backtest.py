@@ -1,9 +1,11 @@
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import mts_torch as mts
 from mts_torch.sensor.arrivals import LabResult
@@ -134,3 +136,10 @@ def test_a_split_after_the_sensors_is_refused_though_other_analyses_go_on(plant)
     shorter = plant._replace(sensors=plant.sensors[: SPLIT - 9 * HOUR], lab=plant.lab.assign(other=plant.lab**2))
     with pytest.raises(mts.InputError, match="earlier --split"):
         run(shorter, model="lssvm")
+
+
+def test_findings_that_are_first_read_after_a_pickle_are_the_same(result):
+    unread = pickle.loads(pickle.dumps(replace(result)))
+    assert "inputs" not in vars(unread)
+    with torch.inference_mode():
+        assert unread.metrics == result.metrics
