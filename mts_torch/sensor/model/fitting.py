@@ -37,6 +37,7 @@ from mts_torch.sensor.model.tuning import (
     optimism,
     select_inputs,
     tuning,
+    tuning_as_misfit,
 )
 from mts_torch.sensor.model.weights import member_weights
 from mts_torch.training.ranks import Ranks
@@ -85,6 +86,7 @@ class MixtureFit:
             before, shifted = labs.table.outlier_variance >= outliers.HELD_BACK, self._review()
             if not shifted and np.array_equal(before, labs.table.outlier_variance >= outliers.HELD_BACK):
                 break
+        yield from tuning_as_misfit(data, members.values())
         self._errors = {role: self._tuned_errors(member) for role, member in members.items()}
 
     def add_factors(self) -> Plan[Members]:

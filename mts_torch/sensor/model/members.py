@@ -30,6 +30,7 @@ PRIORS = {
 }
 # Where no tag explains the results, a brief drift that is preferred by chance would fall back to the mean in long gaps.
 DRIFT_PRIORS = PRIORS | {"slow": (0.3, 2.5), "smooth": (0.02, 1.3), "smooth_time": (4.0, 1.0)}
+BRIEF = 0.3  # lab intervals
 LEAST_NOISE = 1e-6
 ABSENT = -150.0  # a logit that gives no weight, yet keeps ratios of weights finite
 BARRED_SHARE = 1e-60  # for none, whose root would have no gradient
@@ -72,6 +73,21 @@ class Member(FittedModule):
     def expect_drift(self) -> Self:
         self.priors = self.as_tensor(list(DRIFT_PRIORS.values()))
         return self
+
+    @torch.no_grad()
+    def expect_misfit(self) -> Self:
+        """Hand most of the noise to a drift of the gains that is over by the next result, so grows with the inputs."""
+        noise = float(self.kernel().noise)
+        for name, value in ("gain", noise), ("gain_time", BRIEF), ("noise", noise / 10):
+            median, spread = self.priors[place := list(PRIORS).index(name)]
+            self.scalars[place] = (value / median).log() / spread
+        return self
+
+    @torch.no_grad()
+    def unexplained(self) -> float:
+        """The variance of its noise and drifts."""
+        kernel = self.kernel()
+        return float(kernel.noise + kernel.drifts.sum())
 
     def new_parameter(self, *shape: int) -> nn.Parameter:
         return nn.Parameter(torch.zeros(shape, dtype=torch.float64, device=self.device))

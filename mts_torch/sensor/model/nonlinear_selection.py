@@ -94,6 +94,7 @@ class _Trial:
 @torch.enable_grad()
 def _tuned(labs: LabTensors, tags: list[int]) -> ProductsMember:
     member = ProductsMember("trial", tags, labs.lag_features.shape[1], True, [0] * len(tags), labs.value.device)
+    member.block_rows = MOST_RESULTS  # tags are judged on all the results together
     stage = MemberTuning.of([member], labs, steps=STEPS, tolerance=TOLERANCE)
     while not stage.done:
         stage.advance()

@@ -1,5 +1,6 @@
 """Choosing the kernel members' tags, and tuning members' hyperparameters. The fit and the replay share both."""
 
+import copy
 import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from mts_torch.sensor.arrivals import Flags
 from mts_torch.sensor.model.factor_member import FactorMember
 from mts_torch.sensor.model.input_selection import rank_tags
+from mts_torch.sensor.model.member_stack import present_loss
 from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.model.members import Member, WindowMember
 from mts_torch.sensor.model.nonlinear_members import ProductsMember, ProfileMember
@@ -22,6 +24,7 @@ MOST_TAGS = 24
 RESULTS_A_TAG = 5
 SMALL_POOL = 2  # times the tags that a member can afford
 FIRST_STEPS, LATER_STEPS = 45, 10
+NEARLY_EXACT = 1e-3  # of the target's variance, left to noise and drift
 TOLERANCE = 0.006  # of the log evidence, a result: about the share by which the errors would fall
 
 
@@ -39,6 +42,20 @@ def tuning(data: TrainingSet, members: Iterable[Member], steps: int) -> Plan[Non
         member.before_tuning(rows)
     if members:
         yield MemberTuning.of(members, rows, steps=steps, tolerance=TOLERANCE * len(rows.value))
+
+
+def tuning_as_misfit(data: TrainingSet, members: Iterable[Member]) -> Plan[None]:
+    """Give tuned members that explain nearly all a second start, and keep the better of the two ends.
+
+    What they leave may be their own misfit, which grows towards the edges of the data. That optimum lies far from
+    the priors, behind the one that calls it noise.
+    """
+    exact = [member for member in members if member.tags and member.unexplained() < NEARLY_EXACT]
+    rivals = [copy.deepcopy(member).expect_misfit() for member in exact]
+    yield from tuning(data, rivals, FIRST_STEPS)
+    for member, rival in zip(exact, rivals, strict=True):
+        if present_loss(rival, data.tensors()) < present_loss(member, data.tensors()):
+            member.load_state_dict(rival.state_dict())
 
 
 def affordable_tags(results: int) -> int:

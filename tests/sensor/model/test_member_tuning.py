@@ -1,15 +1,18 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from mts_torch.sensor.model.kernel import Points
-from mts_torch.sensor.model.member_stack import MemberStack, Task
+from mts_torch.sensor.model.member_stack import MemberStack, Task, present_loss
 from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.model.members import LabTensors, Member, WindowMember
 from mts_torch.sensor.model.nonlinear_members import ProductsMember, ProfileMember
 from mts_torch.sensor.model.posterior import tuning_batch
+from mts_torch.sensor.model.tuning import tuning, tuning_as_misfit
+from mts_torch.training.stages import run_directly
 from tests.devices import strict_devices
 
 KINDS = [Member, WindowMember, ProductsMember, ProfileMember]
@@ -91,6 +94,20 @@ def test_nearly_noise_free_results_are_tuned_to_their_noise():
     member = untuned(WindowMember, labs, (0,))
     finish(MemberTuning.of([member], labs, steps=45, tolerance=0.1))
     assert 1e-6 < member.kernel().noise < 2e-6
+
+
+def test_a_member_whose_errors_grow_with_its_inputs_ends_with_them_as_misfit_and_a_noisy_one_is_left():
+    labs = results(120, noise=0.0)
+    errors = torch.randn(120, generator=torch.Generator().manual_seed(0)).double()
+    labs = labs._replace(value=labs.value * (1 + 0.01 * errors))
+    data, member = SimpleNamespace(tensors=lambda: labs), untuned(WindowMember, labs, (0,))
+    assert not list(tuning_as_misfit(data, [member]))
+    run_directly(tuning(data, [member], 45))
+    member.scalars.data[[3, 6, 10]] = member.as_tensor([-4.0, -3.1, 1.0])  # slow gains, and 1e-4 of noise
+    before = present_loss(member, labs)
+    run_directly(tuning_as_misfit(data, [member]))
+    assert present_loss(member, labs) < before - 5
+    assert member.kernel().drifts[3] > 10 * member.kernel().noise
 
 
 def test_the_last_digits_of_the_results_change_nothing():
