@@ -16,7 +16,7 @@ TOL, MAX_ITER = 2e-3, 100  # the change of log-likelihood for each observed valu
 TRIAL_TOL = 2e-2  # more steps follow the trial
 MIXTURE_ITER, FINAL_ITER = 3, 2
 WARMING_ROWS, FINAL_NUMBERS = 20_000, 2**22
-WIDEST_WINDOW, ROWS_A_VARIABLE = 128, 10
+ROWS_A_VARIABLE = 10
 MOST_GAUSSIANS, MOST_MIXED_VARIABLES = 6, 400
 MIXED_ERROR = 0.97  # the share of one Gaussian's squared error that a mixture must beat
 
@@ -30,6 +30,7 @@ class ImputerOptions(NamedTuple):
     search: str | None
     effort: Effort
     generator: torch.Generator
+    widest_window: int
 
 
 class ImputerFit(NamedTuple):
@@ -82,7 +83,7 @@ def _lags(options: ImputerOptions, halves: Tensor, missing: Tensor) -> list[int]
 
 def _affordable(samples: Tensor, lags: list[int], options: ImputerOptions) -> WindowLayout:
     """The layout with as many of the lags as the rows can support and EM can fit quickly."""
-    widest = min(WIDEST_WINDOW, int(samples[samples > 0].median()) // ROWS_A_VARIABLE)
+    widest = min(options.widest_window, int(samples[samples > 0].median()) // ROWS_A_VARIABLE)
     layouts = [lay_out(samples, lags[:count], options.causal) for count in range(len(lags), -1, -1)]
     return next((layout for layout in layouts if layout.dense <= widest), layouts[-1])
 

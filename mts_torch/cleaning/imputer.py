@@ -74,6 +74,7 @@ class GaussianImputer(FittedModule):
     spike_limits: Tensor
     history: list[float]
     converged: bool
+    _widest_window = 128  # variables, up to which "auto" stacks neighbouring rows
 
     def __init__(
         self,
@@ -127,7 +128,9 @@ class GaussianImputer(FittedModule):
         modelled = scaler.std > 0
         modelled[0] |= ~modelled.any()
         effort = Effort(**self._given_effort())
-        options = ImputerOptions(self.lags, self.causal, self.gaussians, self.search, effort, self._generator())
+        options = ImputerOptions(
+            self.lags, self.causal, self.gaussians, self.search, effort, self._generator(), self._widest_window
+        )
         fit = RECIPES[self.recipe](z, samples * modelled, options)
         self.weights, self.window_means, self.window_covariances = fit.estimate.mixture
         self.window_columns, self.window_lags = fit.layout.columns, fit.layout.lags

@@ -144,13 +144,13 @@ def fit_em(z: Tensor, start: Mixture, *, max_iter: int, tol: float, plain: bool 
     return MixtureEstimate(mixture, torch.stack(history[:done]).tolist(), converged)
 
 
-def completed_by_draws(z: Tensor, generator: torch.Generator) -> Tensor:
+def completed_by_draws(z: Tensor, generator: torch.Generator, most_gaussians: int = 5) -> Tensor:
     """z with plausible values in its gaps, from a quick mixture. Means would make its relations look too tight."""
     if not z.isnan().any():
         return z
     clipped = z.clamp(-20, 20)
     mixture = fit_em(clipped, pairwise_start(clipped), max_iter=8, tol=1e-3).mixture
-    if (gaussians := min(len(z) // (10 * z.shape[1] + 20), 5)) > 1:
+    if (gaussians := min(len(z) // (10 * z.shape[1] + 20), most_gaussians)) > 1:
         start = clustered_start(mixture.complete(clipped), mixture, gaussians, generator)
         mixture = fit_em(clipped, start, max_iter=6, tol=1e-3).mixture
     # Drawn for the whole table, so that the size of the blocks changes nothing.

@@ -44,6 +44,12 @@ class Fills(NamedTuple):
         return (self.values - NORMAL_90 * self.std).clip(self.least), self.values + NORMAL_90 * self.std
 
 
+class _GroupImputer(GaussianImputer):
+    """Leaves neighbouring rows to the refiner, as any imputer of over 42 tags does."""
+
+    _widest_window = 0
+
+
 def repair(
     times: Places, x: Values, *, every_row: bool = False, recipe: str = "default", **options: Any
 ) -> list[Fills]:
@@ -55,12 +61,11 @@ def repair(
         every_row: Fill slower tags between their samples too.
         recipe: As for `GaussianImputer`, like the other `options`.
     """
-    fills = {}
+    fills, options = {}, {"lags": 0 if recipe == "paper" else "auto", "recipe": recipe, **options}
     for schedule in schedules(times, ~np.isnan(x), every_row):
         table = _on_clock(x, schedule)
         _blank_gross_errors(table)
-        imputer = GaussianImputer(0 if recipe == "paper" else "auto", recipe=recipe, **options)
-        values, std = _filled(imputer, table, np.flatnonzero(schedule.due.any(0)))
+        values, std = _filled(table, np.flatnonzero(schedule.due.any(0)), options)
         for place, tag in enumerate(schedule.tags):
             rows, seen = np.flatnonzero(schedule.due[:, place]), ~np.isnan(x[:, tag])
             slots, gaps = schedule.slots[rows], np.unique(seen.cumsum()[rows], return_inverse=True)[1]
@@ -70,16 +75,16 @@ def repair(
     return [fills[tag] for tag in range(x.shape[1])]
 
 
-def _filled(imputer: GaussianImputer, table: Values, wanted: Places) -> tuple[Values, Values]:
+def _filled(table: Values, wanted: Places, options: dict[str, Any]) -> tuple[Values, Values]:
     """The table with at least the `wanted` columns filled, each from its group of related ones, and the fills' std."""
     if not len(wanted):
         return table, table
     groups = [group.numpy() for group in related_groups(torch.from_numpy(table), GROUP_TAGS)]
-    if len(groups) == 1:  # spares a long table three copies
-        whole = imputer.fit(table).fill(table)
+    if len(groups) == 1:
+        whole = GaussianImputer(**options).fit(table).fill(table)
         return whole.values.cpu().numpy(), whole.std.cpu().numpy()
     values, std = table.copy(), np.zeros_like(table)
-    imputer.gaussians = 1  # trying a mixture in every group would double the time
+    imputer = _GroupImputer(gaussians=1, **options)
     for group in groups:
         if np.isin(group, wanted).any():
             own = table[:, group]

@@ -11,6 +11,7 @@ from mts_torch.records.limits import WIDE_TAGS
 SAMPLE_ROWS = 2000
 CLIP = 3.0  # mean absolute deviations
 FEWEST_PAIRS = 30
+GAPS_A_ROW, GAPPY_GROUP = 9, 32
 SMALL_PIECE, SMALL_PIECE_COST = 8, 0.3  # columns; and in correlation
 
 
@@ -18,10 +19,13 @@ def related_groups(x: Tensor, most: int) -> list[Tensor]:
     """The columns of x, (rows, columns) with NaN for gaps, as groups of at most `most` indices.
 
     Single-linkage clusters of the correlations are cut until they fit, and then packed together.
+    Groups are smaller where gaps are many, since a row costs the cube of its gaps.
     A table of up to WIDE_TAGS columns is one group.
     """
     if x.shape[1] <= WIDE_TAGS:
         return [torch.arange(x.shape[1], device=x.device)]
+    if gaps := float(x[spaced(len(x), SAMPLE_ROWS, x.device)].isnan().double().mean()):
+        most = min(most, max(int(GAPS_A_ROW / gaps), GAPPY_GROUP))
     order, links = _linkage_order(_similarities(x.detach()).cpu().numpy())
     return [torch.as_tensor(np.sort(group), device=x.device) for group in np.split(order, _cuts(links, most))]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,12 +13,14 @@ from mts_torch.numerics.checks import as_table, check_count, optional
 from mts_torch.numerics.spacing import spaced
 from mts_torch.validation.baseline import HealthyBaseline, quick_copy
 from mts_torch.validation.faults import STEPPED, Fault, Place, describe, lasting, shortest_fault, until_recovery
+from mts_torch.validation.regions import with_draws
 from mts_torch.validation.validator import LEAST_ROWS, SensorValidator, Verdict
 
 PILOT_ROWS = 8000
 # Each pilot model learns from the rows outside these shares of the record. A fault hides from one that learns part of
 # it, so the stretches overlap.
 UNSEEN = ((0.25, 1), (0.25, 0.75), (0, 0.25), (0.125, 0.75), (0.03, 0.5))
+LARGE_QUANTILE = 0.75
 START = 0.01  # of the record
 SHORTEST_REFERENCE = 0.1  # of the record, which a search for faults may leave
 
@@ -71,38 +74,67 @@ def audit(
         shortest: The rows that a fault must last; 1% of the record by default, and at least 10.
         refit: After the reference, learn from the sound readings once in this many rows.
         sparing: Search the reference for faults only if a model of the later rows sees one there, and measure the
-            drift for `clear` only if there is a fault to judge. A healthy record then takes two fits and not nine.
+            drift for `clear` only if there is a large one to judge. A healthy record then takes two fits and not nine.
+            The models learn from rows with draws in their gaps, so that none needs EM of its own.
     """
     x, refit = as_table(validator, x), optional(check_count, "refit", refit)
     shortest = optional(check_count, "shortest", shortest) or shortest_fault(len(x))
     end = optional(check_count, "healthy", healthy) or len(x) // 2
-    reference = torch.arange(len(x), device=x.device) < end
-    if healthy is None:
-        if end < LEAST_ROWS:
-            raise InputError(f"{len(x)} rows are too few to learn from half of them. Give {2 * LEAST_ROWS} or more.")
-        if not sparing or _seems_faulty(validator, x[:end], x[end:], shortest):
-            reference &= ~_suspect_rows(validator, x)
-    sample = _sample(x, reference, validator.rows)
+    if healthy is None and end < LEAST_ROWS:
+        raise InputError(f"{len(x)} rows are too few to learn from half of them. Give {2 * LEAST_ROWS} or more.")
+    reference, sample = _reference(validator, x, end, shortest, search=healthy is None, sparing=sparing)
     validator.fit(sample)
     verdict = validator.check(x if refit is None else x[:end])
     if refit is not None and end < len(x):
         verdict = Verdict(*map(torch.cat, zip(verdict, validator.follow(x[end:], refit), strict=True)))
     baseline = HealthyBaseline(validator, sample)
-    found = _sized(x, verdict, lasting(validator, x, verdict, shortest), baseline, healthy is None)
+    places = lasting(validator, x, verdict, shortest)
+    if sparing:
+        baseline.deviations = verdict.deviation[reference]
+        if not _any_large(places, verdict, baseline):
+            baseline.skip_drift()
+    found = _sized(x, verdict, places, baseline, healthy is None)
     found = until_recovery(found, verdict, validator.spread, shortest)
     corrected = _corrected(x, verdict, found, validator)
     faults, doubtful = ([fault for fault in found if bool(fault.doubt) == doubted] for doubted in (False, True))
-    clear = baseline.least_clear(verdict.deviation[reference]) if sparing and not found else baseline.clear
     by_sensor = validator.checkable, validator.spread, validator.scaler.std
-    return Audit(faults, doubtful, corrected, verdict, reference, clear, shortest, *by_sensor)
+    return Audit(faults, doubtful, corrected, verdict, reference, baseline.clear, shortest, *by_sensor)
+
+
+def _reference(
+    validator: SensorValidator, x: Tensor, end: int, shortest: int, *, search: bool, sparing: bool
+) -> tuple[Tensor, Tensor]:
+    """Which rows count as healthy, of the first `end`, and a sample of them to fit on. `search` takes out faults."""
+    reference = torch.arange(len(x), device=x.device) < end
+    if not sparing:
+        if search:
+            reference &= ~_suspect_rows(validator, x, sparing)
+        return reference, _sample(x, reference, validator.rows)
+    complete = partial(with_draws, fewest=LEAST_ROWS, seed=validator.seed)
+    if search:
+        early, late = complete(x[:end]), complete(x[end:])
+        if _seems_faulty(validator, early, late, shortest):
+            reference &= ~_suspect_rows(validator, torch.cat([early, late]), sparing)
+        if reference[:end].all():
+            return reference, _sample(early, reference, validator.rows)
+    return reference, complete(_sample(x, reference, validator.rows))
 
 
 def _seems_faulty(validator: SensorValidator, x: Tensor, others: Tensor, shortest: int) -> bool:
-    """Whether a quick model of other rows finds anything lasting in x, or cannot be fitted."""
+    """Whether a quick model of other rows finds a large, lasting error in x, or cannot be fitted."""
     with suppress(InputError):
         pilot = quick_copy(validator).fit(others)
-        return bool(lasting(pilot, x, pilot.check(x), shortest))
+        verdict = pilot.check(x)
+        return _any_large(lasting(pilot, x, verdict, shortest), verdict, HealthyBaseline(pilot, others))
     return True
+
+
+def _any_large(places: list[Place], verdict: Verdict, baseline: HealthyBaseline) -> bool:
+    """Whether a good part of some stretch is far enough off to be a clear fault."""
+    return any(
+        verdict.deviation[first : last + 1, column].abs().nanquantile(LARGE_QUANTILE) >= baseline.least_clear[column]
+        for column, first, last in places
+    )
 
 
 def _sized(x: Tensor, verdict: Verdict, places: list[Place], baseline: HealthyBaseline, guessed: bool) -> list[Fault]:
@@ -136,7 +168,7 @@ def _errors(x: Tensor, places: list[Place], validator: SensorValidator) -> Itera
         yield x[first : last + 1, column] - validator.fill(table[first : last + 1])[:, column]
 
 
-def _suspect_rows(validator: SensorValidator, x: Tensor) -> Tensor:
+def _suspect_rows(validator: SensorValidator, x: Tensor, sparing: bool) -> Tensor:
     """The rows in which quick models find clear faults, which a reference must not hold."""
     rows = spaced(len(x), PILOT_ROWS, x.device)
     sample, places = x[rows], torch.arange(len(rows), device=x.device)
@@ -151,6 +183,8 @@ def _suspect_rows(validator: SensorValidator, x: Tensor) -> Tensor:
             found = lasting(pilot, sample, verdict, shortest_fault(len(rows)))
             found = [place for place in found if (~known & ~suspect & half)[place[1] : place[2]].any()]
             baseline = HealthyBaseline(pilot, reference)
+            if sparing and found:
+                baseline.skip_drift()
             for column, first, last in found:
                 errors = verdict.deviation[first : last + 1, column]
                 if describe((column, first, last), sample, verdict, errors, baseline).doubt in ("", STEPPED):

@@ -28,7 +28,7 @@ USUAL_SHARE, FAMILIAR_SHARE = 0.75, 0.25
 def quick_copy(validator: SensorValidator) -> SensorValidator:
     """An unfitted validator with the same limits, fewer rows and no AANN."""
     options: dict[str, Any] = {**validator.config(), "steps": 0, "rows": ROWS, "recipe": "default"}
-    return type(validator)(**options, device=validator.device)
+    return SensorValidator(**options, device=validator.device)
 
 
 class HealthyBaseline:
@@ -38,6 +38,11 @@ class HealthyBaseline:
         self.validator = validator
         self.rows = reference[spaced(len(reference), ROWS, reference.device)]
         self.parts = torch.arange(len(self.rows), device=reference.device) * PARTS // len(self.rows)
+
+    @cached_property
+    def deviations(self) -> Tensor:
+        """Of the reference rows. A caller that has them may set them."""
+        return self.validator.check(self.rows).deviation
 
     @cached_property
     def clear(self) -> Tensor:
@@ -51,15 +56,20 @@ class HealthyBaseline:
                 windows = deviations.unfold(0, min(window, len(deviations)), window // 2)
                 offsets = windows.nanmedian(2).values.abs().masked_fill(windows.isnan().sum(2) > 0.75 * window, 0)
                 drift = drift.maximum(offsets.amax(0).nan_to_num())
-        return self.least_clear(self.validator.check(self.rows).deviation).maximum(CLEAR_DRIFTS * drift)
+        return self.least_clear.maximum(CLEAR_DRIFTS * drift)
 
-    def least_clear(self, deviations: Tensor) -> Tensor:
-        """What `clear` is where the parts do not drift, given the `deviations` of reference rows."""
+    @cached_property
+    def least_clear(self) -> Tensor:
+        """What `clear` is where the parts do not drift."""
         spread, std = self.validator.spread, self.validator.scaler.std
         ageing = (AGEING_STDS * std).minimum(AGEING_SPREADS * spread)
         # Unlike the spread, this counts the spikes that the fit set aside.
-        loose = mean_square(deviations / std) > LOOSE**2
+        loose = mean_square(self.deviations / std) > LOOSE**2
         return (torch.where(loose, AGEING_SPREADS, CLEAR_SPREADS) * spread).maximum(ageing)
+
+    def skip_drift(self) -> None:
+        """Take `least_clear` for `clear`, which spares a fit for each part."""
+        self.clear = self.least_clear
 
     def rests(self, column: int) -> bool:
         """Whether the sensor often repeats its value when healthy, as a set point or a valve at its stop does."""

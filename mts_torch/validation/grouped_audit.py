@@ -1,39 +1,18 @@
 """Checking a record of any width: a wide one is audited in groups of related sensors."""
 
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from mts_torch.cleaning.mixture import completed_by_draws
 from mts_torch.errors import InputError
 from mts_torch.numerics.checks import as_table
 from mts_torch.numerics.column_groups import related_groups
-from mts_torch.numerics.scaling import Scaler
 from mts_torch.validation.audit import Audit, audit
 from mts_torch.validation.faults import Fault
-from mts_torch.validation.regions import without_extremes
-from mts_torch.validation.validator import LEAST_ROWS, SensorValidator, Verdict, blank_verdict
+from mts_torch.validation.validator import SensorValidator, Verdict, blank_verdict
 
 GROUP_SENSORS = 64
-
-
-class _CompletingValidator(SensorValidator):
-    """Learns from rows with draws in their gaps, which takes one run of EM and not one for each fold."""
-
-    def fit(self, x: Any) -> Self:
-        x = as_table(self, x)
-        if not x.isnan().any():
-            return super().fit(x)
-        x = without_extremes(x)
-        x = x[(~x.isnan()).sum(1) >= 2]
-        scaler = Scaler(self.device).fit(x)
-        used = (scaler.std > 0) & ((~x.isnan()).sum(0) >= LEAST_ROWS)
-        if used.any():
-            z = scaler(x)
-            z[:, used] = completed_by_draws(z[:, used], torch.Generator("cpu").manual_seed(self.seed))
-            x = x.where(~x.isnan(), scaler.inverse(z))
-        return super().fit(x)
 
 
 @torch.no_grad()
@@ -52,7 +31,7 @@ def audit_in_groups(validator: SensorValidator, x: Any, **options: Any) -> Audit
     parts, failures = [], []
     for group in groups:
         try:
-            own = _CompletingValidator(**config, device=validator.device)
+            own = SensorValidator(**config, device=validator.device)
             parts.append((group, audit(own, table[:, group], sparing=True, **options)))
         except InputError as error:  # such as a group of frozen tags, which stay unchecked
             failures.append(error)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mts_torch.cleaning.mixture import Mixture, clustered_start, em_step, pairwise_start, split
+from mts_torch.cleaning.mixture import Mixture, clustered_start, completed_by_draws, em_step, pairwise_start, split
 from mts_torch.numerics.robust import beyond_fences
+from mts_torch.numerics.scaling import Scaler
 from mts_torch.validation.isolation import Regions
 
 FOLDS, STRETCHES = 4, 32  # whole stretches of time are held out, since neighbouring rows share their errors
@@ -23,6 +24,21 @@ def without_extremes(x: Tensor) -> Tensor:
     """x with NaN for values that are five times the central 98% range outside it, which would swamp the scaling."""
     low, high = x.nanquantile(x.new_tensor([TAIL, 1 - TAIL]), 0, interpolation="nearest")
     return x.masked_fill(beyond_fences(x, low, high, 5), torch.nan)
+
+
+def with_draws(x: Tensor, fewest: int, seed: int) -> Tensor:
+    """x with plausible values in its gaps, but for rows of under two readings and columns of under `fewest`."""
+    if not x.isnan().any():
+        return x
+    rows = ((~x.isnan()).sum(1) >= 2).nonzero()[:, 0]
+    if len(rows) < fewest:
+        return x
+    read = without_extremes(x[rows])
+    scaler = Scaler(x.device).fit(read)
+    z, used = scaler(read), (scaler.std > 0) & ((~read.isnan()).sum(0) >= fewest)
+    if used.any():
+        z[:, used] = completed_by_draws(z[:, used], torch.Generator("cpu").manual_seed(seed), 1)
+    return x.index_copy(0, rows, x[rows].where(~x[rows].isnan(), scaler.inverse(z)))
 
 
 def without_gross_errors(z: Tensor) -> tuple[Tensor, Tensor]:
