@@ -7,7 +7,6 @@ from mts_torch.cli.output import say
 from mts_torch.cli.reading import print_notes
 from mts_torch.cli.table_command import REPORT, RESULT, add_table_arguments, name_report, read_tags, writing
 from mts_torch.errors import InputError
-from mts_torch.records.limits import WIDE_TAGS
 
 if TYPE_CHECKING:
     from mts_torch.automaton.hybrid import HybridAutomaton
@@ -60,6 +59,7 @@ def run(arguments: Namespace) -> None:
 def _watched(table: "Table", outputs: list[str], inputs: list[str], model: "HybridAutomaton") -> list[str]:
     """The outputs that the automaton reads: all, or of very many those that show the modes."""
     from mts_torch.automaton.identify.levels import telling_outputs
+    from mts_torch.numerics.column_groups import MOST_UNGROUPED
 
     if inputs or model.lags is not None or model.recipe == "paper":
         if (count := len(outputs) + len(inputs)) > MOST_UNSCREENED:
@@ -68,7 +68,7 @@ def _watched(table: "Table", outputs: list[str], inputs: list[str], model: "Hybr
                 "Name fewer with --outputs."
             )
         return outputs
-    if len(outputs) <= WIDE_TAGS:
+    if len(outputs) <= MOST_UNGROUPED:
         return outputs
     chosen = telling_outputs(model.as_tensor(table.frame[outputs]), model.seed).tolist()
     note = f"Of the {len(outputs):,} tags, the automaton reads the {len(chosen)} that show the modes best."

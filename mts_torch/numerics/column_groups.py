@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mts_torch.numerics.spacing import spaced
-from mts_torch.records.limits import WIDE_TAGS
 
+MOST_UNGROUPED = 100  # columns
 SAMPLE_ROWS = 2000
 CLIP = 3.0  # mean absolute deviations
 FEWEST_PAIRS = 30
@@ -20,9 +20,9 @@ def related_groups(x: Tensor, most: int) -> list[Tensor]:
 
     Single-linkage clusters of the correlations are cut until they fit, and then packed together.
     Groups are smaller where gaps are many, since a row costs the cube of its gaps.
-    A table of up to WIDE_TAGS columns is one group.
+    A table of up to MOST_UNGROUPED columns is one group.
     """
-    if x.shape[1] <= WIDE_TAGS:
+    if x.shape[1] <= MOST_UNGROUPED:
         return [torch.arange(x.shape[1], device=x.device)]
     if gaps := float(x[spaced(len(x), SAMPLE_ROWS, x.device)].isnan().double().mean()):
         most = min(most, max(int(GAPS_A_ROW / gaps), GAPPY_GROUP))

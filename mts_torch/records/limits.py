@@ -11,7 +11,6 @@ MAX_SHEET_CELLS = 2 * 10**8
 MAX_EXPANSION = 200  # plant data packs 3 to 50 times
 MAX_TABLE_TAGS = 5000  # that a table command works on; relating them takes memory by the square of their number
 MAX_TABLE_CELLS = 5 * 10**8
-WIDE_TAGS = 100  # more than these are worked on in groups
 FREE_BYTES = 32 * 10**6  # up to here any expansion is harmless
 
 

@@ -12,7 +12,7 @@ from mts_torch.records.arrays import Times
 from mts_torch.records.cells.dates import SECOND
 from mts_torch.records.channel import Channel
 from mts_torch.records.clock import to_index
-from mts_torch.records.limits import MAX_TABLE_CELLS, MAX_TABLE_TAGS, WIDE_TAGS, check_tags
+from mts_torch.records.limits import MAX_TABLE_CELLS, MAX_TABLE_TAGS, check_tags
 from mts_torch.records.names import with_unit
 from mts_torch.records.options import quote
 from mts_torch.records.record import Record
@@ -21,7 +21,7 @@ from mts_torch.records.scans import scan_times
 LEAST_SHARE = 0.25  # of the fullest tag's rows, below which a column is a lab's and not a sensor's
 HELD_PERIODS = 1.5
 MOST_BLOCKS = 90
-STAGGERED_CELLS = 10**8  # from which even a few tags are put on the clock of their scans
+STAGGERED_TAGS, STAGGERED_CELLS = 100, 10**8  # above either, staggered tags are put on the clock of their scans
 STAGGERED_ROWS = 1.5  # times the rows that the scans need
 
 
@@ -64,7 +64,8 @@ def tabulate(record: Record, tags: Sequence[str] | None = None, *, every_value: 
     main = max(clocks, key=lambda clock: sum(counts.get(channel.name, 0) for channel in clock))[0].times
     stamps = [clock[0].times for clock in clocks]
     times = _all_times(stamps) if every_value else main
-    if every_value and len(clocks) > 1 and (len(channels) > WIDE_TAGS or len(times) * len(channels) > STAGGERED_CELLS):
+    is_large = len(channels) > STAGGERED_TAGS or len(times) * len(channels) > STAGGERED_CELLS
+    if every_value and len(clocks) > 1 and is_large:
         scans = scan_times(stamps)
         if STAGGERED_ROWS * len(shared := _all_times(scans)) < len(times):
             stamps, times = scans, shared

@@ -71,7 +71,7 @@ def _joined(x: Tensor, parts: list[tuple[Tensor, Audit]], false_alarms: float) -
         faults=renumbered("faults"),
         doubtful=renumbered("doubtful"),
         corrected=whole(x, [own.corrected for own in audits]),
-        verdict=Verdict(*by_column, mostly([own.strange for own in verdicts])),
+        verdict=Verdict._make([*by_column, mostly([own.strange for own in verdicts])]),
         reference=reference,
         clear=whole(unknown, [own.clear for own in audits]),
         shortest=audits[0].shortest,
