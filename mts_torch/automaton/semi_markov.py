@@ -104,10 +104,10 @@ class SemiMarkovChain(NamedTuple):
                 torch.addmm((leaving * destinations).sum(0), unguarded.T, shares, out=tape[:, place])
                 beliefs.mul_(stays)[:, -2].add_(beliefs[:, -1])
                 beliefs = tape[:, place : place + dwell_times]
-                before = None if wanted is None else wanted @ beliefs / total
+                before = [] if wanted is None else [wanted @ beliefs / total]
                 shares = beliefs.mul_(likelihood / total).sum(1)
                 total = shares.sum(0)
-                found.append(shares / total if before is None else torch.stack([before, wanted @ beliefs / total]))
+                found.append(shares / total if wanted is None else torch.stack([*before, wanted @ beliefs / total]))
         return torch.stack(found), beliefs / total
 
 
