@@ -5,18 +5,21 @@ The whole run's seconds add the imports and the simulation. On a busy machine, r
 those of the busier rank. The difference is the largest between the two models' estimates on new rows.
 """
 
-import json
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from lightning.pytorch import Trainer
 
+from benchmarks.devices.stopwatch import Stopwatch, longest_times
 from benchmarks.harness.arguments import chosen
 from benchmarks.harness.measuring import SCRIPTS, measure_command, scratch_folder
 from benchmarks.harness.simulated import curved, every
 from benchmarks.harness.tables import stream
+from mts_torch import MultiRateFuzzy
+from mts_torch.fuzzy.lightning_module import FuzzyTraining
+from mts_torch.training.whole_table import WholeTable
 
 # Inputs, rows between samples of the second input, and the model's options.
 CASES = {
@@ -38,36 +41,21 @@ def table(case, rows):
 
 def train(case, rows, count, folder):
     """One rank's work. Lightning starts the second by running this module again."""
-    from lightning.pytorch import Callback, Trainer
-
-    from mts_torch import MultiRateFuzzy
-    from mts_torch.fuzzy.lightning_module import FuzzyTraining
-    from mts_torch.training.whole_table import WholeTable
-
-    class Stopwatch(Callback):
-        def on_train_start(self, trainer, module):
-            trainer.strategy.barrier()
-            self.start = time.perf_counter(), time.process_time()
-
-        def on_train_end(self, trainer, module):
-            times = {"wall": time.perf_counter() - self.start[0], "processor": time.process_time() - self.start[1]}
-            result = times | {"estimates": module.model.predict(new).tolist()}
-            (folder / f"{trainer.global_rank}.json").write_text(json.dumps(result))
-            trainer.strategy.barrier()
-
     x, y, new = table(case, rows)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = Trainer(accelerator="cpu", devices=count, max_epochs=-1, callbacks=[Stopwatch()], **quiet)
-    trainer.fit(FuzzyTraining(MultiRateFuzzy(**CASES[case][2])), WholeTable(x, y))
+    trainer = Trainer(accelerator="cpu", devices=count, max_epochs=-1, callbacks=[Stopwatch(folder)], **quiet)
+    model = MultiRateFuzzy(**CASES[case][2])
+    trainer.fit(FuzzyTraining(model), WholeTable(x, y))
+    if trainer.is_global_zero:
+        np.save(folder / "estimates.npy", model.predict(new).numpy())
 
 
 def measure(case, rows, count):
     with scratch_folder() as folder:
         command = ["env", "OMP_NUM_THREADS=1", sys.executable, "-m", __name__, case, rows, count, folder]
         whole = measure_command(*command, folder=SCRIPTS).seconds
-        results = [json.loads(path.read_text()) for path in folder.glob("*.json")]
-    times = {kind: max(result[kind] for result in results) for kind in ("wall", "processor")}
-    return times | {"whole": whole}, np.array(results[0]["estimates"])
+        wall, processor = longest_times(folder)
+        return {"wall": wall, "processor": processor, "whole": whole}, np.load(folder / "estimates.npy")
 
 
 def compare(case, rows):
