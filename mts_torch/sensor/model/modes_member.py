@@ -76,9 +76,10 @@ class ModesMember(WindowMember):
     def take_dynamics(self, teacher: WindowMember) -> None:
         """Start from a tuned member that reads these tags or more, and cut each tag's lag profile into bands.
 
-        The variances start afresh: the teacher's explain the modes as drift, which is a local optimum.
+        The variances start halfway from the priors: the teacher's explain the modes as drift, a local optimum.
         """
         places = [teacher.tags.index(tag) for tag in self.tags]
+        self.scalars.copy_(teacher.scalars / 2)
         self.tag_logits.copy_(teacher.tag_logits[:, places])
         self.lag_logits.copy_(teacher.lag_logits[:, [0, 1, *(2 + place for place in places)]])
         count = max(OWN_FEATURES // ((1 + len(self.tags)) * self.modes), FEWEST_BANDS)
