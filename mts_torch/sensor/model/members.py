@@ -190,7 +190,7 @@ class WindowMember(Member):
         self.register_buffer("bars", bars, persistent=False)
 
     def family(self) -> Hashable:
-        return type(self), self.nonlinear and not all(self.signs)
+        return self.kind, self.nonlinear and not all(self.signs)
 
     def feature_grid(self, features: Tensor) -> Tensor:
         return features.unflatten(-1, (self.window_count, -1))
