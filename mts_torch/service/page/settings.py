@@ -1,0 +1,10 @@
+"""The `page` section of a site file."""
+
+from pydantic import Field
+
+from mts_torch.service.settings import Section
+
+
+class Page(Section):
+    port: int = Field(8750, ge=0, le=65535)
+    host: str = "127.0.0.1"

@@ -1,0 +1,1 @@
+"""Tags and lab results from SQL, or from a folder of exports."""
