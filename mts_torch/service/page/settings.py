@@ -7,4 +7,5 @@ from mts_torch.service.settings import Section
 
 class Page(Section):
     port: int = Field(8750, ge=0, le=65535)
-    host: str = "127.0.0.1"
+    host: str = Field("127.0.0.1", min_length=1)
+    names: list[str] = Field(default_factory=list)
