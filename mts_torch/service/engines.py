@@ -55,13 +55,26 @@ def explained(database: Database) -> Iterator[None]:
         yield
     except exc.SQLAlchemyError as error:
         cause = getattr(error, "orig", None) or error
-        words = cause.args[0] if isinstance(cause, exc.SQLAlchemyError) and cause.args else cause
-        words = str(words).strip().partition("\n")[0].rstrip(".")
-        if secret := password(database.password_env):
-            words = words.replace(secret, "***")
+        words = own_words(error, database)
         if _is_an_outage(error, cause):
             raise Outage(f"{database.url} is not available: {words}. Check the database and the url.") from None
         raise InputError(f"{database.url} refused the query: {words}. Check the query and the user's rights.") from None
+
+
+def own_words(error: Exception, database: Database) -> str:
+    """The first line of what the driver says, without the password."""
+    cause = getattr(error, "orig", None) or error
+    words = cause.args[0] if isinstance(cause, exc.SQLAlchemyError) and cause.args else cause
+    words = str(words).strip().partition("\n")[0].rstrip(".")
+    if secret := password(database.password_env):
+        words = words.replace(secret, "***")
+    return words
+
+
+def file_uri(file: Path) -> str:
+    """For SQLite. `as_uri` would make a share's host the URI's."""
+    path = quote(file.absolute().as_posix(), safe="/:")
+    return f"file://{'' if path.startswith('/') else '/'}{path}"
 
 
 def _is_an_outage(error: exc.SQLAlchemyError, cause: BaseException) -> bool:
@@ -89,8 +102,7 @@ def _engine(url: URL, defaults: dict[str, Any], **options: Any) -> Engine:
 def _sqlite(url: URL, read_only: bool, timeout: float) -> Engine:
     if not read_only:
         return _engine(url, {"timeout": min(timeout, CONNECT_TIMEOUT)})
-    path = quote(Path(url.database or "").absolute().as_posix(), safe="/:")
-    address = f"file://{'' if path.startswith('/') else '/'}{path}?mode=ro"  # `as_uri` would make a share's host one
+    address = f"{file_uri(Path(url.database or ''))}?mode=ro"
 
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(address, uri=True, timeout=min(timeout, CONNECT_TIMEOUT))

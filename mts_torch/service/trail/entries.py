@@ -41,7 +41,8 @@ class Version(NamedTuple):
         origin: The SHA-256 of the site's model file that it descends from.
         anchor: The present of that model, which fixes the offset of a model without a zone.
         skips_until: The results that were learnt up to this step are not learnt when it catches up.
-        number: Given by the trail.
+        number: Given by the trail. It counts up for each target.
+        restores: The number of the version that a rollback went back to.
     """
 
     target: str
@@ -53,6 +54,7 @@ class Version(NamedTuple):
     anchor: int
     skips_until: int = 0
     number: int | None = None
+    restores: int | None = None
 
 
 @dataclass

@@ -1,0 +1,61 @@
+"""From the entries about lab results, which are only ever added, to what has become of each result."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from mts_torch.service.links import LabRow
+from mts_torch.service.trail.entries import ResultEntry
+
+ROLLED_BACK = "rolled back"
+TYPES: dict[str, Any] = {"sampled": "int64", "value": float, "text": str, "reported": "Int64", "known": "Int64"}
+TYPES |= {"expected": float, "fate": str, "withdrawn": "Int64", "key": str, "period": "Int64"}
+
+
+@dataclass
+class Result:
+    """Attributes:
+    step, known: Of its first entry. One that came with the model, and was only withdrawn here, has no `known`.
+    """
+
+    row: LabRow
+    step: int
+    known: int | None
+    expected: float
+    fate: str
+    withdrawn: int | None = None
+
+
+def identity(row: LabRow) -> tuple[str, int, float | str]:
+    return row.analysis, row.sampled, row.text if math.isnan(row.value) else row.value
+
+
+def follow(entries: Iterable[tuple[int, ResultEntry]]) -> list[Result]:
+    """By sample time. A result that is entered again after its withdrawal counts as a new one.
+
+    Args:
+        entries: In the order recorded, each with its step.
+    """
+    results, standing = [], {}
+    for step, entry in entries:
+        key = identity(entry.row)
+        if key not in standing:
+            standing[key] = Result(entry.row, step, None if entry.withdrawn else entry.known, entry.expected, "")
+            results.append(standing[key])
+        standing[key].fate = entry.fate
+        if entry.withdrawn:
+            standing.pop(key).withdrawn = entry.known
+        else:
+            standing[key].row = entry.row
+    return sorted(results, key=lambda result: result.row.sampled)
+
+
+def result_table(results: Sequence[Result], skipped: Sequence[range]) -> pd.DataFrame:
+    rows = [result.row._asdict() | vars(result) for result in results]
+    for row in rows:
+        if row["withdrawn"] is None and any(row["step"] in steps for steps in skipped):
+            row["fate"] = ROLLED_BACK
+    return pd.DataFrame({name: pd.array([row[name] for row in rows], dtype=kind) for name, kind in TYPES.items()})
