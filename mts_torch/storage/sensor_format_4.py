@@ -72,6 +72,7 @@ def deal_out(state: dict[str, Any], prefix: str) -> None:
         "weighted_roles": weighted,
         "members": members,
         "health": None,
+        "narrowing_step": 0.01,
     }
 
 

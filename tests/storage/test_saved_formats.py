@@ -54,6 +54,7 @@ def test_a_sensor_from_before_the_profile_member_goes_on_learning(tmp_path):
     names = [member.name for member in live.sensor.state.mixture.members.values()]
     estimates = live.feed(mts.read(plant.sensors.assign(twin=plant.sensors["feed_flow"]), plant.lab))["2024-02-15":]
     assert (estimates["estimate"] - plant.truth).abs().mean() < 0.3 * plant.truth.std()
+    assert live.sensor.state.mixture.get_extra_state()["narrowing_step"] == 0  # re-tuned, it has today's interval
     mts.save(live, tmp_path / "again.mts")
     assert [member.name for member in mts.load(tmp_path / "again.mts").sensor.state.mixture.members.values()] == names
 

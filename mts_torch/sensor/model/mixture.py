@@ -60,6 +60,7 @@ class _MixtureState:
     tuned_count: int = saved("results_at_tuning")
     chosen_count: int = saved("results_at_selection")
     health: HealthTest | None = saved("health", default=None)  # it starts from the errors of the first snapshot
+    narrowing_step: float = saved("narrowing_step", default=0.0)  # a file of 0.3.0 keeps its own until it is re-tuned
 
 
 class OnlineMixture(nn.Module):
@@ -201,6 +202,7 @@ class OnlineMixture(nn.Module):
         thorough = grown or count < SETTLED_RESULTS
         due = [role for role in (members if thorough else [lead]) if role not in new]
         run_directly(tuning(data, [members[role] for role in due], LATER_STEPS if thorough else SETTLED_STEPS))
+        memory.narrowing_step = 0.0
         memory.since_tuning, memory.tuned_count, changed = 0, count, {*new, *due}
         pairs, rows = self._by_role().items(), data.tensors()
         self._renew([data.posterior(m) if role in changed else before[role].kept(rows, kept) for role, m in pairs])
@@ -224,7 +226,7 @@ class OnlineMixture(nn.Module):
     def _reweigh(self, members: Mapping[Role, Member]) -> None:
         memory, labs = self._memory, self._labs.table
         weights = member_weights(labs.errors, list(members), memory.mixed)
-        lead, factor = int(weights.argmax()), interval_factor(labs.score, labs.missed)
+        lead, factor = int(weights.argmax()), interval_factor(labs.score, labs.missed, memory.narrowing_step)
         if memory.health is None:
             memory.health = HealthTest.of(labs.errors @ weights, labs.errors[:, list(members).index(Role.LAB)])
         self._snapshot = MixtureSnapshot(

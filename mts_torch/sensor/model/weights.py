@@ -19,7 +19,7 @@ MANY_RESULTS, CHEAP_ROLES, COSTLY_MEMBERS = 250, (Role.LAB, Role.LINEAR, Role.FA
 COVERAGE = 0.9
 CONFORMAL_RESULTS = 100
 HIGHEST_LEVEL = 0.95  # any higher, and the first results of a shift would widen the interval until it hid the rest
-WIDENING_STEP = 0.03
+LOWEST_LEVEL, WIDENING_STEP = 0.8, 0.03
 
 
 def recent_mean_squares(errors: Floats) -> Floats:
@@ -48,16 +48,16 @@ def member_weights(errors: Floats, roles: list[Role], mixed: Collection[str]) ->
     return np.divide(weights, sum(weights))
 
 
-def interval_factor(scores: Floats, missed: Floats) -> float:
+def interval_factor(scores: Floats, missed: Floats, narrowing_step: float = 0.0) -> float:
     """The half-width of the interval in model deviations, by adaptive conformal inference.
 
-    The quantile of the latest scores rises with each miss beyond one in ten. It never falls below the coverage asked
-    for: misses come in bursts, so a calm spell says little about the next.
+    The quantile of the latest scores rises with each miss beyond one in ten. Without a `narrowing_step` it never
+    falls below the coverage asked for: misses come in bursts, so a calm spell says little about the next.
     """
     scores = np.sort(scores[~np.isnan(scores)][-CONFORMAL_RESULTS:])
     missed = missed[-2 * CONFORMAL_RESULTS :]
-    excess = np.count_nonzero(missed == 1) - (1 - COVERAGE) * np.count_nonzero(missed >= 0)
-    level = min(COVERAGE + WIDENING_STEP * max(float(excess), 0), HIGHEST_LEVEL)
+    excess = float(np.count_nonzero(missed == 1) - (1 - COVERAGE) * np.count_nonzero(missed >= 0))
+    level = min(max(COVERAGE + (WIDENING_STEP if excess > 0 else narrowing_step) * excess, LOWEST_LEVEL), HIGHEST_LEVEL)
     factor = at_rank(scores, level * (len(scores) + 1) - 1) if len(scores) else 0.0
     # A few scores can all be small by chance, so the model's own deviation counts as five.
     return (len(scores) * factor + 5 * NORMAL_90) / (len(scores) + 5)
