@@ -71,7 +71,7 @@ class KernelObjective:
 def misfit(kernel: LSSVMKernel, blocks: list[TuningBlock]) -> Tensor:
     """The negative log-likelihood of each table's blocks, (tables,)."""
     losses = [negative_log_evidence(covariance(kernel, points, seen), targets) for points, targets, seen in blocks]
-    return torch.cat(losses, 1).sum(1)
+    return sum((loss.sum(1) for loss in losses), torch.zeros_like(kernel.noise))
 
 
 def covariance(kernel: LSSVMKernel, points: Tensor, seen: Tensor) -> Tensor:

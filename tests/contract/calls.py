@@ -128,7 +128,7 @@ DISCRETE = {
 }
 # The other public names, and what they take in place of rows as a tensor.
 WITHOUT_TENSORS = {
-    "records and files": "Record read locked SoftSensor SensorGroup backtest",
+    "records and files": "Record read locked SoftSensor SensorGroup LagDataset backtest",
     "a model": "save load export_onnx export_formula NetworkTraining",
     "a message": "InputError PartialFailure",
 }

@@ -82,7 +82,8 @@ def find_levels(y: Tensor, generator: torch.Generator, most: int = MOST_LEVELS) 
     """
     series = _cleaned(y, generator)
     segments, channels = _split(series, [slice(None)], most, y.device)
-    return _without_drifted_copies(torch.from_numpy(series).to(y.device).T, segments, most), channels
+    y = torch.from_numpy(series).to(y.device).T
+    return _without_drifted_copies(y, segments, most), channels
 
 
 @torch.no_grad()

@@ -98,10 +98,13 @@ RULES = {
             ("levels first for wandering tables", "_wanders_within_modes(rows, levels)", "False"),
         ),
         *_in(
-            "automaton.identify.levels:find_levels",
+            "automaton.identify.levels:_cleaned",
             ("levels: median of three", "_despike(channel)", "0"),
             ("levels: dither", "_dither(channel, draws)", "0"),
-            ("levels: moving averages", "(9, 81)", "()"),
+        ),
+        *_in("automaton.identify.levels:_split", ("levels: moving averages", "(9, 81)", "()")),
+        *_in(
+            "automaton.identify.levels:find_levels",
             ("levels: drifted copies merge", "_without_drifted_copies(y, segments, most)", "segments"),
         ),
         *_in(
@@ -123,6 +126,9 @@ RULES = {
         *_in(
             "automaton.identify.density_minima:split_at_minima",
             ("levels: discriminants", "range(2)", "range(0)"),
+        ),
+        *_in(
+            "automaton.identify.density_minima:best_of",
             ("levels: fewer tags are preferred", "split.channels.sum() ** 0.25", "1"),
         ),
         *_in(

@@ -71,7 +71,7 @@ PARTS: dict[str, tuple[str, Patches]] = {
     "optimism": ("clean irrelevant", {"model.fitting.optimism": lambda *_: 1.0}),
     "nonlinear input selection": ("simulated irrelevant", {"model.input_selection._curved_odds": lambda *_: []}),
     "selecting inputs again": ("clean", {"model.mixture.CHOOSING_GROWTH": math.inf}),
-    "adaptive conformal level": ("clean", {"model.weights.WIDENING_STEP": 0.0, "model.weights.NARROWING_STEP": 0.0}),
+    "adaptive conformal level": ("clean", {"model.weights.WIDENING_STEP": 0.0}),
     "odd training rows": ("clean", {"fit._odd_results": lambda data, *_: np.zeros(len(data.labs.table), bool)}),
     "gross errors": ("mistyped", {"labs.outliers.gross_errors": lambda _, values: np.zeros(len(values), bool)}),
     "outlier review": (

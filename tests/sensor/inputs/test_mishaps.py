@@ -115,8 +115,9 @@ def test_excluded_periods_teach_nothing(plant):
 def test_physical_limits_bound_estimates_and_refuse_results(plant):
     result = run(plant, limits=(None, 8.5))
     assert result.estimates[NUMBERS].max().tolist() == [8.5] * 3
-    known = plant.lab[: plant.sensors.index[-1] - 2 * HOUR]
-    assert set(result.held_back.index) == set(known.index[known[plant.target] > 8.5])
+    beyond = plant.lab.index[plant.lab[plant.target] > 8.5]
+    assert beyond[-1] + 2 * HOUR > plant.sensors.index[-1]  # one that is reported after the last row is screened too
+    assert list(result.held_back.index) == list(beyond)
 
 
 @pytest.mark.parametrize(("sign", "holds_back"), [("+", True), ("-", False)])
