@@ -71,6 +71,6 @@ def test_idle_tags_neither_hide_weak_causes_nor_get_in():
     plant = curved_causes(results=170, tags=6)
     sensor = fitted(with_idle_tags(plant, 60))
     members = sensor.snapshot().mixture.members
-    assert [sensor.tags[tag] for tag in members[Role.NONLINEAR].tags] == list(plant.sensors)
+    assert [sensor.tags[tag] for tag in sorted(members[Role.NONLINEAR].tags)] == list(plant.sensors)
     assert Role.FACTORS not in members
     assert len(sensor.tags) < 40

@@ -73,7 +73,7 @@ def per_mode(data: TrainingSet, teacher: Posterior, grid: Tensor, seed: int) -> 
     if found is None:
         return None
     influence = (teacher.slopes(lag_features) * (lag_features - lag_features.mean(0))).square().sum((0, 1)).tolist()
-    tags = sorted(sorted(teacher.member.tags, key=lambda tag: -influence[tag])[:MODE_TAGS])
+    tags = sorted(teacher.member.tags, key=lambda tag: -influence[tag])[:MODE_TAGS]
     member = ModesMember(f"{len(found[0])} modes", tags, lag_features.shape[1], len(found[0]), data.device)
     member.levels, member.loadings, member.thresholds = found
     assert isinstance(teacher.member, WindowMember)

@@ -90,14 +90,20 @@ def select_inputs(data: TrainingSet, present: Mapping[Role, Member | None], *, s
         relevant = np.isin(np.arange(len(relevant)), few + related + (factors.tags if factors else []))
     new: Members = {}
     for role, old in present.items():
-        tags = sorted(few if role is Role.LINEAR else many)
-        if role in KERNEL_MEMBERS and (old is None or old.tags != tags):
+        tags = _in_own_order(data, few if role is Role.LINEAR else many)
+        if role in KERNEL_MEMBERS and (old is None or set(old.tags) != set(tags)):
             signs = [config.signs[tag] for tag in tags]
             arguments = (role.value, tags, config.basis.window_count, role is not Role.LINEAR, signs, data.device)
             new[role] = KERNEL_MEMBERS[role](*arguments) if tags else Member(role.value, data.device)
             if not few:
                 new[role].expect_drift()
     return InputSelection(new, relevant)
+
+
+def _in_own_order(data: TrainingSet, tags: Iterable[int]) -> list[int]:
+    """By their readings, so that tuning in float32 rounds alike whatever the columns' order, names and units."""
+    sizes = np.abs(data.labs.table.lag_features).mean((0, 1))
+    return sorted(tags, key=lambda tag: (sizes[tag], tag))
 
 
 def optimism(data: TrainingSet, member: Member) -> float:
