@@ -143,7 +143,8 @@ def test_the_wait_is_too_long_sooner_if_the_target_drifts(plant):
             plant.target
         )
         rows = predicted(fitted(plant, plant.sensors, lab), plant.sensors, lab)
-        waits.append((rows["reason"].str.contains("no lab result for too long").idxmax() - lab.index[-1]) / HOUR)
+        patient = ~rows["reason"][lab.index[-1] :].str.contains("no lab result for too long")
+        waits.append(patient.sum() * (clock[1] - clock[0]) / HOUR)  # an odd input may widen the interval for a row
     assert 20 < waits[1] < 30 < 45 < waits[0] < 72  # the lab samples every 4 hours
 
 
