@@ -88,6 +88,7 @@ def try_out(
     # The model never reads that tag, so a later export need not have it.
     rival = Inferential.of(sensor, record) if sensor.compare is not None and record.get(sensor.compare) else None
     rehearsal = rehearse(sensor, record, progress, rival)
+    assert rehearsal.delivery is not None
     record, results, table = rehearsal.delivery.record, rehearsal.delivery.results, rehearsal.spared
     table = table[table.index.asi8 >= start]
     if without_outliers(table).empty:

@@ -1,5 +1,7 @@
 """report.html for a backtest: one file that needs no network."""
 
+from typing import Any
+
 import pandas as pd
 
 from mts_torch.records.names import with_unit
@@ -7,7 +9,7 @@ from mts_torch.report import backtest_figures, backtest_text, backtest_trend
 from mts_torch.report.figures import COLOURS, MOST_BANDS
 from mts_torch.report.page import MOST_ROWS, cell, render_page
 from mts_torch.sensor.backtest import Backtest, scores
-from mts_torch.sensor.backtest.advice import advice, estimator_names
+from mts_torch.sensor.backtest.advice import AFTER_SPLIT, advice, estimator_names
 from mts_torch.sensor.backtest.cautions import is_steady
 from mts_torch.sensor.backtest.members import PREFIX
 from mts_torch.sensor.backtest.verdict import estimator_errors
@@ -18,22 +20,25 @@ LISTED_MISSES = 10  # or all that were off specification; the others are folded 
 
 def render(result: Backtest, notes: list[str], credit: str = "") -> str:
     """The page. `notes` are the reader's decisions, and `credit` says where the data came from."""
+    return render_page("backtest.html", notes, credit=credit, **page_context(result))
+
+
+def page_context(result: Backtest, since: str = AFTER_SPLIT) -> dict[str, Any]:
+    """What backtest.html is filled with. `since` says which results count."""
     snapshot = result.sensor.snapshot()
     config, names = snapshot.config, estimator_names(result.inferential)
     rules = result.sensor.rules() if snapshot.mixture.has_rules else None
     held_back = result.held_back[~result.held_back.index.isin(result.left_out.index)]
-    return render_page(
-        "backtest.html",
-        notes,
+    return dict(  # noqa: C408
         result=result,
         metrics=result.metrics,
         judgement=result.judgement,
         config=config,
         label=with_unit(config.target, config.unit),
-        credit=credit,
+        since=since,
         training_results=len(snapshot.labs),
         unit=f" {config.unit}" if config.unit else "",
-        advice=advice(result.judgement, result.inferential),
+        advice=advice(result.judgement, result.inferential, since),
         errors=_errors(result, names),
         names=names,
         warning_probability=scores.WARNING_PROBABILITY,

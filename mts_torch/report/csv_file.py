@@ -17,18 +17,20 @@ TEXT = pa.large_string()
 BATCH_ROWS = 2**13
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
+def write_csv(frame: pd.DataFrame, path: Path, *, append: bool = False) -> None:
     """UTF-8 with full precision, gaps empty, and times no finer than they need to be. A named index comes first.
 
-    Text that a spreadsheet would run as a formula gets an apostrophe in front.
+    Text that a spreadsheet would run as a formula gets an apostrophe in front. With `append`, the rows follow those
+    of an earlier call with the same columns.
     """
     columns = [frame.index.to_series()] if frame.index.name else []
     columns += [column for _, column in frame.items()]
     header = io.StringIO()
     csv.writer(header, lineterminator="\r\n").writerow(re.sub(FORMULA, r"'\1", str(column.name)) for column in columns)
     names = header.getvalue().removesuffix("\r\n") + "\n"
-    with path.open("wb") as file:
-        file.write(names.encode("utf-8" if names.isascii() else "utf-8-sig"))  # Excel needs the mark to see UTF-8
+    with path.open("ab" if append else "wb") as file:
+        if not append:
+            file.write(names.encode("utf-8" if names.isascii() else "utf-8-sig"))  # Excel needs the mark to see UTF-8
         file.writelines(_lines([column.infer_objects() for column in columns]))
 
 

@@ -1,20 +1,14 @@
 """Fit on the earlier part of a record, replay the rest as if live, and score against lab results not yet seen."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mts_torch.errors import InputError
 from mts_torch.records.clock import Time, to_duration, to_index, to_nanoseconds
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import LabResult, Times, lab_results, sensor_times
-from mts_torch.sensor.backtest import scores
 from mts_torch.sensor.backtest.comparison import rehearse
 from mts_torch.sensor.backtest.inferential import Inferential
-from mts_torch.sensor.backtest.repeatability import repeatability
 from mts_torch.sensor.backtest.result import Backtest
-from mts_torch.sensor.backtest.verdict import judge
-from mts_torch.sensor.labs.held_back import held_back_table
 from mts_torch.sensor.progress import Progress, quiet
 from mts_torch.sensor.serving.delivery import check_record
 from mts_torch.sensor.soft_sensor import SoftSensor
@@ -55,24 +49,7 @@ def replayed(sensor: SoftSensor, record: Record, split: Time | None, progress: P
     run = rehearse(sensor, record, progress, inferential, members=True)
     if run.estimates.empty:  # other lab channels went on after the sensors
         raise InputError(f"There is no sensor row from the split {split} on. Give an earlier --split.")
-    end, judgement = run.end, judge(run.judged)
-    return Backtest(
-        rehearsal=run._replace(end=replace(end, mixture=end.mixture.without_posteriors())),
-        split=start,
-        sensor=sensor,
-        zone=record.zone,
-        estimates=run.estimates,
-        comparison=run.comparison,
-        judged=run.judged,
-        judgement=judgement,
-        left_out=run.left_out,
-        inferential=None if inferential is None else inferential.tag,
-        alarms=None if sensor.spec is None else scores.alarms(run.spared, sensor.spec),
-        held_back=held_back_table(end.held_back, record.zone),
-        masked=scores.masked_periods(run.estimates, run.masked),
-        members=end.member_weights,
-        repeatability=repeatability(run.believed, None if judgement is None else judgement.rmse),
-    )
+    return Backtest.of(run, sensor, start, record.zone)
 
 
 def _split(split: Time | None, results: list[LabResult], times: Times, zone: str | None) -> Time | None:

@@ -4,6 +4,7 @@ from mts_torch.sensor.backtest.baselines import INFERENTIAL
 from mts_torch.sensor.backtest.verdict import BETTER, FEWEST_RESULTS, WORSE, Judgement
 
 SLIGHT_GAIN = 0.1
+AFTER_SPLIT = "after the split"
 BASELINE_NAMES = {
     "linear": "Linear model with bias update",
     "last_lab": "Last lab value",
@@ -18,10 +19,10 @@ def estimator_names(inferential: str | None) -> dict[str, str]:
     return {"estimate": "Soft sensor", **present, **BASELINE_NAMES}
 
 
-def advice(judgement: Judgement | None, inferential: str | None) -> str:
-    """What the verdict means for the plant."""
+def advice(judgement: Judgement | None, inferential: str | None, since: str = AFTER_SPLIT) -> str:
+    """What the verdict means for the plant. `since` says which results count."""
     if judgement is None:
-        return "No lab result after the split can be compared with an estimate, so there is nothing to score."
+        return f"No lab result {since} can be compared with an estimate, so there is nothing to score."
     if judgement.outcome == WORSE:
         winner = min((own for own in judgement.contests if own.outcome == WORSE), key=lambda own: own.rmse)
         name = estimator_names(inferential)[winner.rival]
@@ -29,14 +30,14 @@ def advice(judgement: Judgement | None, inferential: str | None) -> str:
     if judgement.outcome == BETTER:
         rivals = "both a linear model" if inferential is None else f"{inferential}, a linear model"
         return f"It beats {rivals} and lab values alone, by more than chance would explain."
-    return _doubt(judgement, inferential)
+    return _doubt(judgement, inferential, since)
 
 
-def _doubt(judgement: Judgement, inferential: str | None) -> str:
+def _doubt(judgement: Judgement, inferential: str | None, since: str) -> str:
     """Why it is not proven."""
     linear, sensor_free, present = judgement.linear, judgement.sensor_free, judgement.inferential
     if judgement.results < FEWEST_RESULTS:
-        return f"A verdict needs {FEWEST_RESULTS} lab results after the split, and there are {judgement.results}."
+        return f"A verdict needs {FEWEST_RESULTS} lab results {since}, and there are {judgement.results}."
     if not linear.results:
         return "The data has no earlier results to fit its rivals on. Give the training data too."
     if present is not None and linear.outcome == sensor_free.outcome == BETTER:

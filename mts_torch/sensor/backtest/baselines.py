@@ -28,29 +28,47 @@ def baselines(
         results: In order of arrival.
         knowing: For each time, up to when the results are known.
     """
-    if sum(result.known <= split for result in results) < FEWEST_RESULTS:
-        return {name: np.full(len(times), np.nan) for name in NAMES}
-    sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).T
-    values = np.array([result.value for result in results])
-    count, latest = int(known.searchsorted(split, "right")), known.searchsorted(knowing, "right") - 1
-    previous = np.minimum(known.searchsorted(sampled[:count], "right"), np.arange(count)) - 1
-
-    def filtered(series: Floats, gains: tuple[float, ...]) -> Floats:
-        """The series smoothed with the gain that would have forecast it best in training."""
-        tried = [pd.Series(series).ewm(alpha=gain).mean().to_numpy() if gain else 0 * series for gain in gains]
-        return min(tried, key=lambda run: np.square(series[:count] - run[previous])[previous >= 0].sum())
-
+    sampled = np.array([result.sampled for result in results], np.int64)
     periods = Periods.of(sampled, config.periods(results), config.basis.period, RIVAL_INSTANTS)
     x = current_inputs(config, record, config.candidates, np.concatenate([periods.times, times]))
-    x = np.concatenate([periods.mean(x[: len(periods.times)]), x[len(periods.times) :]])
-    slopes, intercept, _ = leave_one_out_ridge(*map(torch.from_numpy, (x[:count], values[:count], PENALTIES)))
-    linear = x @ slopes.numpy() + float(intercept)
-    return {
-        "last_lab": values[latest],
-        "mean_lab": (values.cumsum() / np.arange(1, len(values) + 1))[latest],
-        "smoothed_lab": filtered(values, GAINS[1:])[latest],
-        "linear": linear[len(values) :] + filtered(values - linear[: len(values)], GAINS)[latest],
-    }
+    rivals = Rivals(results, split, knowing)
+    return rivals.sensor_free() | rivals.linear(periods.mean(x[: len(periods.times)]), x[len(periods.times) :])
+
+
+class Rivals:
+    """The two parts of `baselines`, whose arguments these are."""
+
+    def __init__(self, results: list[LabResult], split: int, knowing: Times) -> None:
+        sampled, known = np.array([(result.sampled, result.known) for result in results], np.int64).reshape(-1, 2).T
+        self._values = np.array([result.value for result in results])
+        self._count = count = int(known.searchsorted(split, "right"))
+        self._latest = known.searchsorted(knowing, "right") - 1
+        self._previous = np.minimum(known.searchsorted(sampled[:count], "right"), np.arange(count)) - 1
+
+    def sensor_free(self) -> dict[str, Floats]:
+        values, latest = self._values, self._latest
+        if self._count < FEWEST_RESULTS:
+            return {name: np.full(len(latest), np.nan) for name in SENSOR_FREE}
+        return {
+            "last_lab": values[latest],
+            "mean_lab": (values.cumsum() / np.arange(1, len(values) + 1))[latest],
+            "smoothed_lab": self._filtered(values, GAINS[1:])[latest],
+        }
+
+    def linear(self, of_results: Floats, of_times: Floats) -> dict[str, Floats]:
+        """From the standardised inputs of each result, and of each time."""
+        values, count = self._values, self._count
+        if count < FEWEST_RESULTS:
+            return {"linear": np.full(len(of_times), np.nan)}
+        fit = leave_one_out_ridge(*map(torch.from_numpy, (of_results[:count], values[:count], PENALTIES)))
+        linear = np.concatenate([of_results, of_times]) @ fit[0].numpy() + float(fit[1])
+        return {"linear": linear[len(values) :] + self._filtered(values - linear[: len(values)], GAINS)[self._latest]}
+
+    def _filtered(self, series: Floats, gains: tuple[float, ...]) -> Floats:
+        """The series smoothed with the gain that would have forecast it best in training."""
+        count, previous = self._count, self._previous
+        tried = [pd.Series(series).ewm(alpha=gain).mean().to_numpy() if gain else 0 * series for gain in gains]
+        return min(tried, key=lambda run: np.square(series[:count] - run[previous])[previous >= 0].sum())
 
 
 def current_inputs(config: FittedConfig, record: Record, columns: list[int], times: Times) -> Floats:

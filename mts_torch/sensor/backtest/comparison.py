@@ -35,7 +35,7 @@ class Rehearsal(NamedTuple):
     """What a replay showed.
 
     Attributes:
-        delivery: The record as the sensor took it.
+        delivery: The record as the sensor took it; None for estimates that were issued live.
         end: The sensor at the end, once the results that were still unreported then have come.
         masked: Which estimates fall in a shutdown or an excluded period.
         believed: Every result, from before the split too, that was learnt or could have been.
@@ -43,7 +43,7 @@ class Rehearsal(NamedTuple):
         spared: `judged` with the outliers still in it.
     """
 
-    delivery: Delivery
+    delivery: Delivery | None
     end: SensorSnapshot
     estimates: pd.DataFrame
     masked: Flags

@@ -69,6 +69,8 @@ class Findings:
     @cached_property
     def _unchecked(self) -> tuple[list[Unchecked], float]:
         run, config = self.rehearsal, self.rehearsal.end.config
+        if run.delivery is None:
+            return [], 0.0
         times, sampled = run.estimates.index.asi8, np.unique(periods_of(config, run.believed).times)
         running = evenly_in_time(times[~run.masked], durations(times, longest_hold(config))[~run.masked])
         return unchecked_conditions(config, run.delivery.record, self.inputs, sampled, running)

@@ -1,8 +1,8 @@
 """What a backtest found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,12 @@ import pandas as pd
 from mts_torch.records.clock import to_index
 from mts_torch.sensor.backtest import scores
 from mts_torch.sensor.backtest.cautions import cautions
+from mts_torch.sensor.backtest.comparison import Rehearsal
 from mts_torch.sensor.backtest.findings import Findings
 from mts_torch.sensor.backtest.json_values import as_json
-from mts_torch.sensor.backtest.repeatability import Repeatability
-from mts_torch.sensor.backtest.verdict import NOT_PROVEN, Judgement
+from mts_torch.sensor.backtest.repeatability import Repeatability, repeatability
+from mts_torch.sensor.backtest.verdict import NOT_PROVEN, Judgement, judge
+from mts_torch.sensor.labs.held_back import held_back_table
 from mts_torch.sensor.soft_sensor import SoftSensor
 
 SECOND = 1e9
@@ -52,6 +54,28 @@ class Backtest(Findings):
     masked: pd.DataFrame
     members: dict[str, float]
     repeatability: Repeatability
+
+    @classmethod
+    def of(cls, run: Rehearsal, sensor: SoftSensor, split: int, zone: str | None) -> Self:
+        """The verdict and the scores of a rehearsal."""
+        end, judgement = run.end, judge(run.judged)
+        return cls(
+            rehearsal=run._replace(end=replace(end, mixture=end.mixture.without_posteriors())),
+            split=split,
+            sensor=sensor,
+            zone=zone,
+            estimates=run.estimates,
+            comparison=run.comparison,
+            judged=run.judged,
+            judgement=judgement,
+            left_out=run.left_out,
+            inferential=None if run.inferential is None else run.inferential.tag,
+            alarms=None if sensor.spec is None else scores.alarms(run.spared, sensor.spec),
+            held_back=held_back_table(end.held_back, zone),
+            masked=scores.masked_periods(run.estimates, run.masked),
+            members=end.member_weights,
+            repeatability=repeatability(run.believed, None if judgement is None else judgement.rmse),
+        )
 
     @property
     def verdict(self) -> str:
