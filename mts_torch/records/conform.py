@@ -78,8 +78,7 @@ def _as_settled(channel: Channel, name: str, settled: TagConvention, *, check_un
             f"Export it in {settled.unit}, or fit again."
         )
     values = channel.values if channel.exported is None else channel.exported
-    if settled.sentinels and not channel.verbatim and (codes := np.isin(values, settled.sentinels)).any():
-        values = np.where(codes, np.nan, values)
+    values = values if channel.verbatim else settled.without_codes(values)
     # What the user says of this export, with --lab or --keep, stands.
     filling = None if channel.verbatim else settled.filling or (channel.filling if channel.declared else None)
     known = channel.known if settled.reported else None

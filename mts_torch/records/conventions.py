@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from mts_torch.records.arrays import Floats
 from mts_torch.records.channel import Channel, Filling
 from mts_torch.records.decisions import Decision
 from mts_torch.records.record import Record
@@ -32,6 +35,11 @@ class TagConvention:
     def of(cls, channel: Channel, filling: Filling | None, reported: bool) -> "TagConvention":
         sentinels = list(channel.sentinels)
         return cls(channel.unit, channel.origin, channel.table, channel.state_of, sentinels, filling, reported)
+
+    def without_codes(self, values: Floats) -> Floats:
+        """The values, with NaN for those that stand for none."""
+        codes = np.isin(values, self.sentinels) if self.sentinels else None
+        return np.where(codes, np.nan, values) if codes is not None and codes.any() else values
 
 
 @dataclass(frozen=True)

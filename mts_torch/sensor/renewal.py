@@ -30,6 +30,7 @@ SHORTEST_WAIT, LONGEST_WAIT = 5, 40  # lab results between two looks; it doubles
 FURTHER_FITS = (15, 30)  # results until each, after a tag gets a new scale: the first fit has seen few of its moves
 RECENT_RESULTS = 10
 GRID_ROWS = 3000
+NO_LOOK = Look(-FOREVER, 0, [])
 
 
 class Woken(NamedTuple):
@@ -49,15 +50,19 @@ class Woken(NamedTuple):
     outgrown: list[int]
 
 
+def look_is_due(state: SensorState) -> bool:
+    """The sensor has degraded, or has lately taken up tags on a few results; and enough results have come since."""
+    last, table = state.last_look or NO_LOOK, state.labs.table
+    troubled = last.taken or state.mixture.snapshot().degraded or _surprised(table)
+    return bool(troubled and np.count_nonzero(table.sampled > last.sampled) >= last.wait)
+
+
 def look_again(state: SensorState) -> Woken | None:
-    """The tags to take up, if a look is due: the sensor has degraded, or has lately taken some up on a few results."""
-    last = state.last_look or Look(-FOREVER, 0, [])
-    if not (last.taken or state.mixture.snapshot().degraded or _surprised(state.labs.table)):
+    """The tags to take up, if a look is due."""
+    if not look_is_due(state):
         return None
-    sampled = state.labs.table.sampled
-    if (since := np.count_nonzero(sampled > last.sampled)) < last.wait:
-        return None
-    woken = _woken(state, last.taken)
+    last, sampled = state.last_look or NO_LOOK, state.labs.table.sampled
+    woken, since = _woken(state, last.taken), np.count_nonzero(sampled > last.sampled)
     taken = [] if woken is None else [column for column in woken.outgrown if column not in last.taken]
     wait = min(2 * last.wait, LONGEST_WAIT) if since < 2 * last.wait and woken is None else SHORTEST_WAIT
     if taken:

@@ -51,6 +51,7 @@ class Replay:
         stopped: Collects the times at which the unit was down or excluded.
         fates: Collects the sample time, value and fate of each result that is taken or withdrawn, repeats aside.
         watches: Are shown what each block of rows is estimated from: the mixture, and its `estimate`'s arguments.
+        renews: Whether it looks at all tags, and fits anew, when that is due. If not, its caller must see to that.
     """
 
     def __init__(
@@ -61,8 +62,9 @@ class Replay:
         stopped: list[Times] | None = None,
         fates: list[tuple[int, float, str]] | None = None,
         watches: Sequence[Callable[[MixtureSnapshot, Floats, Times, Floats | None], None]] = (),
+        renews: bool = True,
     ) -> None:
-        self.state = state
+        self.state, self._look_again = state, look_again if renews else lambda state: None
         self._find_owners()
         self._block_rows = chunk_rows(BLOCK_ROWS * ROW_VALUES, ROW_VALUES, state.device)
         self._unaided, self._stopped, self._fates, self._watches = unaided, stopped, fates, watches
@@ -73,6 +75,11 @@ class Replay:
         due = bisect_right(results, self._inputs.now, key=attrgetter("known"))
         self._labs.keep_until_known(results[due:])
         return [*self._taking(results[:due]), *["waiting"] * (len(results) - due)]
+
+    def learn_ahead(self, result: LabResult) -> str:
+        """Take a result before the row at which it becomes known. What it teaches does not depend on that row."""
+        (fate,) = self._taking([result])
+        return fate
 
     def learn_waiting(self, sampled_by: int | None = None) -> None:
         """Move on, without rows, until the results that were sampled by now, or by a later time, are known."""
@@ -100,7 +107,7 @@ class Replay:
             times: Increasing, and none before the state's `now`.
             raw: (rows, tags on offer), NaN where a tag has no new reading.
         """
-        issued, woken, start = list[Issued](), look_again(self.state), 0
+        issued, woken, start = list[Issued](), self._look_again(self.state), 0
         pushed = None
         while start < len(times):
             if woken is not None:
@@ -145,7 +152,7 @@ class Replay:
             start = end
             # The sensor looks at all tags between two rows, so the next call sees to the last row.
             between_rows = row + 1 < count and (done == len(results) or results[done].known > times[row])
-            if between_rows and (woken := look_again(self.state)) is not None:
+            if between_rows and (woken := self._look_again(self.state)) is not None:
                 self._labs.keep_until_known(results[done:])
                 count, chosen = row + 1, chosen[chosen <= row]
                 break
@@ -197,7 +204,7 @@ class Replay:
                 if removed:
                     self._mixture.recondition()
                 elif row is None and fate != "repeat":
-                    self._mixture.note_refusals()
+                    self._mixture.review_doubts()
                 if row is not None and not self._learn(
                     row, labs[place + 1 :], swing(self.config, self._inputs, result)
                 ):
@@ -231,7 +238,7 @@ class Replay:
         if self._labs.table is not before:
             self._mixture.recondition()
         elif taken:
-            self._mixture.note_refusals()
+            self._mixture.review_doubts()
         if self._fates is not None:
             self._fates += [(sampled, value, "withdrawn") for sampled, value in taken]
 

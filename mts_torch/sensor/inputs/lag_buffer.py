@@ -17,6 +17,8 @@ from mts_torch.sensor.inputs.carrying import with_columns
 from mts_torch.sensor.inputs.lag_basis import LARGEST_VALUE, STEPS_PER_STD, LagBasis
 from mts_torch.sensor.inputs.screen import Screened
 
+WHOLE_ROWS = 20_000  # more than `RecentRows` can take back
+
 
 def in_steps(values: Floats) -> Floats:
     """Screened values as the whole numbers that a buffer keeps."""
@@ -71,6 +73,17 @@ class LagBuffer:
         self._cells = np.empty(size, np.int64)
         self._sums = np.zeros((size, 3, tags), np.int64)  # each row's value, first sum and second sum
         self._write(0, kept)
+
+    def thin(self) -> None:
+        """If rows come far faster than the basis's period, keep of the old ones only the last in each period.
+
+        No window changes. Only a result that is later than WHOLE_ROWS rows may get a row up to a period older.
+        """
+        cells = self._cells[: len(self.times)]
+        if len(cells) > 2 * WHOLE_ROWS + np.count_nonzero(np.diff(cells)):
+            kept = np.append(np.diff(cells[: 1 - WHOLE_ROWS]) > 0, np.ones(WHOLE_ROWS, bool))
+            self.times, self.values, self.dead, self.phase = (own[: len(cells)][kept] for own in self._store)
+            self.trim()
 
     def append(self, rows: Screened) -> int:
         """Add rows; returns the position of the first."""

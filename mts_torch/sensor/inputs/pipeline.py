@@ -154,6 +154,10 @@ class InputPipeline(nn.Module):
         rows, memory.now = self._screen(times, raw), max(memory.now, int(times[-1]))
         return rows, memory.buffer.append(rows) + np.arange(len(times))
 
+    def thin_old_rows(self) -> None:
+        """See `LagBuffer.thin`."""
+        self._memory.buffer.thin()
+
     def wait_until(self, time: int) -> None:
         """Move on without a row."""
         self._memory.now = time
@@ -187,6 +191,8 @@ class InputPipeline(nn.Module):
         """Put values that the latest rows lacked in their places, for the estimates and results to come."""
         memory = self._memory
         past = {tag: channel.between(None, memory.now) for tag, channel in measured.items()}
+        if not any(len(channel.times) for channel in past.values()):
+            return
         self.follow_parts(past)
         past |= self._calculations.in_hindsight(past)
         inputs = [past[tag] for tag in (self._offer or self._statistics).tags]

@@ -200,6 +200,10 @@ class LabStore:
         """Replace columns of the table, such as how far each result is believed."""
         self._replace(replace(self.table, **columns))  # type: ignore[arg-type]
 
+    def postdate(self, known: int, later: int) -> None:
+        """Let the results that were entered as `known` have become known at a `later` time."""
+        self._replace(replace(self.table, known=np.where(self.table.known == known, later, self.table.known)))
+
     def add_shift(self, start: int, size: float) -> None:
         """Let the bias step by about `size` just before the sample time `start`."""
         variance = (self.table.sampled >= start) * coarse(np.array(min(size**2, 1e6)))

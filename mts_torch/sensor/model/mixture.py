@@ -68,11 +68,14 @@ class OnlineMixture(nn.Module):
 
     It reads the stored results from `labs`, and tells that store how far it believes each. It is empty until `start`,
     or until its state is loaded. `networks` are the user's factories, from which a load builds their members.
+
+    Attributes:
+        tunings: How often it has been tuned again since it was made or loaded.
     """
 
     def __init__(self, config: FittedConfig, labs: LabStore, device: Device, networks: Factories) -> None:
         super().__init__()
-        self.networks = networks
+        self.networks, self.tunings = networks, 0
         self._config, self._labs, self._device = config, labs, device
         self.members = nn.ModuleDict()
         self._memory = _MixtureState([], np.empty(0, bool), np.empty(0), 0, 0, 0)
@@ -139,8 +142,8 @@ class OnlineMixture(nn.Module):
         """Go on with the test of the mixture that this one replaces: only new results can show that it does better."""
         self._memory.health, self._snapshot = earlier.health.rescaled(earlier.config.std / self._config.std), None
 
-    def note_refusals(self) -> None:
-        """A result that is not stored has come or gone. It teaches nothing, but may cast doubt on the estimate."""
+    def review_doubts(self) -> None:
+        """The store has changed in a way that teaches nothing, but may cast doubt on the estimate."""
         self._reweigh(self.snapshot().members)
 
     def get_extra_state(self) -> dict[str, Any]:
@@ -203,6 +206,7 @@ class OnlineMixture(nn.Module):
         due = [role for role in (members if thorough else [lead]) if role not in new]
         run_directly(tuning(data, [members[role] for role in due], LATER_STEPS if thorough else SETTLED_STEPS))
         memory.narrowing_step = 0.0
+        self.tunings += 1
         memory.since_tuning, memory.tuned_count, changed = 0, count, {*new, *due}
         pairs, rows = self._by_role().items(), data.tensors()
         self._renew([data.posterior(m) if role in changed else before[role].kept(rows, kept) for role, m in pairs])

@@ -161,8 +161,14 @@ def refuse_slower(config: FittedConfig, export: Export) -> None:
             )
 
 
-def deliver(config: FittedConfig, columns: Mapping[str, ColumnHistory], export: Export) -> Delivery:
-    """The export's values and results, given what earlier ones showed of its lab columns."""
+def deliver(
+    config: FittedConfig, columns: Mapping[str, ColumnHistory], export: Export, *, as_known: bool = False
+) -> Delivery:
+    """The export's values and results, given what earlier ones showed of its lab columns.
+
+    Args:
+        as_known: Its tags are dated when they became known, as live readings are, so that no delay applies.
+    """
     channels, filled = dict(export.record.channels), {}
     for name in (config.target, *config.offer.measured):
         channel, history = channels[name], columns.get(name, ColumnHistory.empty())
@@ -181,8 +187,9 @@ def deliver(config: FittedConfig, columns: Mapping[str, ColumnHistory], export: 
     results = lab_results(record, config.target, config.lab_delay) if len(target.times) else []
     if target.recovered and config.target in columns:
         results = _with_corrections(results, columns[config.target], record.held_delay)
-    record = with_report_times(record, config.leaks, results)
-    inputs = {tag: arrivals(record.channels[tag], delay) for tag, delay in config.offer.measured.items()}
+    record = record if as_known else with_report_times(record, config.leaks, results)
+    delays = dict.fromkeys(config.offer.measured, 0) if as_known else config.offer.measured
+    inputs = {tag: arrivals(record.channels[tag], delay) for tag, delay in delays.items()}
     if calculated := config.calculations.arrivals(inputs):
         made = {name: Channel(name, own.times, own.values, verbatim=True) for name, own in calculated.items()}
         record, inputs = replace(record, channels=record.channels | made), inputs | calculated

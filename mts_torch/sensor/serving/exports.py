@@ -14,7 +14,7 @@ from mts_torch.sensor.estimates import as_table
 from mts_torch.sensor.progress import Progress
 from mts_torch.sensor.replay import Replay
 from mts_torch.sensor.serving import timelines
-from mts_torch.sensor.serving.delivery import Delivery, Export, as_export, deliver, in_its_autumn_hour, refuse_slower
+from mts_torch.sensor.serving.delivery import Export, as_export, deliver, in_its_autumn_hour, refuse_slower
 from mts_torch.sensor.serving.playback import play
 from mts_torch.sensor.specification import Limits
 from mts_torch.sensor.state import SensorState
@@ -64,7 +64,7 @@ def feed(
     delivery = deliver(config, state.labs.columns, export)
     replay.withdraw([(sampled, None) for sampled in withdraw], delivery.results)
     issued, rest, blank = [], delivery.rows(None, export.present), delivery.rows(export.present + 1, None)
-    if (resumed := _after_longest_jump(state, rest)) is not None:
+    if (resumed := timelines.after_longest_jump(state, rest.rows(state.now + 1, None).times)) is not None:
         issued += play(replay, rest.before(resumed), progress=progress)
         timelines.park(state, resumed)
         rest = rest.rows(resumed, None)
@@ -91,12 +91,6 @@ def refuse_stray_end(config: FittedConfig, export: Export) -> None:
                 f"The rows end at {before}, but for {len(times) - first} from {stray} on. Saving would move the sensor "
                 "there. Mend those times or, if they are right, run again once more rows have followed."
             )
-
-
-def _after_longest_jump(state: SensorState, delivery: Delivery) -> int | None:
-    times = delivery.rows(state.now + 1, None).times
-    steps = np.diff(times, prepend=state.now)
-    return int(times[steps.argmax()]) if steps.max(initial=0) > timelines.shortest_jump(state.config) else None
 
 
 def _fate_table(fates: list[tuple[int, float, str]], zone: str | None) -> pd.DataFrame:

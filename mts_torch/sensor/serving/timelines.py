@@ -6,6 +6,9 @@ its state from before the jump. Rows that later fall inside the jump are served 
 
 from copy import deepcopy
 
+import numpy as np
+
+from mts_torch.sensor.arrivals import Times
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.state import ParkedState, SensorState
 
@@ -16,6 +19,12 @@ MOST_PARKED = 3
 def shortest_jump(config: FittedConfig) -> int:
     """The gap between two rows beyond which the state is parked."""
     return max(SHORTEST_JUMP, JUMP_PERIODS * config.basis.period)
+
+
+def after_longest_jump(state: SensorState, times: Times) -> int | None:
+    """The first of these later rows after their longest gap, if that is a jump."""
+    steps = np.diff(times, prepend=state.now)
+    return int(times[steps.argmax()]) if steps.max(initial=0) > shortest_jump(state.config) else None
 
 
 def park(state: SensorState, resumed: int) -> None:
