@@ -25,7 +25,6 @@ from mts_torch.training.stages import Plan, previewed
 
 FEWEST_ROWS, MOST_ROWS = 100, 3000  # of the fast grid, for what the tags say of each other
 RIDGE = 0.01
-LARGE_BLOCK = 30 * 2**20  # bytes; from 32 MB on, glibc takes no notice
 CLEARLY_ODD = 1.5  # rows just over the limit are mostly real upsets, which teach the most
 ODD_WINDOWS = 8  # the longer ones average a bad row away
 
@@ -46,7 +45,6 @@ def fit_state(
         options: The arguments of `SoftSensor`.
         show: In a preview, it is given a usable state of the kernel members as far as they are tuned.
     """
-    _keep_freed_memory()
     borrowed = [] if sister is None else [sister.config.tags[column] for column in lent_member(sister).tags]
     dead_times = {} if sister is None else sister.config.dead_times
     keep = {tag: dead_times.get(tag, 0) for tag in borrowed}
@@ -88,14 +86,6 @@ def fit_members(
         show(_concluded(*deepcopy((data, fit), only_read), {}, True, seed))
 
     return (yield from previewed(stages(), preview))
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands freed memory back to the system until it has seen a large block freed, here one that is never used.
-
-    Getting it again page by page takes a tenth of a fit's time.
-    """
-    np.empty(LARGE_BLOCK, np.uint8)
 
 
 def _odd_results(data: TrainingData, seed: int, device: torch.device) -> Flags:
