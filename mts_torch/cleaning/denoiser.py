@@ -60,6 +60,7 @@ class Denoiser(FittedModule):
     """Scores each row by its distance from the regimes that ordinary rows form. Rows may have gaps.
 
     Above 100 columns, each group of related ones is judged by itself, and a row is as odd as its oddest group.
+    A group with values in fewer than five rows is not judged.
 
     Args:
         clusters: The number of fuzzy centres. By default as many as are clearly apart, and one more for each tight
@@ -112,7 +113,8 @@ class Denoiser(FittedModule):
             scaler.std = trimmed_rms(x - scaler.mean) * (scaler.std > 0)
         size = min(max(len(x) // ROWS_A_TAG, GROUP_TAGS[0]), GROUP_TAGS[1])
         groups = related_groups(x, size) if self.recipe == "default" else []
-        self._set_groups([group.tolist() for group in groups] if len(groups) > 1 else [])
+        sampled = [group.tolist() for group in groups if (~x[:, group].isnan()).any(1).sum() >= fewest]
+        self._set_groups(sampled if len(groups) > 1 else [])
         if self.groups:
             self._fit_parts(x, scaler)
         else:

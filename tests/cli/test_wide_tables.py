@@ -73,6 +73,12 @@ def test_a_wide_denoiser_saves_and_can_be_refitted_on_a_narrow_table(truth):
     torch.testing.assert_close(denoiser.fit(narrow).score(narrow), mts.Denoiser().fit(narrow).score(narrow))
 
 
+def test_a_group_of_seldom_sampled_tags_does_not_stop_a_wide_denoiser(truth):
+    x = np.array(truth)
+    x[3:, 50:], x[100, 7] = np.nan, x[100, 7] + 20 * x[:, 7].std()
+    assert mts.Denoiser().fit(x).explain(x).blamed[100].nonzero().tolist() == [[7]]
+
+
 def test_modes_are_found_where_different_tags_show_them(truth):
     modes = np.arange(ROWS) // 100 % 3
     truth.iloc[:, :3] += 8 * (modes == 1)[:, None]
