@@ -64,9 +64,10 @@ class Backtest(Findings):
             split=split,
             sensor=sensor,
             zone=zone,
-            estimates=run.estimates,
-            comparison=run.comparison,
-            judged=run.judged,
+            # The user may rearrange these before a finding is first read.
+            estimates=run.estimates.copy(deep=False),
+            comparison=run.comparison.copy(deep=False),
+            judged=run.judged.copy(deep=False),
             judgement=judgement,
             left_out=run.left_out,
             inferential=None if run.inferential is None else run.inferential.tag,
@@ -95,18 +96,18 @@ class Backtest(Findings):
     @cached_property
     def misses(self) -> pd.DataFrame:
         """The scored results that were off specification without an alarm, then those outside the interval."""
-        return scores.misses(self.comparison, self.sensor.spec)
+        return scores.misses(self.rehearsal.comparison, self.sensor.spec)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """What metrics.json holds; docs/report.md has the keys."""
-        config, split, judged = self.rehearsal.end.config, self.split, self.judged
+        config, split, judged = self.rehearsal.end.config, self.split, self.rehearsal.judged
         shares = self.by_status["share"].sort_values(ascending=False)
         return as_json(
             {
                 "target": config.target,
                 "split": to_index(np.array([split]), self.zone)[0].isoformat(),
-                **scores.error_scores(self.comparison),
+                **scores.error_scores(self.rehearsal.comparison),
                 "left_out": self.left_out["reason"].value_counts().to_dict(),
                 "status": shares[shares > 0].to_dict(),
                 "members": self.members,
@@ -134,7 +135,7 @@ class Backtest(Findings):
                     for effect in self.inputs
                 },
                 "bias": (judged["estimate"] - judged["lab"]).mean(),
-                "interval": scores.interval_scores(self.comparison),
+                "interval": scores.interval_scores(self.rehearsal.comparison),
                 "by_status": self.by_status,
                 "error_growth": self.error_growth,
             }

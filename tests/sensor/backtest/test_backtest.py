@@ -143,3 +143,12 @@ def test_findings_that_are_first_read_after_a_pickle_are_the_same(result):
     assert "inputs" not in vars(unread)
     with torch.inference_mode():
         assert unread.metrics == result.metrics
+
+
+def test_findings_are_the_same_after_the_user_has_rearranged_the_tables(plant):
+    edited = run(plant, spec=(None, HIGH), model="lssvm")
+    expected = replace(edited).metrics
+    for table in edited.estimates, edited.comparison, edited.judged:
+        table.reset_index(inplace=True)
+        table.pop("estimate")
+    assert edited.metrics == expected
