@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.soft_sensor import SoftSensor
-from mts_torch.training.stages import Plan, run_directly
+from mts_torch.training.stages import Plan
 
 MOST_WORKERS = 4  # more would wait for the interpreter's lock
 CPU_BATCH = 8  # sensors; a CPU takes their members in parts anyway
@@ -92,7 +92,7 @@ def _in_step(plans: Mapping[str, Plan[SoftSensor]], workers: Workers) -> dict[st
         outcomes |= {name: own for name, own in reached.items() if name not in running}
         try:
             if running:
-                _tune([reached[name] for name in running])
+                MemberTuning.joined([reached[name] for name in running]).finish()
         except Exception:  # each of them will meet it again, if it is at fault
             break
     return outcomes
@@ -108,8 +108,4 @@ def run_until(plan: Plan[SoftSensor], kinds: tuple[type, ...], autocast: torch.d
         if isinstance(stage, kinds):
             return stage
         stage.autocast = autocast
-        run_directly(own for own in [stage])
-
-
-def _tune(stages: list[MemberTuning]) -> None:
-    run_directly(stage for stage in [MemberTuning.joined(stages)])
+        stage.finish()

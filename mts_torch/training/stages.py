@@ -37,6 +37,11 @@ class Stage:
         """Take one step, and add it to the history."""
         raise NotImplementedError
 
+    def finish(self) -> None:
+        """Take all the steps that are left, without a Trainer."""
+        while not self.done:
+            self.advance()
+
     def figures(self) -> dict[str, float]:
         """What to log of the last step."""
         raise NotImplementedError
@@ -77,5 +82,4 @@ def run_directly(plan: Plan[Result]) -> Result:
             stage = next(plan)
         except StopIteration as end:
             return end.value
-        while not stage.done:
-            stage.advance()
+        stage.finish()

@@ -63,7 +63,7 @@ def test_a_batch_that_fails_costs_only_the_sensor_at_fault(monkeypatch):
                 raise OSError("at fault")
 
     monkeypatch.setattr(mts.SoftSensor, "stages", faulty)
-    monkeypatch.setattr(side_by_side, "_tune", mock.Mock(side_effect=torch.OutOfMemoryError))
+    monkeypatch.setattr(side_by_side.MemberTuning, "joined", mock.Mock(side_effect=torch.OutOfMemoryError))
     with pytest.raises(mts.PartialFailure, match=r"quality_1 failed.*at fault") as raised:
         mts.SensorGroup(sensors(2)).fit(RECORD, UNTIL)
     assert raised.value.results["quality_2"].state.fitted
