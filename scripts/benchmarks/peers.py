@@ -24,6 +24,7 @@ LIBRARIES = (  # to import before a call is timed
     "sklearn.ensemble",
     "sklearn.experimental.enable_iterative_imputer",
     "sklearn.gaussian_process",
+    "sklearn.kernel_ridge",
     "sklearn.neighbors",
     "sklearn.neural_network",
     "statsmodels.tsa.regime_switching.markov_regression",
@@ -51,6 +52,18 @@ def neo_ls_svm(x: np.ndarray, y: np.ndarray) -> Any:
     from neo_ls_svm import NeoLSSVM
 
     return NeoLSSVM().fit(x, y)
+
+
+def kernel_ridge(x: np.ndarray, y: np.ndarray) -> Any:
+    """Not yet fitted, with the best of nine settings on the latest 300 rows. The columns should be of like size."""
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.preprocessing import StandardScaler
+
+    grid = {"alpha": [1e-3, 1e-2, 1e-1], "gamma": np.array([0.05, 0.2, 0.8]) / x.var(0).sum()}
+    search = GridSearchCV(KernelRidge(kernel="rbf"), grid, cv=3, refit=False).fit(x[-300:], y[-300:] - y.mean())
+    return TransformedTargetRegressor(KernelRidge(kernel="rbf", **search.best_params_), transformer=StandardScaler())
 
 
 def gaussian_process(x: np.ndarray, y: np.ndarray) -> Any:

@@ -82,6 +82,6 @@ JOBS = [
     Job("switches, 5 channels", 200_000, "KernelCPD", "1 - F1", partial(switches, 5), SHARE),
     Job("modes: levels", 150_000, "hmmlearn", "share misnamed", levels, SHARE),
     Job("mts modes", 100_000, "hmmlearn", "share misnamed", modes_command, SHARE),
-    Job("modes: dynamics", 2000, "MarkovRegression", "share misnamed", dynamics, SHARE),
+    Job("modes: dynamics", 5000, "MarkovRegression", "share misnamed", dynamics, SHARE),
     Job("modes: filter", 700_000, "MarkovRegression", "share misnamed", filtering, SHARE),
 ]

@@ -69,7 +69,7 @@ def lssvm_update(rows: int, bench: Bench) -> Race:
     return Race(update, refit, partial(fresh_error, seed=bench.seed))
 
 
-def ensemble(rows: int, bench: Bench) -> Race:
+def ensemble(peer: Any, rows: int, bench: Bench) -> Race:
     """Fit to a drifting process, and then predict each new row before learning it."""
     x, y, clean = friedman(rows + FOLLOWED, bench.seed, 5)
     drift = 0.03 * np.random.default_rng(bench.seed + 2).normal(size=len(y)).cumsum()
@@ -84,10 +84,10 @@ def ensemble(rows: int, bench: Bench) -> Race:
 
     def refit() -> list[float]:
         """The usual moving window of 500 rows, with a bias from its latest ten."""
-        process, estimates = peers.gaussian_process(x[:rows], y[:rows]), []
+        model, estimates = peer(x[:rows], y[:rows]), []
         for row in later:
             window = slice(max(row - 500, 0), row)
-            latest = process.fit(x[window], y[window]).predict(x[row - 10 : row + 1])
+            latest = model.fit(x[window], y[window]).predict(x[row - 10 : row + 1])
             estimates.append(latest[-1] + np.mean(y[row - 10 : row] - latest[:-1]))
         return estimates
 
@@ -107,6 +107,9 @@ JOBS = [
     Job("fuzzy transfer", 5000, "anfis-toolbox", "RMSE", fuzzy),
     Job("LSSVM: fit", 2000, "GaussianProcessRegressor", "RMSE", lssvm),
     Job(f"LSSVM: {UPDATES} updates", 1000, "GaussianProcessRegressor", "RMSE", lssvm_update),
-    Job(f"ensemble: fit, {FOLLOWED} updates", 2000, "GaussianProcessRegressor", "RMSE", ensemble),
+    *(
+        Job(f"ensemble: fit, {FOLLOWED} updates", 2000, name, "RMSE", partial(ensemble, peer))
+        for name, peer in (("GaussianProcessRegressor", peers.gaussian_process), ("KernelRidge", peers.kernel_ridge))
+    ),
     Job("SVR tuning", 1000, "GridSearchCV", "RMSE", svr),
 ]

@@ -6,13 +6,15 @@ import pandas as pd
 
 import mts_torch as mts
 from benchmarks.careful import CarefulSensor
-from benchmarks.harness.cases import record_of, sensor_for
+from benchmarks.harness.cases import case_files, record_of, sensor_for, sensor_words
 from benchmarks.harness.scores import rmse
+from benchmarks.peers import read_table
+from benchmarks.speed.jobs.tables import run_command
 from benchmarks.speed.racing import Bench, Job, Race
 from mts_torch.simulate.reactor import Plant, reactor
 
 ROWS_A_DAY = 288
-ROWS = 150 * ROWS_A_DAY
+ROWS, WARMING_ROWS = 150 * ROWS_A_DAY, 10 * ROWS_A_DAY
 
 
 class Unit(NamedTuple):
@@ -66,7 +68,31 @@ def backtest(rows: int, bench: Bench) -> Race:
     )
 
 
+def backtest_command(rows: int, bench: Bench) -> Race:
+    """From file to file. Only this row pays for the findings and the report, which Python works out when asked."""
+    files, out = case_files(bench.folder), bench.folder / "estimates.csv"
+
+    def exported(rows: int) -> Unit:
+        unit = unit_of(rows, bench)
+        for table, path in zip(unit.tables, files, strict=True):
+            table.to_csv(path)
+        return unit
+
+    def ours(unit: Unit) -> None:
+        options = [*sensor_words(unit.plant), "--split", unit.split, "--device", bench.device]
+        run_command("backtest", *files, *options, "--out", bench.folder)
+
+    def peer() -> None:
+        tables = read_table(files[0]), read_table(files[1]).squeeze()
+        CarefulSensor(unit.plant.lab_delay).fit(*tables, unit.split).predict(*tables).to_csv(out)
+
+    ours(exported(WARMING_ROWS))  # the report imports its libraries late
+    unit = exported(rows)
+    return Race(lambda: ours(unit), peer, lambda _: unit.error(read_table(out)))
+
+
 JOBS = [
     Job("soft sensor: fit", ROWS, "careful", "RMSE", fit),
     Job("soft sensor: backtest", ROWS, "careful", "RMSE", backtest),
+    Job("mts backtest", ROWS, "careful", "RMSE", backtest_command),
 ]
