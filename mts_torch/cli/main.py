@@ -25,6 +25,7 @@ COMMANDS = {
     "backtest": "fit on the earlier part of a record, replay the rest as if live, and report",
     "fit": "fit a soft sensor and save it",
     "predict": "estimate the lab quantity at every sensor time",
+    "serve": "run soft sensors against a plant's tags and lab, and write the estimates back",
     "explain": "split the move of an estimate between two times into each tag's part and the lab's correction",
     "export": "write a model as ONNX, or a soft sensor as a formula for a control system",
     "select": "pick a small, steady and even training set from a long history",

@@ -151,7 +151,8 @@ class CycledSensor:
         for issued in parts:
             numbers = published(issued.numbers, self.config.limits, self.sensor.spec).T.tolist()
             verdicts = map(issued.verdicts.__getitem__, issued.codes.tolist())
-            rows += [Row(*own, *said) for *own, said in zip(issued.times.tolist(), numbers, verdicts, strict=True)]
+            columns = zip(issued.times.tolist(), numbers, verdicts, strict=True)
+            rows += [Row(time, own, *verdict) for time, own, verdict in columns]
         return sorted(rows)
 
     def _delivery(self, tags: Sequence[str], times: Times, values: Floats, dated_back: bool, wanted: Times) -> Delivery:

@@ -122,7 +122,7 @@ def read_site(path: Path) -> Site:
 
 
 def _described(fault: ErrorDetails, tree: Any) -> str:
-    keys = []
+    keys: list[str] = []
     for key in fault["loc"]:  # it also holds the names of a union's types
         if (isinstance(tree, dict) and key in tree) or (isinstance(tree, list) and isinstance(key, int)):
             keys, tree = [*keys, str(key)], tree[key]  # type: ignore[index]

@@ -6,6 +6,6 @@ from mts_torch.service.settings import Section
 
 
 class Page(Section):
-    port: int = Field(8750, ge=0, le=65535)
+    port: int = Field(default=8750, ge=0, le=65535)
     host: str = Field("127.0.0.1", min_length=1)
     names: list[str] = Field(default_factory=list)

@@ -1,0 +1,86 @@
+"""Moving all sensors through the rows and the lab results, and writing down what that did."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from mts_torch.service.lab_feed import LabFeed
+from mts_torch.service.learner import Learner
+from mts_torch.service.links import Output, Readings
+from mts_torch.service.running import RunningSensor
+from mts_torch.service.tag_feed import TagFeed
+from mts_torch.service.trail.entries import Entries, Event, Step
+from mts_torch.service.worker import describe
+
+
+class Fleet:
+    """Only the cycle's thread calls it.
+
+    Attributes:
+        latest: Each target's last estimate.
+        failures: Why a target's last step failed.
+    """
+
+    def __init__(
+        self,
+        sensors: Sequence[RunningSensor],
+        tags: TagFeed,
+        lab: LabFeed,
+        learner: Learner,
+        last_step: int,
+        now: Callable[[], int],
+    ) -> None:
+        self.sensors, self._tags, self._lab, self._learner = sensors, tags, lab, learner
+        self._number, self._now = last_step, now
+        self.latest: dict[str, Output | None] = {sensor.target: sensor.last_output() for sensor in sensors}
+        self.failures: dict[str, str] = {}
+
+    def take_rows(self, old_before: int, deadline: float, entries: Entries) -> None:
+        """Take the rows that wait, as far as this `time.monotonic()` allows.
+
+        A new row never waits for a lab result. An old one is late anyway, and does, so that a backlog gives what
+        `predict` would.
+        """
+        while (upcoming := self._tags.upcoming) is not None:
+            before = None
+            if upcoming < old_before:
+                if time.monotonic() > deadline or not self._lab.poll(self._now(), deadline, self._tags.read_at):
+                    return
+                self.teach(upcoming)
+                if not self._learner.wait_for_lessons(deadline):
+                    return
+                before = min(self._lab.next_due(upcoming) or old_before, old_before)
+            rows = self._tags.take(before)
+            if (inputs := self._lab.input_row(upcoming, besides=rows.tags)) is not None:
+                self._step(inputs, False, 0, entries)
+            polled = self._tags.polled
+            self._step(rows, not polled, 1 if polled else len(rows), entries)
+
+    def teach(self, upcoming: int | None = None) -> None:
+        """Start the lessons that are due by the next row; by default, by the last one."""
+        for sensor in self.sensors:
+            if not sensor.learning:
+                changes = self._lab.changes[sensor.target].take_due(sensor.now, upcoming or sensor.now)
+                if changes or sensor.look_is_due:
+                    self._learner.teach(sensor, changes)
+
+    def _step(self, rows: Readings, dated_back: bool, last: int, entries: Entries) -> None:
+        self._number += 1
+        step = Step(self._number, rows, dated_back)
+        entries.steps.append(step)
+        for sensor in self.sensors:
+            target = sensor.target
+            try:
+                done = sensor.advance(step, last)
+            except Exception as error:  # the others must go on
+                self.failures[target] = describe(error, news=target not in self.failures)
+                continue
+            self.failures.pop(target, None)
+            if done.outputs:
+                self.latest[target] = done.outputs[-1]
+            if dated_back:  # a polled row counts only if it is in time for its cycle, which then records it
+                entries.estimates += [(target, output, self._now()) for output in done.outputs]
+            if done.news is not None:
+                entries.events.append(Event(self._now(), target, *done.news))
+                self._learner.save(sensor, done.news[0])
+            if done.went_back:
+                self._lab.changes[target].enter_again()

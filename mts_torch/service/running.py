@@ -1,0 +1,195 @@
+"""One sensor of a running service: the model that takes the rows, and the copy that learns beside it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from threading import Lock
+
+import pandas as pd
+
+from mts_torch.errors import InputError
+from mts_torch.sensor.cycled import CycledSensor, Row
+from mts_torch.sensor.labs.held_back import HeldBack
+from mts_torch.sensor.model.health import Health
+from mts_torch.sensor.periods import longest_hold
+from mts_torch.sensor.stream import Stream
+from mts_torch.service.lab_changes import Change
+from mts_torch.service.links import LabRow, Output, joined
+from mts_torch.service.model_clock import ModelClock
+from mts_torch.service.trail.entries import ResultEntry, Step, Version
+from mts_torch.service.worker import describe
+
+REFUSED = "refused: "  # the start of a fate that never reached the model
+
+
+@dataclass
+class Lesson:
+    """What a copy of the model has learnt.
+
+    Attributes:
+        model: None if it failed.
+        fates: Each change's, with the estimate that it was compared with.
+        news: "re-tuned" or "fitted anew", and more about it; else nothing.
+    """
+
+    model: CycledSensor | None
+    fates: list[tuple[Change, str, float]]
+    news: tuple[str, str] | None = None
+
+
+@dataclass
+class Advance:
+    """What a step gave. `went_back` says that the model has returned to its state from before a jump in time."""
+
+    outputs: list[Output] = field(default_factory=list)
+    news: tuple[str, str] | None = None
+    went_back: bool = False
+
+
+class RunningSensor:
+    """The cycle calls `advance`, the learner `learn` and `saved`, and the page the rest.
+
+    Attributes:
+        version: The one that it started from.
+        hold: For how long an estimate stands if no row follows it.
+        learning: Set by whoever asks for a lesson, until that has taken the model's place.
+    """
+
+    def __init__(self, model: CycledSensor, version: Version, zone: str) -> None:
+        self.version, self.learning = version, False
+        self.target, self.hold = model.config.target, longest_hold(model.config)
+        self.unit, spec = model.config.unit, model.sensor.spec
+        self.spec = None if spec is None else (spec[0], spec[1])
+        self.clock = ModelClock(None if model.config.zone else zone, version.anchor)
+        self._model, self._step, self._lock = model, version.step, Lock()
+        self._missed: list[Step] | None = None  # by the copy, once it has been made
+        self._lesson: Lesson | None = None
+        self._looks = True  # not after a failed lesson, or a look that fails would be tried at every row
+
+    @property
+    def model(self) -> CycledSensor:
+        """For what never changes, or for the cycle's own thread."""
+        return self._model
+
+    @property
+    def now(self) -> int:
+        return self.clock.to_utc(self._model.now)
+
+    @property
+    def health(self) -> Health:
+        with self._lock:
+            return self._model.health
+
+    @property
+    def look_is_due(self) -> bool:
+        return self._looks and self._model.look_is_due
+
+    @property
+    def lesson_is_ready(self) -> bool:
+        return self._lesson is not None
+
+    def last_output(self) -> Output | None:
+        row = self._model.last_row()
+        return row and self._output(row)
+
+    def advance(self, step: Step, last: int) -> Advance:
+        """Take a step's rows, and estimate for the `last` so many.
+
+        A lesson that is ready counts from the first new row, and its results are entered in the step.
+        """
+        with self._lock:
+            done, times, before = Advance(), step.readings.times, self.now
+            if self._lesson is not None and times[-1] > before:
+                done.news = self._adopt(self._lesson, int(times[times.searchsorted(before, "right")]), step)
+            if self._missed is not None:
+                self._missed.append(step)
+            self._step = step.number
+            done.outputs = [self._output(row) for row in self._take(self._model, [step], last)]
+            done.went_back = self.now < before
+            return done
+
+    def learn(self, changes: Sequence[Change]) -> None:
+        """Have a copy look at all tags if that is due, and take the changes. The rows go on meanwhile."""
+        try:
+            with self._lock:
+                copy, self._missed = self._model.copy(), []
+            woken = copy.look()
+            fates = [(change, *self._enter(copy, change.row, change.withdrawn)) for change in changes]
+            copy.warm()
+        except Exception as error:
+            fate = f"{REFUSED}{describe(error)}"
+            self._lesson = Lesson(None, [(change, fate, math.nan) for change in changes])
+            return
+        news = ("re-tuned", "") if copy.tunings else None
+        self._lesson = Lesson(copy, fates, ("fitted anew", f"It now reads {', '.join(woken)}.") if woken else news)
+
+    def catch_up(self, steps: Sequence[Step]) -> None:
+        """Do again what the trail records, before the service starts."""
+        model, rest = self._model, list[Step]()
+        for step in (step for step in steps if step.number > self._step):
+            skipping = step.number <= self.version.skips_until or not len(step.readings)
+            entries = [e for e in step.results if e.row.analysis == self.target and not e.fate.startswith(REFUSED)]
+            if entries := [entry for entry in entries if entry.withdrawn or not skipping]:
+                self._take(model, rest)
+                for entry in entries:
+                    self._enter(model, entry.row, entry.fate if entry.withdrawn else "")
+                model.hand_over(self.clock.time_to_model(entries[0].known))
+                self._take(model, [step])
+                model.look()
+            rest, self._step = [] if entries else [*rest, step], step.number
+        self._take(model, rest)
+
+    def saved(self) -> tuple[CycledSensor, int]:
+        """A copy of the model, and the last step that it has taken."""
+        with self._lock:
+            return self._model.copy(), self._step
+
+    def held_back(self) -> list[HeldBack]:
+        with self._lock:
+            found = self._model.held_back()
+        return [HeldBack(self.clock.to_utc(own.sampled), own.value, own.expected, own.reason) for own in found]
+
+    def explain(self, start: int, change: float | None) -> dict[str, float]:
+        with self._lock:
+            moment = pd.Timestamp(self.clock.time_to_model(start), tz=self._model.config.zone)
+            return Stream(self._model.sensor).explain_recent(moment, change=change).to_dict()
+
+    def _adopt(self, lesson: Lesson, known: int, step: Step) -> tuple[str, str] | None:
+        missed, self._missed, self._lesson, self.learning = self._missed or [], None, None, False
+        if lesson.model is not None:
+            self._take(lesson.model, missed)
+            lesson.model.hand_over(self.clock.time_to_model(known))
+            self._model = lesson.model
+        self._looks = lesson.model is not None
+        step.results += [
+            ResultEntry(change.row, bool(change.withdrawn), known, fate, expected)
+            for change, fate, expected in lesson.fates
+            if not (change.again and fate == "repeat")
+        ]
+        return lesson.news
+
+    def _enter(self, model: CycledSensor, row: LabRow, withdrawn: str) -> tuple[str, float]:
+        sampled = self.clock.time_to_model(row.sampled)
+        if withdrawn:
+            try:
+                if not math.isnan(row.value):  # which would stand for any value
+                    model.withdraw(sampled, row.value)
+            except InputError as error:
+                return f"{REFUSED}{error}", math.nan
+            return f"withdrawn: {withdrawn}", math.nan
+        if not math.isfinite(row.value):
+            return f"{REFUSED}not a number", math.nan
+        return model.learn(sampled, row.value, row.period)
+
+    def _take(self, model: CycledSensor, steps: Iterable[Step], last: int = 0) -> list[Row]:
+        rows = []
+        for dated_back, run in groupby(steps, lambda step: step.dated_back):
+            for part in joined([step.readings for step in run]):
+                times = self.clock.to_model(part.times)
+                rows += model.take_rows(part.tags, times, part.values, dated_back=dated_back, last=last)
+        return rows if last else []
+
+    def _output(self, row: Row) -> Output:
+        estimate, lower, upper, off_spec = [*row.numbers, math.nan][:4]
+        return Output(self.clock.to_utc(row.time), estimate, lower, upper, row.status, row.reason, off_spec)
