@@ -1,4 +1,4 @@
-"""The method as Liu, Han & Yang (2023) publish it, repaired only where it cannot run; docs/fuzzy.md lists where."""
+"""The method as Liu, Han & Yang (2023) publish it, repaired only where it cannot run. The manual lists where."""
 
 from dataclasses import replace
 from typing import Any

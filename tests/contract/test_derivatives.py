@@ -51,7 +51,7 @@ def test_every_public_name_is_accounted_for():
 
 @pytest.mark.parametrize("name", sorted({name for kind in KINDS for name in kind}))
 def test_every_member_that_takes_rows_in_the_manual_is_accounted_for(name):
-    section = PAGES["docs/api.md"].partition(f"### {name}\n")[2].partition("\n#")[0]
+    section = PAGES["docs/reference/api.md"].partition(f"### {name}\n")[2].partition("\n#")[0]
     members = {member for row in re.findall(r"(?m)^\|[^|]*", section) for member in re.findall(r"`(\w+)\([xyu]\b", row)}
     assert members <= {member for kind in KINDS for member in kind.get(name, ())}
 

@@ -1,4 +1,4 @@
-"""docs/commands.md and docs/api.md name all that the code offers, and nothing else."""
+"""docs/reference/commands.md and docs/reference/api.md name all that the code offers, and nothing else."""
 
 import dataclasses
 import inspect
@@ -41,7 +41,7 @@ def first_cells(text):
     return [span for cell in re.findall(r"^\| (.*?) \|", text, re.MULTILINE) for span in re.findall("`(.*?)`", cell)]
 
 
-COMMAND_SECTIONS, API_SECTIONS = sections("docs/commands.md", "##"), sections("docs/api.md", "###")
+COMMAND_SECTIONS, API_SECTIONS = sections("docs/reference/commands.md", "##"), sections("docs/reference/api.md", "###")
 SHARED = {
     title.lower().replace(" ", "-"): text for title, text in COMMAND_SECTIONS.items() if title.endswith("options")
 }

@@ -45,7 +45,7 @@ def lightning(names, folder):
 
 def report(names, folder):
     assert names["result"].verdict == "better"
-    assert [key for key in names["result"].metrics if f"`{key}`" not in PAGES["docs/report.md"]] == []
+    assert [key for key in names["result"].metrics if f"`{key}`" not in PAGES["docs/using/report.md"]] == []
 
 
 def networks(names, folder):
@@ -55,7 +55,7 @@ def networks(names, folder):
 
 
 CHECKS = live, walkthrough, commands, export, lightning, report, networks
-CLAIMS = {f"docs/{check.__name__}.md": check for check in CHECKS}
+CLAIMS = {next(name for name in PAGES if name.endswith(f"/{check.__name__}.md")): check for check in CHECKS}
 
 
 @pytest.fixture(scope="module")

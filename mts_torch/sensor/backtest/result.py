@@ -100,7 +100,7 @@ class Backtest(Findings):
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        """What metrics.json holds; docs/report.md has the keys."""
+        """What metrics.json holds; docs/using/report.md has the keys."""
         config, split, judged = self.rehearsal.end.config, self.split, self.rehearsal.judged
         shares = self.by_status["share"].sort_values(ascending=False)
         return as_json(

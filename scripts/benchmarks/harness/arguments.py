@@ -33,8 +33,8 @@ def switch(purpose: str) -> dict[str, Any]:
 
 
 ARGUMENTS = {
-    "cases": option("the folder of cases, which docs/performance.md describes", folder, "CASES"),
-    "data": option("the folder of published tables, which docs/performance.md describes", folder, "DATA"),
+    "cases": option("the folder of cases, which docs/reference/performance.md describes", folder, "CASES"),
+    "data": option("the folder of published tables, which docs/reference/performance.md describes", folder, "DATA"),
     "on": option("the cases to use", metavar="CASE", nargs="+"),
     "all_cases": switch("use every case, and not only the quick ones"),
     "only": option("the rows or sections with these names, or whose names hold these", metavar="TEXT", nargs="+"),
