@@ -1,7 +1,6 @@
 """The times of the cycles, and whether the machine's clock can be believed."""
 
 import time
-from collections.abc import Callable
 from threading import Event
 from typing import NamedTuple
 
@@ -34,9 +33,9 @@ class Clock:
     only when it has lasted as long as its size, or LONGEST_DOUBT.
     """
 
-    def __init__(self, period: int, wall: Callable[[], int] = time.time_ns) -> None:
-        self.period, self._wall = period, wall
-        self._offset = wall() - time.monotonic_ns()
+    def __init__(self, period: int) -> None:
+        self.period = period
+        self._offset = time.time_ns() - time.monotonic_ns()
         self._doubted_since: int | None = None
         self.start()
 
@@ -65,7 +64,7 @@ class Clock:
 
     def _follow_the_wall(self) -> str:
         steady = time.monotonic_ns()
-        jump = self._wall() - steady - self._offset
+        jump = time.time_ns() - steady - self._offset
         if abs(jump) > SMALLEST_JUMP:
             self._doubted_since = self._doubted_since or steady
             if steady - self._doubted_since < min(abs(jump), LONGEST_DOUBT):

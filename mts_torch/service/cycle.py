@@ -25,7 +25,7 @@ from mts_torch.service.worker import Worker
 
 # Shares of the period by which each part of a cycle is given up on, and the most seconds that a share may come to.
 READ_BY, RECORDED_BY, PUBLISHED_BY, LONGEST_CYCLE = 0.6, 0.8, 0.95, 20.0
-STALE_PERIODS = 2
+STALE_PERIODS, SHORTEST_STALE = 2, 2.0  # how late a cycle may be; the second is in seconds
 CLOSING_SECONDS = 20.0
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Service:
 
     def __init__(self, site: Site, plant: Plant, trail: Trail, sensors: list[RunningSensor], clock: Clock) -> None:
         self.trail, self._site, self._clock = trail, site, clock
+        self._overdue = min(max(STALE_PERIODS * site.period / SECOND, SHORTEST_STALE), 2 * LONGEST_CYCLE)
         self._sensors = {sensor.target: sensor for sensor in sensors}
         since, lookback = min(sensor.now for sensor in sensors), site.lab.lookback if site.lab else 0
         standing = trail.standing(min(since, clock.now()) - lookback)
@@ -92,7 +93,7 @@ class Service:
         """Settle each target's output. One that is not fresh is `bad`, and keeps its last numbers."""
         for target, sensor in self._sensors.items():
             before, latest = self._outputs[target], self._fleet.latest[target]
-            fault = halt or self._fault(sensor, latest, tick.time)
+            fault = halt or self._fault(sensor, latest, tick)
             if fault or latest is None:
                 output = _bad(latest or before, tick.time, fault)
                 # A table's rows may yet come for these times, so there only the start of an outage is recorded.
@@ -103,12 +104,17 @@ class Service:
                 entries.estimates.append((target, output, self._clock.now()))
             self._outputs[target] = output
 
-    def _fault(self, sensor: RunningSensor, latest: Output | None, now: int) -> str:
-        tags, age = self._tags, now - sensor.now
+    def _fault(self, sensor: RunningSensor, latest: Output | None, tick: Tick) -> str:
+        tags, now, age = self._tags, tick.time, tick.time - sensor.now
         if failure := self._fleet.failures.get(sensor.target):
             return f"the sensor has failed: {failure}"
         if tags.fault:
             return "no connection to the tags"
+        # A sensor bridges a few rows without readings, but a gateway that has lost its plant is a lost source.
+        if tags.polled and sensor.polled_tags and sensor.polled_tags <= tags.tag_faults.keys():
+            return "no valid reading of any tag"
+        if time.monotonic() > tick.due + self._overdue:
+            return "the cycle is overdue"
         if age < 0:
             return "the clock is behind the sensor's last row"
         longest = 0 if tags.polled else self._site.tags.max_age or max(sensor.hold, STALE_PERIODS * self._site.period)
@@ -144,7 +150,7 @@ class Service:
             period=period,
             zone=self._site.timezone,
             time=tick.time,
-            stale_at=tick.due + period / SECOND + min(STALE_PERIODS * period / SECOND, LONGEST_CYCLE),
+            stale_at=tick.due + period / SECOND + self._overdue,
             cycles=self.view.cycles + 1,
             missed=self.view.missed + tick.missed,
             seconds=time.monotonic() - tick.due,

@@ -61,6 +61,7 @@ class RunningSensor:
         self.target, self.hold = model.config.target, longest_hold(model.config)
         self.unit, spec = model.config.unit, model.sensor.spec
         self.spec = None if spec is None else (spec[0], spec[1])
+        self.polled_tags = set(model.config.measured) - set(model.config.lab_tags)
         self.clock = ModelClock(None if model.config.zone else zone, version.anchor)
         self._model, self._step, self._lock = model, version.step, Lock()
         self._missed: list[Step] | None = None  # by the copy, once it has been made
