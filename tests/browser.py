@@ -1,4 +1,4 @@
-"""A headless Chromium, driven through its debugging pipe, that opens files with the network off."""
+"""A headless Chromium, driven through its debugging pipe, that opens files with the network off, or our own page."""
 
 import json
 import os
@@ -23,6 +23,15 @@ DRAWN = """new Promise((done) => {
   }, 20);
   addEventListener("unhandledrejection", done);
 })"""
+UNTIL = """new Promise((done, fail) => {
+  const look = () => {
+    const value = %s;
+    value ? done(value) : setTimeout(look, 40);
+  };
+  look();
+  setTimeout(() => fail(new Error(`It never came true. The page says: ${document.body.innerText}`)), %d);
+})"""
+UNLIMITED = {"latency": 0, "downloadThroughput": -1, "uploadThroughput": -1}
 
 
 @contextmanager
@@ -47,17 +56,26 @@ class Browser:
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
         for domain in ("Page", "Runtime", "Log", "Network"):
             self.call(f"{domain}.enable")
-        unlimited = {"latency": 0, "downloadThroughput": -1, "uploadThroughput": -1}
-        self.call("Network.emulateNetworkConditions", offline=True, **unlimited)
-        self.call("Emulation.setDeviceMetricsOverride", width=1280, height=720, deviceScaleFactor=1, mobile=False)
+        self.resize(1280, 720)
+
+    def resize(self, width, height):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
 
     def open(self, path):
         """Load a file, and wait until its plots are drawn."""
+        self.visit(path.as_uri(), offline=True)
+        self.evaluate(DRAWN)
+
+    def visit(self, url, offline=False):
+        self.call("Network.emulateNetworkConditions", offline=offline, **UNLIMITED)
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call("Page.navigate", url=url)
         while not self.seen("Page.loadEventFired"):
             self.events.append(self._next())
-        self.evaluate(DRAWN)
+
+    def until(self, condition):
+        """Wait until an expression is true, and give its value."""
+        return self.evaluate(UNTIL % (condition, 1000 * PATIENCE // 2))
 
     def evaluate(self, script):
         answer = self.call("Runtime.evaluate", expression=script, awaitPromise=True, returnByValue=True)
