@@ -42,7 +42,7 @@ def trend(monitor: Monitor, target: str, span: int | None) -> Json:
     results = _results(monitor, target, min(max(start, oldest_drawn), oldest_listed))
     estimates = tables.estimates.c
     ((first,),) = read(trail, select(func.min(estimates.time)).where(estimates.target == target))
-    shown = start if first is None else min(max(start, first), end - span * SECOND // 10)  # a young trail fills the plot
+    shown = min(max(start, first or start), end - span * SECOND // 10)  # so that a young trail fills the plot
     return {
         "spans": offered,
         "span": span,
@@ -115,7 +115,7 @@ def _results(monitor: Monitor, target: str, start: int) -> list[Json]:
     for row in monitor.trail.results(target, start).itertuples():
         withdrawn = not pd.isna(row.withdrawn)
         fate = row.fate if withdrawn else doubted.get((row.sampled, row.value), row.fate)
-        unused = fate.startswith(("held back", ROLLED_BACK))
+        unused = fate.startswith(("held back", "refused", ROLLED_BACK))
         results.append(
             {
                 "sampled": row.sampled // MILLISECOND,
