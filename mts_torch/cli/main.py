@@ -26,6 +26,8 @@ COMMANDS = {
     "fit": "fit a soft sensor and save it",
     "predict": "estimate the lab quantity at every sensor time",
     "serve": "run soft sensors against a plant's tags and lab, and write the estimates back",
+    "history": "write the audit trail of a service or a scheduled job as tables, and score what it issued",
+    "rollback": "list the versions of a running sensor, or go back to one",
     "explain": "split the move of an estimate between two times into each tag's part and the lab's correction",
     "export": "write a model as ONNX, or a soft sensor as a formula for a control system",
     "select": "pick a small, steady and even training set from a long history",

@@ -1,10 +1,13 @@
 """`mts predict`: saved soft sensors and files to estimates."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mts_torch.cli.extras import needing_serve
 from mts_torch.cli.output import describe_failures, progress_bars, protect, say
 from mts_torch.cli.reading import add_reading_arguments, read_record
 from mts_torch.cli.sensor_options import BOUNDS, add_device_argument, as_sensor, one_each
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from mts_torch.records.record import Record
     from mts_torch.sensor.serving.delivery import Export
     from mts_torch.sensor.soft_sensor import SoftSensor
+    from mts_torch.service.trail.job import JobTrail
 
 
 class Job(NamedTuple):
@@ -32,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_reading_arguments(parser)
     add("--out", type=Path, required=True, metavar="CSV", help="the estimates to write; a folder for several models")
     add("--save-state", type=Path, metavar="MODEL", help="save the sensor as it stands at the end; may be MODEL itself")
+    add("--trail", type=Path, metavar="STATE", help="a folder in which to keep an audit trail, for `mts history`")
     add("--max-age", metavar="DURATION", help="fail unless the last values are this near to the time now: 30min")
     add("--withdraw", action="append", default=[], metavar="TIME", help="take back the lab results of this sample time")
     add("--spec", **BOUNDS, help="specification limits for this run, in place of the model's")
@@ -50,16 +55,30 @@ def run(arguments: Namespace) -> int:
     max_age = None if arguments.max_age is None else to_duration(arguments.max_age)
     records: list[tuple[Any, Record]] = []
     # The states go last: a run that is cut short is then simply run again.
-    with locked(*states), replacing(*outs, *states) as drafts:
+    with locked(*states), _trail(arguments.trail) as trail, replacing(*outs, *states) as drafts:
         draft_of = dict(zip([*outs, *states], drafts, strict=True))
         by_name = {str(job.model): job for job in jobs}
-        lines, failures = each_target(by_name, lambda job: _serve(job, arguments, max_age, draft_of, records))
+        lines, failures = each_target(by_name, lambda job: _serve(job, arguments, max_age, draft_of, records, trail))
         for job in map(by_name.__getitem__, failures):
             for path in filter(None, (job.out, job.state)):
                 draft_of[path].unlink()
+        if trail:
+            trail.commit()
     for line in (line for own in lines.values() for line in own):
         say(line)
     return describe_failures(failures)
+
+
+@contextmanager
+def _trail(folder: Path | None) -> Iterator["JobTrail | None"]:
+    if folder is None:
+        yield None
+        return
+    with needing_serve("mts predict --trail"):
+        from mts_torch.service.trail.job import JobTrail
+
+    with locked(folder / "service"), closing(JobTrail(folder)) as trail:
+        yield trail
 
 
 def _jobs(arguments: Namespace) -> list[Job]:
@@ -87,7 +106,12 @@ def _models_and_files(first: Path, words: list[str]) -> tuple[list[Path], list[s
 
 
 def _serve(
-    job: Job, arguments: Namespace, max_age: int | None, drafts: dict[Path, Path], records: list[tuple[Any, "Record"]]
+    job: Job,
+    arguments: Namespace,
+    max_age: int | None,
+    drafts: dict[Path, Path],
+    records: list[tuple[Any, "Record"]],
+    trail: "JobTrail | None",
 ) -> list[str]:
     """Write one model's drafts, and return what to say of them."""
     from mts_torch.cli.job_summary import summary
@@ -98,26 +122,32 @@ def _serve(
     from mts_torch.storage.model_file import load, to_bytes
 
     model = load(job.model, device=arguments.device)
-    if job.model == arguments.model and not isinstance(getattr(model, "sensor", model), SoftSensor):
+    if job.model == arguments.model and not trail and not isinstance(getattr(model, "sensor", model), SoftSensor):
         from mts_torch.cli.predict_table import predict_table
 
         return predict_table(model, job.model, arguments, drafts[job.out])
     sensor = as_sensor(model, job.model)
-    record, spec = _record(sensor, arguments, records), sensor.spec
+    record = _record(sensor, arguments, records)
     export = checked_export(sensor.state, record)
     if max_age is not None:
         _refuse_stale(export, max_age)
     if job.state:
         refuse_stray_end(sensor.state.config, export)
-    live = Stream(sensor)
+    run = trail.begin(job.model.read_bytes(), sensor, record) if trail else None
+    sensor = run.sensor if run else sensor
+    live, spec = Stream(sensor), sensor.spec
     with progress_bars() as progress:
         sensor.spec = job.spec or spec
         estimates = live.feed(record, withdraw=arguments.withdraw, progress=progress)
         sensor.spec = spec
     write_csv(estimates, drafts[job.out])
+    saved = to_bytes(sensor) if job.state or run else b""
     if job.state:
-        drafts[job.state].write_bytes(to_bytes(sensor))
-    return summary(live, estimates, job.out)
+        drafts[job.state].write_bytes(saved)
+    if trail and run and live.receipt:
+        run.finish(estimates, live.receipt, saved)
+        trail.add(run)
+    return [*(run.notes if run else []), *summary(live, estimates, job.out)]
 
 
 def _record(sensor: "SoftSensor", arguments: Namespace, records: list[tuple[Any, "Record"]]) -> "Record":

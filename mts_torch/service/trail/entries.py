@@ -43,6 +43,7 @@ class Version(NamedTuple):
         skips_until: The results that were learnt up to this step are not learnt when it catches up.
         number: Given by the trail. It counts up for each target.
         restores: The number of the version that a rollback went back to.
+        job_files: For a scheduled job, the SHA-256 of the model file that it was given, and of the one that it made.
     """
 
     target: str
@@ -55,6 +56,7 @@ class Version(NamedTuple):
     skips_until: int = 0
     number: int | None = None
     restores: int | None = None
+    job_files: str = ""
 
 
 @dataclass

@@ -18,11 +18,12 @@ TYPES |= {"expected": float, "fate": str, "withdrawn": "Int64", "key": str, "per
 @dataclass
 class Result:
     """Attributes:
-    step, known: Of its first entry. One that came with the model, and was only withdrawn here, has no `known`.
+    steps: Of its entries.
+    known, expected: Of the first. One that came with the model, and was only withdrawn here, has no `known`.
     """
 
     row: LabRow
-    step: int
+    steps: list[int]
     known: int | None
     expected: float
     fate: str
@@ -43,9 +44,10 @@ def follow(entries: Iterable[tuple[int, ResultEntry]]) -> list[Result]:
     for step, entry in entries:
         key = identity(entry.row)
         if key not in standing:
-            standing[key] = Result(entry.row, step, None if entry.withdrawn else entry.known, entry.expected, "")
+            standing[key] = Result(entry.row, [], None if entry.withdrawn else entry.known, entry.expected, "")
             results.append(standing[key])
         standing[key].fate = entry.fate
+        standing[key].steps.append(step)
         if entry.withdrawn:
             standing.pop(key).withdrawn = entry.known
         else:
@@ -56,6 +58,6 @@ def follow(entries: Iterable[tuple[int, ResultEntry]]) -> list[Result]:
 def result_table(results: Sequence[Result], skipped: Sequence[range]) -> pd.DataFrame:
     rows = [result.row._asdict() | vars(result) for result in results]
     for row in rows:
-        if row["withdrawn"] is None and any(row["step"] in steps for steps in skipped):
+        if row["withdrawn"] is None and all(any(step in own for own in skipped) for step in row["steps"]):
             row["fate"] = ROLLED_BACK
     return pd.DataFrame({name: pd.array([row[name] for row in rows], dtype=kind) for name, kind in TYPES.items()})

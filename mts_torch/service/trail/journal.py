@@ -43,8 +43,9 @@ def step_row(step: Step) -> dict[str, Any]:
 
 def result_rows(step: Step) -> list[dict[str, Any]]:
     return [
-        {"step": step.number, "position": position, **row._asdict(), **dict(zip(ResultEntry._fields[1:], rest))}  # noqa: B905
-        for position, (row, *rest) in enumerate(step.results)
+        {"step": step.number, "position": position, **entry.row._asdict()}
+        | {"withdrawn": entry.withdrawn, "known": entry.known, "fate": entry.fate, "expected": entry.expected}
+        for position, entry in enumerate(step.results)
     ]
 
 
@@ -55,7 +56,7 @@ def result_entry(row: Row[Any]) -> ResultEntry:
 
 
 def read_page(connection: Connection, after: int) -> list[Step]:
-    """The next few steps."""
+    """The next few steps. Those that are pruned have no rows, and are left out unless they had results."""
     steps, results, lists = tables.steps, tables.results, tables.tag_lists
     rows = connection.execute(select(steps).where(steps.c.number > after).order_by(steps.c.number).limit(PAGE)).all()
     if not rows:
@@ -63,13 +64,15 @@ def read_page(connection: Connection, after: int) -> list[Step]:
     named = connection.execute(select(lists).where(lists.c.digest.in_({row.tag_list for row in rows})))
     tags = {row.digest: tuple(json.loads(row.names)) for row in named}
     entries = defaultdict(list)
-    query = select(results).where(results.c.step.between(rows[0].number, rows[-1].number))
+    query = select(results).where(results.c.step.between(after + 1, rows[-1].number))
     for row in connection.execute(query.order_by(results.c.step, results.c.position)):
         entries[row.step].append(result_entry(row))
-    return [
-        Step(row.number, _readings(tags[row.tag_list], row.readings), row.dated_back, entries[row.number])
+    pruned = {number: Step(number, _readings((), zlib.compress(b"")), True, own) for number, own in entries.items()}
+    kept = {
+        row.number: Step(row.number, _readings(tags[row.tag_list], row.readings), row.dated_back, entries[row.number])
         for row in rows
-    ]
+    }
+    return sorted((pruned | kept).values(), key=lambda step: step.number)
 
 
 def _readings(tags: tuple[str, ...], blob: bytes) -> Readings:

@@ -19,9 +19,9 @@ def prune(connection: Connection, settings: TrailSettings, now: int, span: int, 
     horizon = now - settings.keep_readings
     oldest = connection.scalar(select(func.min(steps.c.last_time)))
     if oldest is not None and oldest < horizon:
-        past = select(steps.c.number).where(steps.c.last_time < min(horizon, oldest + span))
-        last = min(max(connection.scalars(past)), _last_unneeded(connection, horizon))
-        connection.execute(delete(steps).where(steps.c.number <= last))
+        # The + 0 makes the database go by the index of times, which leaves few rows to look at.
+        past = (steps.c.last_time < min(horizon, oldest + span)) | steps.c.last_time.is_(None)
+        connection.execute(delete(steps).where(past, steps.c.number + 0 <= _last_unneeded(connection, horizon)))
 
 
 def _last_unneeded(connection: Connection, horizon: int) -> int:

@@ -1,13 +1,15 @@
 """The audit database and the model files of a state folder."""
 
+import json
 import os
 import re
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 from sqlalchemy import Select, func, select
@@ -17,13 +19,14 @@ from mts_torch.files import distinct_names, replacing
 from mts_torch.service.links import LabRow
 from mts_torch.service.settings import SECOND
 from mts_torch.service.trail import journal, retention, tables, versions
-from mts_torch.service.trail.connection import AuditDatabase
+from mts_torch.service.trail.connection import AuditDatabase, read_note
 from mts_torch.service.trail.entries import Entries, Event, Step, Version
 from mts_torch.service.trail.fates import Result, follow, result_table
 from mts_torch.service.trail.settings import TrailSettings
 
 MODELS = "models"
 OWN_FILE = re.compile(r".+-[0-9a-f]{12}\.mts|\..+\.(tmp|lock)")  # a model, or what a killed write left of one
+FRAME_ROWS = 50_000  # that are Python objects at once
 PRUNED_SPAN = 300 * SECOND
 ESTIMATE_TYPES = {"time": "int64", "estimate": float, "lower": float, "upper": float, "status": str, "reason": str}
 ESTIMATE_TYPES |= {"off_spec": float, "issued": "int64"}
@@ -35,6 +38,7 @@ class Trail:
     Until it is opened it only reads.
 
     Attributes:
+        zone: That in which its times are shown; "" for a job whose times have none, and are kept as they are.
         database: Its `transaction()` serves other queries on `tables`.
     """
 
@@ -42,11 +46,28 @@ class Trail:
         self.folder, self.settings, self.zone = folder, settings, zone
         self.database = AuditDatabase(folder, settings)
 
+    @classmethod
+    def at(cls, folder: Path) -> Self:
+        """The trail that a service or job has kept in a state folder."""
+        if (note := read_note(folder)) is None:
+            raise InputError(
+                f"{folder} holds no audit trail. Name the `state` of a site file, or the --trail of `mts predict`."
+            )
+        trail = cls(folder, note.settings, note.zone)
+        if trail.database.identity() is None:
+            raise InputError(f"The audit trail of {folder} is not in {trail.database.name}. Restore that database.")
+        return trail
+
     def check(self) -> list[str]:
         """Try the database and the folder without writing."""
         nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"The state folder {self.folder} cannot be written. Check {nearest}, or choose another.")
+        if (note := read_note(self.folder)) and (note.zone == "") != (self.zone == ""):
+            raise InputError(
+                f"The audit trail in {self.folder} is one of times {'with' if note.zone else 'without'} a zone, "
+                "and these differ. Choose another folder."
+            )
         if self.database.identity() is not None:
             return [f"The audit trail in {self.database.name} has {self.last_step():,} steps."]
         if self._model_files():
@@ -116,7 +137,7 @@ class Trail:
         return self._scalar(select(func.max(steps.number))) or 0
 
     def steps_after(self, number: int) -> Iterator[Step]:
-        """Those that are still kept. No transaction stays open between them."""
+        """Of a step that is pruned, only the results are left. No transaction stays open between steps."""
         while True:
             with self.database.transaction() as connection:
                 page = journal.read_page(connection, number)
@@ -124,6 +145,19 @@ class Trail:
                 return
             yield from page
             number = page[-1].number
+
+    def has_steps_for(self, target: str, after: int) -> bool:
+        """Whether the readings are kept that the target's results since a step were learnt with."""
+        steps, results = tables.steps.c, tables.results.c
+        last = self._scalar(select(func.max(results.step)).where(results.analysis == target)) or 0
+        kept = self._scalar(select(func.count(steps.number)).where(steps.number.between(after + 1, last)))
+        return kept >= last - after
+
+    def tags(self) -> list[str]:
+        """All that it has had readings of."""
+        with self.database.transaction() as connection:
+            lists = sorted(map(json.loads, connection.scalars(select(tables.tag_lists.c.names))), key=len)
+        return list(dict.fromkeys(chain.from_iterable(reversed(lists))))
 
     def standing(self, since: int) -> list[LabRow]:
         """The results sampled at or after `since` that were entered, whatever their fate, and not withdrawn."""
@@ -143,6 +177,10 @@ class Trail:
         """By target, oldest first; with `kept`, only those whose files are kept."""
         with self.database.transaction() as connection:
             return versions.listed(connection, target, kept=kept)
+
+    def restorable(self, target: str) -> list[Version]:
+        """Those that a rollback can go back to."""
+        return [version for version in self.versions(target, kept=True) if version.kind != "checkpoint"]
 
     def current(self, target: str) -> Version | None:
         """The version to carry on from: the last one recorded."""
@@ -184,8 +222,9 @@ class Trail:
 
     def _frame(self, query: Select[Any], types: dict[str, Any]) -> pd.DataFrame:
         with self.database.transaction() as connection:
-            rows = connection.execute(query).all()
-        return pd.DataFrame(rows, columns=list(types)).astype(types)
+            parts = connection.execute(query.execution_options(yield_per=FRAME_ROWS)).partitions()
+            frames = [pd.DataFrame(rows, columns=list(types)).astype(types) for rows in chain([[]], parts)]
+        return pd.concat(frames, ignore_index=True)
 
     def _model_files(self) -> set[str]:
         return {f"{MODELS}/{path.name}" for path in (self.folder / MODELS).glob("*") if OWN_FILE.fullmatch(path.name)}

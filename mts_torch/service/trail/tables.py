@@ -110,5 +110,6 @@ versions = Table(
     Column("anchor", Whole),
     Column("skips_until", Whole),
     Column("restores", Whole),
+    Column("job_files", Words),
     Column("kept", Boolean),  # whether its file still is
 )

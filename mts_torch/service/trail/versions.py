@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlalchemy import Connection, delete, insert, select, update
 
 from mts_torch.service.trail.entries import Version
+from mts_torch.service.trail.fates import ROLLED_BACK
 from mts_torch.service.trail.tables import versions
 
 KEPT = 20  # files of each target, beside the deployed ones and the checkpoint
@@ -46,5 +47,5 @@ def skipped_steps(history: Sequence[Version]) -> list[range]:
     for version in reversed(history):
         if ancestor is None or version.number == ancestor:
             skipped.append(range(version.step + 1, version.skips_until + 1))
-            ancestor = version.restores
+            ancestor = version.restores if version.kind == ROLLED_BACK else None
     return skipped
