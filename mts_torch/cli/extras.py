@@ -16,4 +16,4 @@ def needing_serve(command: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (package := (error.name or "").partition(".")[0]) not in SERVE:
             raise
-        raise InputError(f"`{command}` needs {package}. Install the extra: pip install 'mts_torch[serve]'.") from None
+        raise InputError(f"`{command}` needs {package}. In the clone, run: pip install '.[serve]'.") from None

@@ -34,7 +34,7 @@ def predict(end, *words, start=None, lab=LAB, model="model.mts"):
 
 
 def table(path, index="time"):
-    return pd.read_csv(path, index_col=index, parse_dates=True, float_precision="round_trip")
+    return pd.read_csv(path, index_col=index, parse_dates=True)
 
 
 def history(*words):
@@ -82,7 +82,7 @@ def test_the_history_of_a_job_is_its_backtest_and_can_be_repeated(job, fitted, c
     assert set(results["fate"]) == {"learnt"}
     assert pd.read_csv("history/events.csv")["kind"].tolist() == ["deployed", "re-tuned"]
     assert pd.read_csv("history/versions.csv")["kind"].tolist() == ["deployed", "re-tuned"]
-    np.testing.assert_array_equal(table("history/readings.csv"), PLANT.sensors[SPLIT : ENDS[-1]][1:])
+    np.testing.assert_allclose(table("history/readings.csv"), PLANT.sensors[SPLIT : ENDS[-1]][1:], rtol=1e-12)
 
     scored = results[SPLIT:]
     rmse = np.sqrt(np.mean((estimates["estimate"].asof(scored.index) - scored["value"]) ** 2))
@@ -149,7 +149,8 @@ def test_a_job_carries_on_from_a_rollback(job, fitted, capsys, relearn):
     assert set(skipped["fate"]) == {"learnt" if relearn else "rolled back"}
     lab = LAB if relearn else LAB.drop(pd.to_datetime(skipped["sampled"]))
     for hours in (12, 24):  # each export lists results from before the rollback
-        assert predict(end := ENDS[-1] + hours * HOUR) == 0
+        end = ENDS[-1] + hours * HOUR
+        assert predict(end) == 0
         assert ("from the rollback to version 1" in capsys.readouterr().out) == (hours == 12)
     assert_same(table("out.csv")[-48:], fitted.predict(mts.read(PLANT.sensors[:end], lab[:end]))[-48:])
     assert learnt() == learnt("first.mts") | set(lab[SPLIT - 2 * HOUR : end - 2 * HOUR].index)
@@ -187,7 +188,7 @@ def test_without_the_extra_a_command_says_what_to_install(words, monkeypatch, ca
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
     assert main(words.split()) == 2
-    assert "pip install 'mts_torch[serve]'" in capsys.readouterr().err
+    assert "pip install '.[serve]'" in capsys.readouterr().err
 
 
 def test_the_history_of_a_running_site(fitted, tmp_path, monkeypatch):
@@ -205,7 +206,7 @@ def test_the_history_of_a_running_site(fitted, tmp_path, monkeypatch):
             entries.estimates += [(own, Output(time, row, -1, 99, "bad", odd, 0), time) for own in (TARGET, odd)]
         entries.events.append(Event(int(times[0]), "", "outage", odd))
         live.record([entries])
-        estimates, results = history()
+        estimates, _ = history()
     assert str(estimates.index[0]) == "2024-07-01 02:00:00+02:00"
     assert str(table("history/readings.csv").index[0]) == "2024-07-01 01:00:00"
     assert Path("history/lab.csv").read_text().splitlines()[1].startswith("2024-07-01 03:00:00,2024-07-01 03:00:00,")

@@ -8,7 +8,7 @@ from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import LabResult, Times, lab_results, sensor_times
 from mts_torch.sensor.backtest.comparison import rehearse
 from mts_torch.sensor.backtest.inferential import Inferential
-from mts_torch.sensor.backtest.result import Backtest
+from mts_torch.sensor.backtest.result import Backtest, backtest_of
 from mts_torch.sensor.progress import Progress, quiet
 from mts_torch.sensor.serving.delivery import check_record
 from mts_torch.sensor.soft_sensor import SoftSensor
@@ -49,7 +49,7 @@ def replayed(sensor: SoftSensor, record: Record, split: Time | None, progress: P
     run = rehearse(sensor, record, progress, inferential, members=True)
     if run.estimates.empty:  # other lab channels went on after the sensors
         raise InputError(f"There is no sensor row from the split {split} on. Give an earlier --split.")
-    return Backtest.of(run, sensor, start, record.zone)
+    return backtest_of(run, sensor, start, record.zone)
 
 
 def _split(split: Time | None, results: list[LabResult], times: Times, zone: str | None) -> Time | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,29 +54,6 @@ class Backtest(Findings):
     masked: pd.DataFrame
     members: dict[str, float]
     repeatability: Repeatability
-
-    @classmethod
-    def of(cls, run: Rehearsal, sensor: SoftSensor, split: int, zone: str | None) -> Self:
-        """The verdict and the scores of a rehearsal."""
-        end, judgement = run.end, judge(run.judged)
-        return cls(
-            rehearsal=run._replace(end=replace(end, mixture=end.mixture.without_posteriors())),
-            split=split,
-            sensor=sensor,
-            zone=zone,
-            # The user may rearrange these before a finding is first read.
-            estimates=run.estimates.copy(deep=False),
-            comparison=run.comparison.copy(deep=False),
-            judged=run.judged.copy(deep=False),
-            judgement=judgement,
-            left_out=run.left_out,
-            inferential=None if run.inferential is None else run.inferential.tag,
-            alarms=None if sensor.spec is None else scores.alarms(run.spared, sensor.spec),
-            held_back=held_back_table(end.held_back, zone),
-            masked=scores.masked_periods(run.estimates, run.masked),
-            members=end.member_weights,
-            repeatability=repeatability(run.believed, None if judgement is None else judgement.rmse),
-        )
 
     @property
     def verdict(self) -> str:
@@ -140,3 +117,26 @@ class Backtest(Findings):
                 "error_growth": self.error_growth,
             }
         )
+
+
+def backtest_of(run: Rehearsal, sensor: SoftSensor, split: int, zone: str | None) -> Backtest:
+    """The verdict and the scores of a rehearsal."""
+    end, judgement = run.end, judge(run.judged)
+    return Backtest(
+        rehearsal=run._replace(end=replace(end, mixture=end.mixture.without_posteriors())),
+        split=split,
+        sensor=sensor,
+        zone=zone,
+        # The user may rearrange these before a finding is first read.
+        estimates=run.estimates.copy(deep=False),
+        comparison=run.comparison.copy(deep=False),
+        judged=run.judged.copy(deep=False),
+        judgement=judgement,
+        left_out=run.left_out,
+        inferential=None if run.inferential is None else run.inferential.tag,
+        alarms=None if sensor.spec is None else scores.alarms(run.spared, sensor.spec),
+        held_back=held_back_table(end.held_back, zone),
+        masked=scores.masked_periods(run.estimates, run.masked),
+        members=end.member_weights,
+        repeatability=repeatability(run.believed, None if judgement is None else judgement.rmse),
+    )

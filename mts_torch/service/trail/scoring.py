@@ -5,8 +5,8 @@ from dataclasses import replace
 import pandas as pd
 
 from mts_torch.sensor.arrivals import Floats, LabResult
-from mts_torch.sensor.backtest import Backtest
 from mts_torch.sensor.backtest.issued import Results, as_issued
+from mts_torch.sensor.backtest.result import Backtest, backtest_of
 from mts_torch.sensor.labs.held_back import OUTLIER_REASON, held_back_table
 from mts_torch.service.trail.fates import ROLLED_BACK
 from mts_torch.service.trail.saved_models import SavedModel, readable
@@ -36,10 +36,11 @@ def scored(trail: Trail, model: SavedModel, estimates: pd.DataFrame, results: pd
     ]
     held_back = [replace(own, sampled=model.clock.to_utc(own.sampled)) for own in end.held_back]
     stored = zip(map(model.clock.to_utc, end.labs.sampled.tolist()), end.labs.reading.tolist(), strict=True)
+    results = results[(results["fate"] != "repeat") | (results["sampled"] > first.clock.to_utc(first.version.anchor))]
     later = _later(results, training, dict(zip(stored, end.believed.tolist(), strict=True)))
     inputs = _inputs(trail, model, first, {result.sampled for result, reason in later.items() if not reason})
     run = as_issued(end, estimates, Results(training, later, inputs), zone)
-    result = Backtest.of(run, model.sensor, first.version.anchor, model.config.zone)
+    result = backtest_of(run, model.sensor, first.version.anchor, model.config.zone)
     return replace(result, held_back=held_back_table(held_back, zone))
 
 

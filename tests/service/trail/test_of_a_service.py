@@ -1,0 +1,30 @@
+"""`mts history` and `mts rollback` on what a service has recorded."""
+
+import pandas as pd
+
+from mts_torch.cli.main import main
+from tests.service.bench import TARGET, Bench, assert_as_predicted
+
+
+def test_the_history_repeats_the_run_and_a_rollback_unlearns_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bench = Bench(tmp_path)
+    bench.run(50)
+    bench.lims.change(corrected := bench.lims.latest(), value=corrected.value + 0.05)
+    bench.run(5)
+    bench.service.close()
+    assert main(["history", "state", "--out", "."]) == 0
+    results = pd.read_csv("results.csv").query("fate != 'repeat'")
+    assert results["fate"].str.startswith("withdrawn: corrected").sum() == 1
+    assert main(["predict", "sensor.mts", "readings.csv", "lab.csv", "--out", "again.csv"]) == 0
+    again = pd.read_csv("again.csv", index_col=0, parse_dates=True)
+    assert_as_predicted(bench.estimates()[: pd.Timestamp(corrected.sampled)], again)
+
+    assert main(["rollback", "state", "--to", "1"]) == 0
+    bench.start()
+    bench.run(2)
+    bench.service.close()
+    assert set(bench.results().query("withdrawn.isna()")["fate"]) == {"rolled back"}
+    stored = bench.running[0].model.sensor.state.labs.table.sampled
+    assert stored.tolist() == bench.sensor.state.labs.table.sampled.tolist()
+    assert bench.trail.events(TARGET)["kind"].tolist().count("rolled back") == 1
