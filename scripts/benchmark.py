@@ -68,6 +68,7 @@ SPEED = {
     "group": Part("group:group", "a SensorGroup of 32 sensors beside a loop of single fits"),
     "start-up": Part("sensor:start_up", "`mts --help`, and `mts predict` beside importing torch"),
     "live": Part("sensor:live", "a stream's step, at first and a million rows later"),
+    "serve": Part("serve:serve", "`mts serve` with 50 sensors at a period of 1 s: its cycles and its memory"),
     "large": Part("large:large", "the sensor, its report, fuzzy, imputer and selection on millions of rows"),
     "wide-tables": Part("wide_tables:wide_tables", "the table commands on 2,000 rows of 2,000 tags, and their answers"),
 }
