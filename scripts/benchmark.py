@@ -1,6 +1,7 @@
 """Every benchmark of mts_torch. `COMMAND PART --help` gives a part's arguments.
 
-The peers come with `pip install '.[peers,onnx]'`. Memory is read from /proc, so parts that report it need Linux.
+The peers come with `pip install '.[peers,onnx]'`, and the pictures need the extra `dev`. Memory is read from /proc, so
+parts that report it need Linux.
 """
 
 import argparse

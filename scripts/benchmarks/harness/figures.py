@@ -1,13 +1,71 @@
-"""Plotly figures as one page that needs no network."""
+"""The manual's pictures: small PNG files in one style."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
-from plotly.graph_objects import Figure
+import matplotlib as mpl
+from matplotlib.figure import Figure
+from PIL import Image
 
 from mts_torch.files import replacing
 
+IMAGES = Path("docs/images")
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, PURPLE, SKY, YELLOW = COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00"
+BLACK, GREY = "#222222", "#999999"
+WIDTH, DOTS_PER_INCH = 9, 150  # 1,350 pixels, which are still sharp in a page's column of about 900
+STYLE = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10.5,
+    "axes.titleweight": "bold",
+    "date.converter": "concise",
+    "figure.facecolor": "white",  # opaque, so that it can be read on a dark page too
+    "font.size": 10,
+    "grid.color": "#ececec",
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+}
 
-def write_figures(path: Path, *figures: Figure) -> None:
+
+@contextmanager
+def picture(path: Path, panels: str = "a", height: float = 3.6, **options: Any) -> Iterator[list[mpl.axes.Axes]]:
+    """Yield the axes to draw on, then write the picture, with one legend of all that was labelled.
+
+    Args:
+        path: The PNG file.
+        panels: A letter for each cell of a grid: "aa;bc" is one wide panel above two. The axes come in that order.
+        height: In inches.
+        options: For `Figure.subplot_mosaic`, such as `sharex` or `height_ratios`.
+    """
+    with mpl.rc_context(STYLE):
+        figure = Figure((WIDTH, height), DOTS_PER_INCH, layout="constrained")
+        panel = figure.subplot_mosaic(panels, **options)
+        yield [panel[letter] for letter in sorted(panel)]
+        labelled = {
+            label: artist
+            for axes in figure.axes
+            for artist, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        }
+        if labelled:
+            figure.legend(labelled.values(), labelled, loc="outside lower center", ncols=min(len(labelled), 4))
+        figure.savefig(drawn := BytesIO(), format="png")
+    with replacing(path) as (draft,):
+        # A palette makes the file about a third of the size.
+        Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(draft, "png", optimize=True)
+    print(f"Picture: {path}")
+
+
+def write_figures(path: Path, *figures: Any) -> None:
     plots = (each.to_html(full_html=False, include_plotlyjs=each is figures[0], default_height=420) for each in figures)
     page = f'<!doctype html><meta charset="utf-8"><title>{path.stem}</title>{"".join(plots)}'
     with replacing(path) as (draft,):
