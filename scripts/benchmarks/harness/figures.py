@@ -31,6 +31,7 @@ STYLE = {
     "figure.facecolor": "white",  # opaque, so that it can be read on a dark page too
     "font.size": 10,
     "grid.color": "#ececec",
+    "legend.columnspacing": 1.4,
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "lines.markersize": 3.5,
@@ -57,12 +58,21 @@ def picture(path: Path, panels: str = "a", height: float = 3.6, **options: Any) 
             for artist, label in zip(*axes.get_legend_handles_labels(), strict=True)
         }
         if labelled:
-            figure.legend(labelled.values(), labelled, loc="outside lower center", ncols=min(len(labelled), 4))
+            _add_legend(figure, labelled)
         figure.savefig(drawn := BytesIO(), format="png")
     with replacing(path) as (draft,):
         # A palette makes the file about a third of the size.
         Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(draft, "png", optimize=True)
     print(f"Picture: {path}")
+
+
+def _add_legend(figure: Figure, labelled: dict[str, Any]) -> None:
+    """Below the panels, in as few rows as fit the width."""
+    for columns in range(len(labelled), 0, -1):
+        legend = figure.legend(labelled.values(), labelled, loc="outside lower center", ncols=columns)
+        if columns == 1 or legend.get_window_extent().width < figure.bbox.width:
+            return
+        legend.remove()
 
 
 def write_figures(path: Path, *figures: Any) -> None:
