@@ -37,4 +37,6 @@ def test_the_demo_and_every_config_run_from_an_installed_wheel(pytestconfig, tmp
     python = [sys.executable, "-X", "warn_default_encoding"]
     subprocess.run([*python, "-c", PROGRAM, site], cwd=work, env=os.environ | path, check=True)
     assert (work / "mts-demo/report.html").is_file()
+    page = "mts_torch/service/page/static"
+    assert {path.name for path in (site / page).iterdir()} == {path.name for path in (root / page).iterdir()}
     assert {path.stem for path in work.glob("*.mts")} == {path.stem for path in Path(root, "configs").iterdir()}

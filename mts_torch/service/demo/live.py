@@ -25,10 +25,6 @@ from mts_torch.storage.model_file import save
 PERIOD, PLANT_PERIOD = SECOND // 2, "15min"
 TRAINING_ROWS, DAYS = 2000, 365
 HEADING = "# Written by `mts demo --live`, whose next run replaces this folder.\n"
-STORY = (
-    "A simulated reactor runs two hours in four seconds, and its lab reports about every eight seconds.\n"
-    "Watch for a wild result, a corrected one, a voided one, and a thermometer that fails for a while."
-)
 
 
 def watch(
@@ -43,7 +39,8 @@ def watch(
             raise InputError(f"Another demo is running in {folder}. Stop it, or give another --out.") from None
         _check_port(page)
         _clear(folder)
-        say(STORY)
+        say("A simulated reactor runs two hours in four seconds, and its lab reports about every eight seconds.")
+        say("Watch for a wild result, a corrected one, a voided one, and a thermometer that fails for a while.")
         site = held.enter_context(_reactor_site(folder, page, device))
         say(f"The site file is {folder / 'site.yaml'}. Ctrl-C stops the plant and the service.")
         if seconds is not None:
@@ -76,7 +73,7 @@ def _clear(folder: Path) -> None:
 def _reactor_site(folder: Path, page: Page, device: str | None) -> Iterator[Site]:
     plant = reactor(DAYS, period=PLANT_PERIOD)
     playback = Playback(plant, TRAINING_ROWS, PERIOD, failing_tag="reactor_temperature", lab_errors=True)
-    sensor = SoftSensor(plant.target, pd.Timedelta(playback.delay_rows * PERIOD), spec=(None, 10), device=device)
+    sensor = SoftSensor(plant.target, pd.Timedelta(playback.delay_rows * PERIOD), spec=(None, 9), device=device)
     with LivePlant(playback, folder / "lims.db") as live:
         save(sensor.fit(playback.training_record()), folder / "sensor.mts")
         tree = {"state": "state", "sensors": ["sensor.mts"], **live.sections(folder), "page": {"port": page.port}}

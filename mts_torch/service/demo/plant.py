@@ -123,8 +123,8 @@ class LivePlant:
     async def _set_tags(self, server: Server, tags: list[Node], row: int, stamp: int) -> None:
         """The server's own historizing would miss the rows of a catching up."""
         for tag, value in zip(tags, self.playback.readings(row).tolist(), strict=True):
-            status = ua.StatusCodes.BadSensorFailure if math.isnan(value) else ua.StatusCodes.Good
-            reading = ua.DataValue(ua.Variant(value), ua.StatusCode(status), to_moment(stamp))
+            status = ua.StatusCode("BadSensorFailure" if math.isnan(value) else "Good")
+            reading = ua.DataValue(ua.Variant(value), status, to_moment(stamp))  # type: ignore[arg-type]
             await server.write_attribute_value(tag.nodeid, reading)
             await server.iserver.history_manager.storage.save_node_value(tag.nodeid, reading)
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from sqlalchemy import Row, Select, case, func, select
 
+from mts_torch.sensor.labs.held_back import OUTLIER_REASON
 from mts_torch.service.page.present import Json, number
 from mts_torch.service.settings import SECOND
 from mts_torch.service.trail import tables
@@ -21,6 +22,7 @@ SPANS = [60, 300, 900, 3600, *(3600 * hours for hours in (8, 24, 7 * 24, 30 * 24
 FEWEST_CYCLES, USUAL_CYCLES, MOST_CYCLES = 24, 240, 700_000  # in a span
 MOST_POINTS, MOST_RESULTS, LISTED_RESULTS, LISTED_EVENTS = 720, 1000, 8, 12
 GAP_STEPS, FEWEST_STEPS = 2.5, 5
+UNDOUBTED = {f"held back: {OUTLIER_REASON}": "learnt, after being held back", "repeat": "learnt before"}
 
 
 def spans(period: int) -> list[int]:
@@ -109,12 +111,13 @@ def _sampled(trail: Trail, target: str, back: int) -> int:
 
 
 def _results(monitor: Monitor, target: str, start: int) -> list[Json]:
-    """Later results can turn the sensor against one that it had learnt, so its present doubts count for most."""
+    """Later results can change the sensor's mind about one, either way, so its present doubts count for most."""
+    entered = monitor.trail.results(target, start)
     doubted = {(own.sampled, own.value): f"held back: {own.reason}" for own in monitor.held_back(target)}
     results = []
-    for row in monitor.trail.results(target, start).itertuples():
+    for row in entered.itertuples():
         withdrawn = not pd.isna(row.withdrawn)
-        fate = row.fate if withdrawn else doubted.get((row.sampled, row.value), row.fate)
+        fate = row.fate if withdrawn else doubted.get((row.sampled, row.value), UNDOUBTED.get(row.fate, row.fate))
         unused = fate.startswith(("held back", "refused", ROLLED_BACK))
         results.append(
             {

@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import numpy as np
 
 from mts_torch.errors import InputError
-from mts_torch.sensor.labs.held_back import HeldBack
+from mts_torch.sensor.labs.held_back import OUTLIER_REASON, HeldBack
 from mts_torch.sensor.model.health import Health
 from mts_torch.service.links import LabRow, Output, Readings
 from mts_torch.service.settings import SECOND
@@ -87,7 +87,8 @@ class FakeMonitor:
 
         results = [result(ago, round(level(ago) + 0.1, 2)) for ago in range(3900, 0, -30)]
         results += [result(80, 60.0), result(45, 5.0), result(45, 5.0, "withdrawn")]
-        results += [result(20, math.nan, "held back: not a number", MARKUP)]
+        results += [result(20, math.nan, "refused: not a number", MARKUP)]
+        results += [result(110, 7.5, f"held back: {OUTLIER_REASON}")]
         estimates = [("quality", self.output(ago), self.ago(ago)) for ago in range(ROWS) if ago not in GAP_AGO]
         events = [Event(self.ago(600), "", "start", MARKUP), Event(self.ago(90), "other", "re-tuned", "")]
         no_rows = Readings((), np.zeros(0, np.int64), np.zeros((0, 0)))

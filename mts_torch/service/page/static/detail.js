@@ -4,6 +4,7 @@ import { Chart } from "./chart.js";
 import { ask, badge, duration, element, exact, fill, numbers, part } from "./parts.js";
 
 const ANSWER_SECONDS = 30;
+const RETRY_SECONDS = 2;
 
 export class Detail {
   chart = new Chart((time) => this.read(time), (time) => this.explainFrom(time));
@@ -33,6 +34,7 @@ export class Detail {
         { fault: "The service does not answer." }
       ));
     };
+    let seconds = RETRY_SECONDS;
     try {
       if (document.hidden && this.trend) return;
       const trend = await get("trend", { span: this.span });
@@ -40,12 +42,13 @@ export class Detail {
       part("trend-fault").hidden = !trend.fault;
       fill(part("trend-fault"), trend.fault ? `The trend is not current. ${trend.fault}` : "");
       if (trend.fault) return;
+      seconds = trend.refresh;
       this.showTrend(trend);
       if (this.since < trend.start) this.since = null;
       const move = await get("move", { start: this.since ?? trend.moved_since });
       if (round === this.round) this.showMove(move);
     } finally {
-      if (round === this.round) this.timer = setTimeout(() => this.refresh(), 1000 * (this.trend?.refresh ?? 2));
+      if (round === this.round) this.timer = setTimeout(() => this.refresh(), 1000 * seconds);
     }
   }
 

@@ -97,6 +97,7 @@ function card(sensor) {
   const node = cards.get(sensor.target);
   const write = numbers(sensor);
   const { degraded, running_error: running, fit_error: fit } = sensor.health;
+  const age = sensor.age + secondsSince(asked);
   const texts = {
     target: [sensor.target],
     status: [sensor.status],
@@ -109,7 +110,7 @@ function card(sensor) {
       `Mean error ${write(running)}, at the fit ${write(fit)}`,
       sensor.waiting ? ` · ${sensor.waiting} to learn` : "",
     ],
-    age: [sensor.estimate === null ? "" : `${duration(Math.floor(sensor.age + secondsSince(asked)))} old`],
+    age: [`Updated ${duration(Math.floor(age))} ago`],
   };
   for (const [name, children] of Object.entries(texts)) fill(node.querySelector(`.${name}`), ...children);
   node.href = address(sensor);
@@ -121,14 +122,19 @@ function card(sensor) {
 function interval({ lower, upper, spec, off_spec: chance }, write) {
   if (lower === null) return "No estimate yet";
   const limits = (spec ?? []).flatMap((limit, side) => (limit === null ? [] : `${"≥≤"[side]}\u00a0${exact(limit)}`));
-  const off = chance === null ? "" : ` · ${Math.round(100 * chance)}% chance off spec (${limits.join(", ")})`;
+  const off = chance === null ? "" : ` · spec ${limits.join(", ")} · off spec ${percent(chance)}`;
   return `${write(lower)} to ${write(upper)}${off}`;
 }
+
+const percent = (chance) => (chance < 0.01 ? "<1%" : chance > 0.99 ? ">99%" : `${Math.round(100 * chance)}%`);
 
 addEventListener("hashchange", () => {
   show();
   scrollTo(0, 0);
 });
-document.addEventListener("visibilitychange", show);
+document.addEventListener("visibilitychange", () => {
+  show();
+  detail.refresh();
+});
 setInterval(show, 500);
 poll();
