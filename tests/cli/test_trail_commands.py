@@ -12,6 +12,7 @@ import pytest
 import mts_torch as mts
 from mts_torch import files
 from mts_torch.cli.main import main
+from mts_torch.sensor.backtest import replayed
 from mts_torch.service.links import LabRow, Output, Readings
 from mts_torch.service.trail.entries import Entries, Event, ResultEntry, Step, Version
 from mts_torch.service.trail.settings import TrailSettings
@@ -90,6 +91,8 @@ def test_the_history_of_a_job_is_its_backtest_and_can_be_repeated(job, fitted, c
     page = Path("history/report.html").read_text(encoding="utf-8")
     assert f"On {len(scored)} later lab results" in page
     assert "has gaps" not in page
+    for error in replayed(fitted, record, SPLIT).judgement.baselines.values():
+        assert f'<td class="number">{error:.4g}</td>' in page
 
     assert main(["predict", "first.mts", "history/readings.csv", "history/lab.csv", "--out", "again.csv"]) == 0
     assert_same(table("again.csv"), estimates[1:])
@@ -138,6 +141,24 @@ def test_corrections_withdrawals_and_a_new_model_are_recorded(job):
     shutil.copy("first.mts", "model.mts")
     assert predict(ENDS[-1] + 3 * HOUR) == 0
     assert [version.kind for version in trail().restorable(TARGET)] == ["deployed", "re-tuned", "deployed"]
+
+
+def test_several_targets_share_a_trail_and_one_is_rolled_back(fitted, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mts_torch.service.trail.job.STEP_VALUES", 200)
+    lab = LAB.assign(other=LAB[TARGET] * 2 + 1)
+    other = mts.SoftSensor("other", "2h", model="lssvm", exclude_tags=[TARGET])
+    mts.save(fitted, "models/a.mts")
+    mts.save(other.fit(mts.read(PLANT.sensors, lab), SPLIT), "models/b.mts")
+    assert predict(ENDS[0], "--out", "out", lab=lab, model="models") == 0
+    assert main(["rollback", "state", "--to", "1"]) == 2
+    assert "Name the sensor with --target" in capsys.readouterr().err
+    assert main(["rollback", "state", "--to", "1", "--target", "other", "--relearn"]) == 0
+    assert predict(ENDS[1], "--out", "out", lab=lab, model="models") == 0
+    record = mts.read(PLANT.sensors[: ENDS[1]], lab[: ENDS[1]])
+    for sensor in (fitted, other):
+        assert_same(history("--target", sensor.target)[0], sensor.predict(record)[SPLIT:])
+        assert table("history/readings.csv").index.equals(PLANT.sensors[SPLIT : ENDS[1]].index[1:])
 
 
 @pytest.mark.parametrize("relearn", [False, True])

@@ -50,10 +50,12 @@ def alarms(comparison: pd.DataFrame, spec: Sequence[float | None]) -> pd.DataFra
     nearer = np.where(high - estimate < estimate - low, 1, -1)
     raised = {"estimate": side(estimate, spec), "warning": (comparison["off_spec"] >= WARNING_PROBABILITY) * nearer}
     raised |= {name: side(comparison[name], spec) for name in (*NAMES, INFERENTIAL) if name in comparison}
+    # A baseline that could not be worked out for a result has not missed it.
+    due = {name: broken.where(comparison[name].notna(), 0) for name in NAMES if name in comparison}
     counts = {
         name: [
             ((broken != 0) & (own == broken)).sum(),
-            *(((one != 0) & (own != broken)).sum() for one in (broken, own)),
+            *(((one != 0) & (own != broken)).sum() for one in (due.get(name, broken), own)),
         ]
         for name, own in raised.items()
     }

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pandas import Timedelta
 from sqlalchemy import URL, Connection, Engine, Insert, NullPool, Table, create_engine, event, inspect, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
@@ -45,11 +46,11 @@ def read_note(folder: Path) -> Note | None:
     try:
         tree = json.loads(path.read_bytes())
         _refuse_newer(tree["schema"], folder)
-        return Note(tree["identity"], tree["zone"], TrailSettings.model_construct(**tree["settings"]))
+        return Note(tree["identity"], tree["zone"], TrailSettings(**tree["settings"]))
     except InputError:
         raise
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged. Restore it, or delete it and start the service or job again.") from None
+        raise InputError(f"{path} is damaged. Mend it, or restore it from a backup.") from None
 
 
 class AuditDatabase:
@@ -130,8 +131,9 @@ class AuditDatabase:
         self.close()
         self.writable = True
         with self.failing():
-            if note != Note(identity, zone, self.settings):
-                tree = {"schema": tables.SCHEMA, "identity": identity, "zone": zone, "settings": dict(self.settings)}
+            if note is None or (*note[:2], dict(note.settings)) != (identity, zone, dict(self.settings)):
+                settings = {k: str(Timedelta(v)) if isinstance(v, int) else v for k, v in self.settings}
+                tree = {"schema": tables.SCHEMA, "identity": identity, "zone": zone, "settings": settings}
                 with replacing(self.folder / NOTE) as (draft,):
                     draft.write_text(json.dumps(tree, indent=1))
             if self.file is not None and not self.file.exists():

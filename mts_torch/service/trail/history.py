@@ -33,7 +33,9 @@ class Span(NamedTuple):
 
     def of(self, table: pd.DataFrame, column: str = "time") -> pd.DataFrame:
         low, high = np.iinfo(np.int64).min, np.iinfo(np.int64).max
-        return table[table[column].between(self.start or low, high if self.end is None else self.end)]
+        return table[
+            table[column].between(low if self.start is None else self.start, high if self.end is None else self.end)
+        ]
 
 
 class History:
@@ -99,9 +101,10 @@ class History:
         return with_times(table, self._zone, columns)
 
     def _lab(self, results: pd.DataFrame) -> pd.DataFrame:
-        """The results that stand, each reported when the sensor came to know it."""
-        standing = results[results["withdrawn"].isna() & results["value"].notna() & (results["fate"] != ROLLED_BACK)]
-        table = standing[["sampled", "known", "target", "value"]].sort_values("known", kind="stable")
+        """Each result as reported when the sensor came to know it. A later row corrects one, but cannot void it."""
+        listed = results["withdrawn"].isna() | results["fate"].str.startswith("withdrawn: corrected")
+        table = results.loc[listed & (results["fate"] != ROLLED_BACK), ["sampled", "known", "target", "value"]]
+        table = table.dropna().sort_values("known", kind="stable")
         return self._for_models(table, "sampled", "known").rename(columns={"known": "reported", "target": "analysis"})
 
     def _readings(self) -> Iterator[pd.DataFrame]:

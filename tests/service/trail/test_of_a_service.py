@@ -17,8 +17,8 @@ def test_the_history_repeats_the_run_and_a_rollback_unlearns_it(tmp_path, monkey
     results = pd.read_csv("results.csv").query("fate != 'repeat'")
     assert results["fate"].str.startswith("withdrawn: corrected").sum() == 1
     assert main(["predict", "sensor.mts", "readings.csv", "lab.csv", "--out", "again.csv"]) == 0
-    again = pd.read_csv("again.csv", index_col=0, parse_dates=True)
-    assert_as_predicted(bench.estimates()[: pd.Timestamp(corrected.sampled)], again)
+    again = pd.read_csv("again.csv", index_col=0, parse_dates=True).astype({"reason": "str"})
+    assert_as_predicted(bench.estimates(), again)
 
     assert main(["rollback", "state", "--to", "1"]) == 0
     bench.start()
