@@ -72,7 +72,7 @@ def find_sources(path: Path) -> Iterator[Source]:
         raise InputError(f"{path} is a pipe or a device, which can be read only once. Save it as a file first.")
     files = [path]
     if path.is_dir():
-        names = _visible([str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()])
+        names = visible([str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()])
         files = [path / name for name in names]
     for file in files:
         source = Source(str(file), partial(_open_file, file), file.stat().st_size, optional=path.is_dir(), path=file)
@@ -84,7 +84,7 @@ def _open_file(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def _visible(names: list[str]) -> list[str]:
+def visible(names: list[str]) -> list[str]:
     """Names in natural order, without hidden files and the lock files of office programs."""
     shown = [name for name in names if not any(p.startswith((".", "~$", "__MACOSX")) for p in PurePath(name).parts)]
     return sorted(shown, key=natural_order)
@@ -126,7 +126,7 @@ def _members(source: Source, depth: int) -> Iterator[Source]:
             limits.check(source.name, unpacked, limits.MAX_WORKBOOK_BYTES, "bytes in a workbook")
             yield replace(source, kind="workbook")
             return
-        for name in _visible(list(members)):
+        for name in visible(list(members)):
             if members[name].flag_bits & 1:
                 raise InputError(f"{source.name} needs a password. Unpack it first.")
             member = Source(f"{source.name}/{name}", partial(archive.open, name), members[name].compress_size, True)
