@@ -1,5 +1,6 @@
 """Connections to SQL databases: with time limits, read-only if asked, and with errors that can be shown."""
 
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -17,6 +18,12 @@ from mts_torch.service.settings import password
 
 CONNECT_TIMEOUT = 5  # seconds, as is the next
 STATEMENT_TIMEOUT = 30
+# A server that answers, and will not have this user or has no such database; or a file that is no database.
+TURNED_AWAY = re.compile(
+    "authentication|password|pg_hba|does not exist|access denied|login failed|unknown database|logon denied"
+    "|unable to open database|not a database",
+    re.IGNORECASE,
+)
 PACKAGES = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 
 
@@ -56,6 +63,9 @@ def explained(database: Database) -> Iterator[None]:
     except exc.SQLAlchemyError as error:
         cause = getattr(error, "orig", None) or error
         words = own_words(error, database)
+        if getattr(error, "statement", None) is None and TURNED_AWAY.search(words):
+            remedy = "Check its path" if database.url.startswith("sqlite") else "Check the url and password_env"
+            raise InputError(f"{database.url} cannot be opened: {words}. {remedy}.") from None
         if _is_an_outage(error, cause):
             raise Outage(f"{database.url} is not available: {words}. Check the database and the url.") from None
         raise InputError(f"{database.url} refused the query: {words}. Check the query and the user's rights.") from None

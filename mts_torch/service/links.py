@@ -8,12 +8,15 @@ Otherwise they mark the link as down, and the next call tries again. One thread 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from mts_torch.errors import InputError
 from mts_torch.records.arrays import Floats, Times
+
+if TYPE_CHECKING:
+    from mts_torch.sensor.config import FittedConfig
 
 
 class Outage(InputError):
@@ -59,14 +62,14 @@ class Needs:
         optional: The tags that are welcome too: spare ones, and those that the lab may give instead.
         states: For a tag such as "grade=a", which is 1 in that state and 0 in any other, its column "grade".
         analyses: What is wanted of the lab: the targets, then its other analyses that are inputs.
-        sensors: The `SoftSensor`s, for their ways of reading exports. They are running: read only their conventions.
+        configs: The sensors', for their periods, delays and ways of reading exports.
     """
 
     required: Mapping[str, str]
     optional: Sequence[str]
     states: Mapping[str, str]
     analyses: Sequence[str]
-    sensors: Sequence[Any] = ()
+    configs: Sequence["FittedConfig"] = ()
 
 
 class TagSource(Protocol):

@@ -46,7 +46,7 @@ def plant_of(site: Site, sensors: Sequence[SoftSensor]) -> Plant:
         optional=[tag for tag in offered if tag not in required],
         states={tag: settled.state_of for tag, settled in offered.items() if settled.state_of},
         analyses=list(dict.fromkeys([*(config.target for config in configs), *lab_inputs])),
-        sensors=sensors,
+        configs=configs,
     )
     return Plant(_tags(site, needs), _lab(site, needs), _publisher(site, sensors), lab_inputs)
 
@@ -63,10 +63,10 @@ def _tags(site: Site, needs: Needs) -> TagSource:
     assert site.tags.opcua is not None
     if site.tags.max_age is not None:
         raise InputError("tags.max_age is for sql and folder. With opcua, give max_age to a node that must move.")
-    for sensor in needs.sensors:
-        if site.period > (longest := longest_hold(sensor.fitted_state().config)):
+    for config in needs.configs:
+        if site.period > (longest := longest_hold(config)):
             raise InputError(
-                f"The period is {describe_duration(site.period)}, and {sensor.target!r} needs a row at least every "
+                f"The period is {describe_duration(site.period)}, and {config.target!r} needs a row at least every "
                 f"{describe_duration(longest)}. Shorten the period, or fit the sensor on slower rows."
             )
     return OpcUaSource(site.tags.opcua, needs, site.period, site.state)

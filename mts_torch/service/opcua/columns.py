@@ -64,7 +64,7 @@ class Column:
 def columns(settings: OpcUaTags, needs: Needs) -> list[Column]:
     nodes, wanted = settings.full_nodes, dict.fromkeys([*needs.required, *needs.optional])
     key_of = {tag: tag if tag in nodes else needs.states.get(tag, tag) for tag in wanted}
-    recorded = [own for sensor in needs.sensors for own in sensor.conventions.tags.items()]
+    recorded = [own for config in needs.configs for own in config.conventions.tags.items()]
     known = {*wanted, *needs.states.values(), *(name for tag, own in recorded for name in (tag, own.state_of) if name)}
     for name in nodes:
         if name not in known:

@@ -10,7 +10,7 @@ from typing import Any
 from mts_torch.errors import InputError
 from mts_torch.records.cells.numbers import EITHER_MARK, shown_mark
 from mts_torch.records.cells.quantities import read_quantity
-from mts_torch.records.cells.units import same_unit, surely_differ
+from mts_torch.records.cells.units import same_unit
 from mts_torch.records.names import bare_name, split_unit
 from mts_torch.service.links import Needs
 
@@ -75,7 +75,7 @@ class Names:
     """
 
     def __init__(self, wanted: Iterable[str], needs: Needs) -> None:
-        self.units = {name: own.unit for sensor in needs.sensors for name, own in sensor.conventions.tags.items()}
+        self.units = {name: own.unit for config in needs.configs for name, own in config.conventions.tags.items()}
         self._wanted = set(wanted)
         self._bare: dict[str, list[str]] = {}
         for name in sorted(self._wanted | self.units.keys()):
@@ -88,6 +88,6 @@ class Names:
         if len(alike) != 1 or alike[0] not in self._wanted:
             return None
         unit, fitted = split_unit(spelt)[1], self.units.get(alike[0], "")
-        if surely_differ(unit, fitted):
+        if not same_unit(unit, fitted):
             raise InputError(f"{spelt!r} is in {unit}, and the model was fitted on it in {fitted}. Convert it.")
         return alike[0]

@@ -17,13 +17,14 @@ from mts_torch.records.conform import conform
 from mts_torch.records.conventions import Conventions
 from mts_torch.records.formats.sources import find_sources, visible
 from mts_torch.records.options import NoRowsError
-from mts_torch.records.read import read
+from mts_torch.records.read import DAMAGE, read
 from mts_torch.records.record import Record
 from mts_torch.service.links import Needs, Outage
 from mts_torch.service.settings import SECOND
 
 logger = logging.getLogger(__name__)
 TEMPORARY = re.compile(r".*(\.(te?mp|part(ial)?|filepart|crdownload|swp|bak|lock)|~)|.*\.tmp\..*", re.IGNORECASE)
+OPTION_ADVICE = re.compile(r"(?<=\. )[^.]* --[a-z].*")  # the reader names options that the service lacks
 CLOCK_ERROR = 86400 * SECOND  # of the machine that dates the files
 FINISHED = 5 * SECOND  # without a change, after which a last line that has no line break is taken to be whole
 LINE_BYTES = 2**20
@@ -93,7 +94,10 @@ class Folder:
     def _stamps(self) -> dict[str, tuple[int, int]]:
         def fail(error: OSError) -> None:
             if Path(error.filename) == self.path:
-                raise Outage(f"The folder {self.path} cannot be read: {error.strerror}. Check it and its permissions.")
+                is_wrong = isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError)
+                raise (InputError if is_wrong else Outage)(
+                    f"The folder {self.path} cannot be read: {error.strerror}. Check its path and its permissions."
+                )
 
         found = [Path(top, name) for top, _, names in os.walk(self.path, onerror=fail) for name in names]
         stamps = {}
@@ -123,8 +127,8 @@ class Folder:
             except OSError as error:  # on Windows, its writer may have locked it
                 problem, file.due = f"{path} cannot be read: {error.strerror}. Check its permissions.", self._quiet
             except Exception as error:  # one file must not stop the others, whatever is wrong with it
-                problem = str(error).replace(str(copy), str(path))
-                problem = problem if isinstance(error, InputError) and str(path) in problem else f"{path}: {problem}"
+                problem = OPTION_ADVICE.sub("Export it as the training data was.", str(error))
+                problem = problem.replace(str(copy), str(path)) if str(copy) in problem else f"{path}: {problem}"
         if problem and problem != self.problems.get(name):
             logger.log(logging.INFO if file.due == FINISHED else logging.WARNING, "%s", problem)
         self.problems = {own: why for own, why in (self.problems | {name: problem}).items() if why}
@@ -136,7 +140,11 @@ class Folder:
         A last line without a line break may lack some digits. It counts only if the file has stopped changing, it has
         all its cells, and no file with this header has ended in a line break.
         """
-        if (source := next(find_sources(copy), None)) is None or source.kind != "text" or source.path is None:
+        try:
+            source = next(find_sources(copy), None)
+        except DAMAGE:  # the reader will say so
+            return True
+        if source is None or source.kind != "text" or source.path is None:
             return True
         with copy.open("r+b") as stream:
             header, size = stream.readline(LINE_BYTES), stream.seek(0, os.SEEK_END)
@@ -167,8 +175,8 @@ class Folder:
 def _ways_of_reading(needs: Needs) -> list[Conventions]:
     """The sensors' conventions. Those that were fitted on one record share one, in which each has its own target."""
     ways: list[Conventions] = []
-    for sensor in needs.sensors:
-        own, target = sensor.conventions, sensor.fitted_state().config.target
+    for config in needs.configs:
+        own, target = config.conventions, config.target
         alike = [way for way in ways if replace(way, tags={}) == replace(own, tags={})]
         if alike:
             alike[0].tags.update(own.tags | alike[0].tags | {target: own.tags[target]})

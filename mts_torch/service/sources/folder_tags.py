@@ -85,7 +85,7 @@ class FolderTags:
 
 
 def _in_their_autumn_hour(record: Record, times: Times, written: int) -> Times:
-    """Times that were guessed to be of the repeated hour's second run are of its first, if the file was there before."""
+    """Times that were guessed to be in the repeated hour's second run are in its first, if the file is older."""
     if not record.provenance.guessed_autumn_hour:
         return times
     first = to_index(times, record.zone).tz_localize(None).tz_localize(record.zone, np.ones(len(times), bool)).asi8

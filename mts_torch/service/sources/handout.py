@@ -48,9 +48,8 @@ class Handout:
     def __init__(self, needs: Needs, zone: str) -> None:
         self.tags = tuple(dict.fromkeys([*needs.required, *needs.optional]))
         self._required, self._zone = needs.required, zone
-        configs = [sensor.fitted_state().config for sensor in needs.sensors]
-        periods = [config.basis.period for config in configs] or [60 * SECOND]
-        delays = [2 * delay for config in configs for delay in config.offer.measured.values()]
+        periods = [config.basis.period for config in needs.configs] or [60 * SECOND]
+        delays = [2 * delay for config in needs.configs for delay in config.offer.measured.values()]
         self.period, self.overlap = min(periods), max(LEAST_OVERLAP, OVERLAP_ROWS * max(periods), *delays)
         self._since = self._latest = np.iinfo(np.int64).max
         self._given = self._waiting = overlaid(self.tags, [])

@@ -15,7 +15,6 @@ from mts_torch.service.sources.results import findings, uncorrected
 from mts_torch.service.sources.settings import Query
 
 CHECKED_SPAN = 90 * 86400 * SECOND
-FEW = 3  # more rows than these do not all go at once, unless the table is being loaded again
 
 
 class Cells(NamedTuple):
@@ -35,10 +34,9 @@ class SqlLab:
     def __init__(self, query: Query, needs: Needs, zone: str) -> None:
         self._runner, self._zone = Runner(query, "lab results"), ZoneInfo(zone)
         self._analyses, self._names = needs.analyses, Names(needs.analyses, needs)
-        self._targets = list({sensor.fitted_state().config.target for sensor in needs.sensors} or needs.analyses)
+        self._targets = list({config.target for config in needs.configs} or needs.analyses)
         self._parsed: dict[Cells, LabRow | None] = {}  # the rows of the last read; None if the time is unreadable
         self._mark: str | None = None
-        self._had_few = False
 
     def check(self) -> list[str]:
         since = time.time_ns() - CHECKED_SPAN
@@ -59,11 +57,8 @@ class SqlLab:
             raise InputError(self._runner.unreadable("sampled", [cells.sampled for cells in unreadable]))
         wanted = (row for row in rows if row.analysis and row.sampled >= since)
         results = [row for row in wanted if row.text or not math.isnan(row.value)]
-        # A query without :since has a window of its own, perhaps, and a result that leaves it is not void.
-        first = since if self._runner.has_since else max(since, min((row.sampled for row in rows), default=since))
-        self._had_few = len(table) <= FEW if table else self._had_few
-        is_whole, unsure = bool(table) or self._had_few, {str(cells.id) for cells in unreadable if cells.id is not None}
-        return Listing(uncorrected(results), lambda row: is_whole and row.sampled >= first and row.key not in unsure)
+        unsure = {str(cells.id) for cells in unreadable if cells.id is not None}
+        return Listing(uncorrected(results), lambda row: row.sampled >= since and row.key not in unsure)
 
     def faults(self) -> dict[str, str]:
         """What the last read had to leave out."""

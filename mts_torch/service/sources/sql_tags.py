@@ -72,7 +72,7 @@ class SqlTags:
         self._fetched, self._unreadable, useless, count = 0, [], 0, 0
         with self._runner.run(*self._since.bound(floor, self._runner.reads_offsets)) as result:
             names, spelt = self._runner.columns(result, ["time"]), list(result.keys())
-            for rows in result.partitions():
+            for rows in result.partitions(CHEAP_ROWS):
                 table = np.fromiter((cell for row in rows for cell in row), object).reshape(len(rows), -1)
                 times = self._times(table[:, names.index("time")])
                 kept = times[:, 1] > floor
@@ -124,7 +124,7 @@ class SqlTags:
 
 
 class _Since:
-    """The value for `:since`. It is half a day early, unless that fetches too much; then it is spelt as the rows are."""
+    """The value for `:since`. It is half a day early, until that fetches too much and it is spelt as the rows are."""
 
     def __init__(self, zone: ZoneInfo) -> None:
         self.is_close, self._zone = False, zone

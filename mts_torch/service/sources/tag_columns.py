@@ -106,6 +106,6 @@ def _is_state(cell: Any, state: str) -> float:
 
 def _fitted_convention(needs: Needs) -> str | None:
     """What the quality codes of the training data meant, if it was the same everywhere."""
-    decisions = [own for sensor in needs.sensors for own in sensor.conventions.decisions if own.subject == "quality"]
+    decisions = [own for config in needs.configs for own in config.conventions.decisions if own.subject == "quality"]
     conventions = {convention for decision in decisions for convention in decision.value.values()} - {WORDS}
     return conventions.pop() if len(conventions) == 1 else None
