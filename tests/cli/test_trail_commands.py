@@ -239,3 +239,12 @@ def test_the_history_of_a_running_site(fitted, tmp_path, monkeypatch):
     assert all(odd not in page and "=cmd&lt;b&gt;" in page for page in pages.values())
     # The estimate of the sample's own row knew the result, so the one before it counts.
     assert '<td class="number">1</td>\n<td class="number">0</td>' in pages["report.html"]
+
+
+def test_the_history_of_a_site_that_never_ran(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with closing(Trail(Path("state"), TrailSettings(), "UTC")) as live:
+        live.open()
+    estimates, results = history()
+    assert (len(estimates), len(results), list(estimates)[:2]) == (0, 0, ["target", "estimate"])
+    assert "No sensor has run yet" in Path("history/report.html").read_text(encoding="utf-8")

@@ -39,9 +39,7 @@ class Span(NamedTuple):
 
 
 class History:
-    """Args:
-    pages: By target, the name of its report.
-    """
+    """Some targets' part of a trail. `pages` has the name of each one's report."""
 
     def __init__(self, trail: Trail, pages: dict[str, str], span: Span) -> None:
         self._trail, self._pages, self._span = trail, pages, span
@@ -68,9 +66,8 @@ class History:
                 result = scored(self._trail, model, estimates.set_index("time"), learnt)
             overviews.append(Overview.of(target, page, estimates, len(results[-1]), result))
             concerning = events[events["target"].isin(["", target])], versions[versions["target"] == target]
-            text = render_target(
-                overviews[-1], result, *concerning, self._trail.zone, None if page == REPORT else REPORT
-            )
+            up = None if page == REPORT else REPORT
+            text = render_target(overviews[-1], result, *concerning, self._trail.zone, up)
             paths[page].write_text(text, encoding="utf-8")
         if REPORT not in self._pages.values():
             paths[REPORT].write_text(render_overview(overviews, events, self._trail.zone), encoding="utf-8")

@@ -46,9 +46,7 @@ class JobRun:
         self._stored = set(zip(state.labs.table.sampled.tolist(), state.labs.table.reading.tolist(), strict=True))
 
     def finish(self, estimates: pd.DataFrame, receipt: Receipt, saved: bytes) -> None:
-        """Args:
-        saved: The model file of the sensor as it now stands.
-        """
+        """`saved` is the model file of the sensor as it now stands."""
         self.start, self.end, self._saved = receipt.start.value, receipt.end.value, saved
         self._estimates = estimates[estimates["status"] != "training"]
         self.results = self._new(list(self._entries(receipt)))
@@ -66,7 +64,7 @@ class JobRun:
             yield tag, Arrivals(channel.times, channel.values).between(first, None).present()
 
     def entries(self, before: int, after: int) -> Entries:
-        """All but the step, which comes between these two."""
+        """All but the steps. `before` and `after` are the last step without them and with them."""
         issued, table = wall_clock(self._trail.zone or None), self._estimates
         columns = (table.get(name, pd.Series(math.nan, table.index)).tolist() for name in Output._fields[1:])
         outputs = map(Output, table.index.asi8.tolist(), *columns)
@@ -75,14 +73,14 @@ class JobRun:
             file = self._trail.write_model(self.target, self._model)
             version = Version(self.target, self._anchor, "deployed", file, before, self._digest, self._anchor)
             entries.versions.append(version)
-            entries.events.append(Event(self._anchor, self.target, "deployed", f"SHA-256 {self._digest}"))
+            entries.events.append(
+                Event(self._anchor, self.target, "deployed", f"Its file's SHA-256 is {self._digest}.")
+            )
         kind, text = self._news()
         if kind != "checkpoint":
             entries.events.append(Event(self.end, self.target, kind, text))
-        file, files = (
-            self._trail.write_model(self.target, self._saved),
-            f"{self._digest} {sha256(self._saved).hexdigest()}",
-        )
+        file = self._trail.write_model(self.target, self._saved)
+        files = f"{self._digest} {sha256(self._saved).hexdigest()}"
         entries.versions.append(
             Version(self.target, self.end, kind, file, after, version.origin, version.anchor, job_files=files)
         )
@@ -91,11 +89,9 @@ class JobRun:
     def _news(self) -> tuple[str, str]:
         """Without a new result, a tuning is that of an earlier run over the same rows."""
         state, before = self.sensor.fitted_state(), self._config
-        if self.results and state.config is not before and state.config.candidates != before.candidates:
-            return (
-                "fitted anew",
-                f"It now reads {', '.join(state.config.tags[own] for own in state.config.candidates)}.",
-            )
+        tags, earlier = ([own.tags[column] for column in own.candidates] for own in (state.config, before))
+        if self.results and (taken := [tag for tag in tags if tag not in earlier]):
+            return "fitted anew", f"It now reads {', '.join(taken)}."
         return ("re-tuned" if self.results and state.mixture.tunings > self._tunings else "checkpoint"), ""
 
     def _entries(self, receipt: Receipt) -> Iterator[ResultEntry]:
