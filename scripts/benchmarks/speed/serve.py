@@ -12,6 +12,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -52,7 +53,8 @@ def fitted_playback(count: int, seconds: int, folder: Path) -> Playback:
     playback = Playback(plant, TRAINING_ROWS, SECOND)
     record = playback.training_record()
     for table, lab in zip(tables, labs, strict=True):
-        mts.save(mts.SoftSensor(lab.name, "20s", inputs=list(table)).fit(record), folder / f"{lab.name}.mts")
+        own = replace(record, channels={name: record.channels[name] for name in (*table, lab.name)})
+        mts.save(mts.SoftSensor(lab.name, "20s", inputs=list(table), spec=(None, 12)).fit(own), folder / f"{lab.name}.mts")
     return playback
 
 
@@ -85,9 +87,8 @@ def serve(*, sensors: int = 50, minutes: int = 10) -> None:
             models = [f"{target}.mts" for target in playback.targets]
             tree = {"state": "state", "sensors": models, **plant.sections(folder), "page": {"port": 0}}
             (folder / "site.yaml").write_text(yaml.dump(tree), encoding="utf-8")
-            began, log = time.monotonic(), (folder / "log").open("w")
-            command = [str(MTS), "serve", str(folder / "site.yaml")]
-            with log, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as service:
+            began, command = time.monotonic(), [str(MTS), "serve", str(folder / "site.yaml")]
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
                 try:
                     seen = pd.DataFrame(watch(service, 60 * minutes))
                     start_up = time.monotonic() - began - 60 * minutes
