@@ -54,7 +54,9 @@ def fitted_playback(count: int, seconds: int, folder: Path) -> Playback:
     record = playback.training_record()
     for table, lab in zip(tables, labs, strict=True):
         own = replace(record, channels={name: record.channels[name] for name in (*table, lab.name)})
-        mts.save(mts.SoftSensor(lab.name, "20s", inputs=list(table), spec=(None, 12)).fit(own), folder / f"{lab.name}.mts")
+        mts.save(
+            mts.SoftSensor(lab.name, "20s", inputs=list(table), spec=(None, 12)).fit(own), folder / f"{lab.name}.mts"
+        )
     return playback
 
 
