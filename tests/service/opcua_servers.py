@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from asyncua import Server, ua
 from asyncua.common.callback import CallbackType
 from asyncua.crypto.permission_rules import User, UserRole
+from asyncua.server.history import HistoryDict
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -71,6 +72,13 @@ class PlantServer:
             self.run(variable.set_attr_bit(ua.AttributeIds.AccessLevel, ua.AccessLevel.HistoryRead))
             self.run(self.server.iserver.history_manager.storage.new_historized_node(variable.nodeid, None))
         return node(name)
+
+    def clear(self):
+        """Remove every variable, and forget the writes."""
+        self.run(self.server.delete_nodes([self.variable(name) for name in self._kinds]))
+        self.server.iserver.history_manager.set_storage(HistoryDict())
+        for kept in (self._kinds, self._historized, self.writes, self.sent):
+            kept.clear()
 
     def set(self, name, value, status="Good", time=None):
         """Give a variable a value, with a status such as "BadSensorFailure", and a source time in nanoseconds."""

@@ -9,7 +9,7 @@ from asyncua import ua
 from mts_torch.errors import InputError
 from mts_torch.records.names import fold
 from mts_torch.service.links import Needs
-from mts_torch.service.opcua.session import parse_node, status_of
+from mts_torch.service.opcua.session import parse_node, status_of, type_of
 from mts_torch.service.opcua.settings import OpcUaTags
 
 
@@ -37,7 +37,7 @@ class Column:
         value = reading.to_python()
         if value is None or isinstance(value, (str, ua.LocalizedText) if self.has_states else (int, float)):
             return None
-        given = "an array" if isinstance(value, list) else f"of the type {reading.Value.VariantType.name}"
+        given = "an array" if isinstance(value, list) else f"of the type {type_of(reading)}"
         return f"its value is {given}, not {'the name of a state' if self.has_states else 'a number'}"
 
     def fault(self, reading: ua.DataValue) -> str | None:
@@ -46,8 +46,7 @@ class Column:
             return f"its status is {status.name}"
         if misfit := self.misfit(reading):
             return misfit
-        value = _text(reading) or None if self.has_states else reading.to_python()
-        if value is None:
+        if (value := reading.to_python()) is None or (self.has_states and not _text(reading)):
             return "it has no value"
         return None if self.has_states or math.isfinite(value) else f"its value is {value}"
 

@@ -33,8 +33,7 @@ class Connection:
     """
 
     def __init__(self, server: Server, period: int, state: Path) -> None:
-        self.server, self._state = server, state
-        self._wait = min(max(period / SECOND, LEAST_WAIT), MOST_WAIT)
+        self.server, self._period, self._state = server, period, state
         self._loop: asyncio.AbstractEventLoop | None = None
         self._opening: asyncio.Task[Session] | None = None
         self._farewells: set[asyncio.Task[None]] = set()
@@ -42,7 +41,7 @@ class Connection:
     def call(self, job: Callable[[Session], Awaitable[T]], wait: float | None = None) -> T:
         """The job's result. Nothing of it is sent after `wait` seconds, which by default suit a cycle."""
         make_certificate(self.server, self._state)
-        return self._call(job, wait or self._wait)
+        return self._call(job, wait or min(max(self._period / SECOND, LEAST_WAIT), MOST_WAIT))
 
     def check(self, job: Callable[[Session], Awaitable[list[str]]]) -> list[str]:
         """As `call`, but it makes no certificate, and so keeps no session: that may have had a trial one."""

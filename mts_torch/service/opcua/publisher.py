@@ -12,7 +12,7 @@ from asyncua.common.ua_utils import data_type_to_variant_type
 from mts_torch.errors import InputError
 from mts_torch.service.links import Output
 from mts_torch.service.opcua.connection import Connection
-from mts_torch.service.opcua.session import Session, parse_node, status_of
+from mts_torch.service.opcua.session import Session, parse_node, status_of, type_of
 from mts_torch.service.opcua.settings import OpcUaTags, OutputNodes, Server
 
 GOOD, UNCERTAIN, BAD = 0, 1, 2
@@ -143,7 +143,7 @@ class OpcUaPublisher:
             allowed = _allowed_types(slot)
             kind = kinds.get(data_type.to_python())
             if kind == "Variant":  # such as Number: the type is that of its value
-                kind = "Double" if value.to_python() is None else value.Value.VariantType.name
+                kind = "Double" if value.to_python() is None else type_of(value)
             if kind is None:
                 refusals[slot] = (
                     f"does not exist or is not a variable ({status_of(data_type).name}). Check its spelling"

@@ -13,6 +13,7 @@ from asyncua import Client, ua
 from asyncua.client.ua_client import UaClientState
 from asyncua.crypto import security_policies, uacrypto
 from asyncua.crypto.cert_gen import dump_private_key_as_pem
+from asyncua.ua.ua_binary import nodeid_to_binary
 
 from mts_torch.errors import InputError
 from mts_torch.service.links import Outage
@@ -49,13 +50,19 @@ def status_of(reading: ua.DataValue) -> ua.StatusCode:
     return reading.StatusCode or ua.StatusCode()
 
 
+def type_of(reading: ua.DataValue) -> str:
+    return (reading.Value or ua.Variant()).VariantType.name
+
+
 def parse_node(text: str, purpose: str) -> ua.NodeId:
     try:
-        return ua.NodeId.from_string(text)
-    except ua.UaError:
+        node = ua.NodeId.from_string(text)
+        nodeid_to_binary(node)  # a number out of range shows only here
+    except (ua.UaError, struct.error):
         raise InputError(
             f"{text!r}, the node of {purpose}, is not a node id. Write it as ns=2;s=Name, ns=2;i=7 or nsu=URI;s=Name."
         ) from None
+    return node
 
 
 class Session:
@@ -104,14 +111,16 @@ class Session:
             transport.abort()
 
     async def read_namespaces(self) -> None:
-        [reading] = await self.read([ua.NodeId(ua.ObjectIds.Server_NamespaceArray)])
+        [reading] = await self._read_standard("Server_NamespaceArray")
         self._namespaces = reading.to_python() or []
 
     def resolve(self, node: ua.NodeId) -> ua.NodeId:
         """With the index that its namespace has now. Where there is no such namespace, a node that no server has."""
         if (uri := getattr(node, "NamespaceUri", None)) is None:
             return node
-        return ua.NodeId(node.Identifier, self._namespaces.index(uri)) if uri in self._namespaces else ua.NodeId()
+        if uri not in self._namespaces:
+            return ua.NodeId()
+        return ua.NodeId(node.Identifier, ua.Int16(self._namespaces.index(uri)))
 
     def batches(self, items: Sequence[T], service: str, most: int = MOST_NODES) -> Iterator[list[T]]:
         size = min(self._limits[service], most)
@@ -131,6 +140,16 @@ class Session:
             nodes, bare = [node for node, _ in batch], [ua.DataValue(value, StatusCode=None) for _, value in batch]
             results += await self.client.uaclient.write_attributes(nodes, bare, ua.AttributeIds.Value)
         return results
+
+    async def clock(self) -> tuple[int | None, int | None]:
+        """The server's time, and when it started. A server that is not running has no values worth reading."""
+        names = [f"Server_ServerStatus_{name}" for name in ("State", "CurrentTime", "StartTime")]
+        readings = await self._read_standard(*names)
+        state, now, start = (reading.to_python() for reading in readings)
+        if state:
+            name = next((own.name for own in ua.ServerState if own == state), state)
+            raise Outage(f"{self.server.url} is in the state {name}. Bring it back to Running.")
+        return to_time(now) if now and now > EPOCH else None, to_time(start) if start and start > EPOCH else None
 
     def _endpoint(self, endpoints: list[ua.EndpointDescription]) -> ua.EndpointDescription:
         url, modes = self.server.url, ua.MessageSecurityMode
@@ -184,15 +203,8 @@ class Session:
 
     async def _read_limits(self) -> None:
         names = [f"Server_ServerCapabilities_OperationLimits_MaxNodesPer{service}" for service in LIMITS]
-        readings = await self.read([ua.NodeId(getattr(ua.ObjectIds, name)) for name in names])
+        readings = await self._read_standard(*names)
         self._limits = {service: own.to_python() or MOST_NODES for service, own in zip(LIMITS, readings, strict=True)}
 
-    async def clock(self) -> tuple[int | None, int | None]:
-        """The server's time, and when it started. A server that is not running has no values worth reading."""
-        names = [f"Server_ServerStatus_{name}" for name in ("State", "CurrentTime", "StartTime")]
-        readings = await self.read([ua.NodeId(getattr(ua.ObjectIds, name)) for name in names])
-        state, now, start = (reading.to_python() for reading in readings)
-        if state:
-            name = next((own.name for own in ua.ServerState if own == state), state)
-            raise Outage(f"{self.server.url} is in the state {name}. Bring it back to Running.")
-        return to_time(now) if now and now > EPOCH else None, to_time(start) if start and start > EPOCH else None
+    async def _read_standard(self, *names: str) -> list[ua.DataValue]:
+        return await self.read([ua.NodeId(getattr(ua.ObjectIds, name)) for name in names])

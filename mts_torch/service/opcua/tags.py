@@ -73,7 +73,8 @@ class OpcUaSource:
     def read(self, since: int, now: int) -> Readings:
         self._faults = dict.fromkeys(self._tags, "the server is not available")
         poll = self._connection.call(lambda session: _poll(session, self._columns))
-        row, faults = [], {}
+        row: list[float] = []
+        faults: dict[str, str] = {}
         for column, reading in zip(self._columns, poll.readings, strict=True):
             if fault := _fault(column, reading, poll.time):
                 faults |= dict.fromkeys(column.tags, fault)
