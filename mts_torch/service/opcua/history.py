@@ -21,6 +21,7 @@ BATCH = 25  # nodes in one request, so that a full answer stays under a megabyte
 START_UP = 60 * SECOND  # a server may stamp its first values this long before the start that it states
 LACKING = ("BadHistoryOperation", "BadServiceUnsupported", "BadNot", "BadUserAccessDenied", "BadNodeId")
 CROWDED = "BadNoContinuationPoints"  # a server has few, so such a node is asked again alone
+NO_TIME = to_time(ua.get_win_epoch())
 NEVER = np.iinfo(np.int64).max
 
 
@@ -98,17 +99,29 @@ class History:
     def _askable(self, traces: Sequence[Trace]) -> list[Trace]:
         return [trace for trace in traces if trace.column not in self._without]
 
-    async def _read_entry_before(self, traces: list[Trace], start: int) -> None:
-        """History may hold changes only, so the value at the gap's start can be of any age."""
-        backwards = _details(start, 0, 1)
+    async def _read_entry_before(self, traces: list[Trace], start: int, open_ended: bool = False) -> None:
+        """History may hold changes only, so the value at the gap's start can be of any age.
+
+        The standard has two ways to read backwards, and servers get one or the other wrong. Two entries show whether
+        an answer does run backwards from `start`.
+        """
+        backwards = _details(NO_TIME, start, 2) if open_ended else _details(start, 0, 2)
         results = await self._ask(backwards, [(trace, None) for trace in traces])
         await self._release(backwards, traces, results)
+        disordered = []
         for trace, result in zip(traces, results, strict=True):
-            trace.extend(_entries(result)[:1])
-            if result.StatusCode.name.startswith(LACKING):
+            entries = [own for own in _entries(result) if own.SourceTimestamp]
+            stamps = [start, *(to_time(own.SourceTimestamp) for own in entries if own.SourceTimestamp)]
+            if result.StatusCode.name.startswith(LACKING) and not open_ended:
                 self._without.add(trace.column)
             elif result.StatusCode.name == CROWDED and len(traces) > 1:
-                await self._read_entry_before([trace], start)
+                await self._read_entry_before([trace], start, open_ended)
+            elif stamps == sorted(stamps, reverse=True):
+                trace.extend(entries[:1])
+            else:
+                disordered.append(trace)
+        if not open_ended:
+            await self._read_entry_before(disordered, start, open_ended=True)
 
     async def _read_span(self, traces: list[Trace], start: int, end: int, deadline: float) -> None:
         details = _details(start, end + 1000, PAGE)  # the end itself is left out

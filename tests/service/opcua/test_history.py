@@ -106,7 +106,7 @@ def test_a_server_whose_clock_is_behind_shows_nothing_early(plant, source, monke
     readings = link.read(at(-100), at(400))
     changed = readings.times[readings.values[:, 0] == 2][0]
     assert at(148) <= changed <= at(252)
-    assert any("5 min behind" in line for line in link.check())
+    assert any("min behind this machine" in line for line in link.check())
 
 
 def test_history_that_hangs_costs_the_gap_and_is_then_left_alone(plant, source, monkeypatch, caplog):

@@ -79,6 +79,7 @@ def test_history_in_pages_that_share_one_continuation_point(server, source, monk
     for name in ("ramp", "twin"):
         entries = [[n, "BadSensorFailure" if n == 20 else "Good", (start + n) * 1000 - 500] for n in range(-5, 41)]
         server.ask("set", name, "Double", entries)
+    # Asked for two nodes backwards, it gives the second one's oldest entry first.
     server.ask("set", "steady", "Double", [[value, "Good", (start - 900 + value) * 1000] for value in (1, 2, 3)])
     ramp = [math.nan if n == 20 else n for n in range(1, 41)]
     assert_array_equal(

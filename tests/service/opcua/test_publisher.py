@@ -3,6 +3,7 @@ import threading
 
 import pytest
 from asyncua import ua
+from asyncua.client.ua_client import UaClient
 
 from mts_torch.errors import InputError
 from mts_torch.service.links import Outage, Output
@@ -31,7 +32,7 @@ def publisher(plant, closed, tmp_path):
     return make
 
 
-def test_every_cycle_writes_the_named_nodes_as_bare_values_and_then_the_heartbeat(plant, publisher):
+def test_every_cycle_writes_the_named_nodes_and_then_the_heartbeat(plant, publisher):
     link = publisher(upper=plant.add("upper"), off_spec=plant.add("off_spec"))
     link.check()
     assert not plant.sent
@@ -39,7 +40,14 @@ def test_every_cycle_writes_the_named_nodes_as_bare_values_and_then_the_heartbea
         link.write({"quality": output(), "unpublished": output()}, beat)
     cycle = [("estimate", 1.5), ("upper", 2.5), ("status", 0)]
     assert plant.writes == [*cycle, ("beat", 1), *cycle, ("beat", 2), *cycle]
-    assert {write.Value.Encoding for write in plant.sent} == {1}  # the bit of the value alone
+
+
+def test_values_go_without_a_status_or_a_time(publisher, monkeypatch):
+    """Seen at the client, since asyncua's server fills in both."""
+    write, sent = UaClient.write_attributes, []
+    monkeypatch.setattr(UaClient, "write_attributes", lambda *words: sent.extend(words[2]) or write(*words))
+    publisher().write({"quality": output()}, 1)
+    assert [(own.StatusCode, own.SourceTimestamp, own.ServerTimestamp) for own in sent] == [(None, None, None)] * 3
 
 
 def test_a_status_gets_worse_before_the_estimate_and_better_after_it(plant, publisher):
