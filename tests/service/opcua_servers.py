@@ -159,7 +159,10 @@ class PlantServer:
         policy = "Basic256Sha256_SignAndEncrypt" if identity else "NoSecurity"
         server.set_security_policy([ua.SecurityPolicyType[policy]])
         server.subscribe_server_callback(CallbackType.PostWrite, self._note)
+        server.disable_clock()  # it ticks once a second, and later on a loaded machine
         await server.start()
+        clock = ua.NodeId(ua.ObjectIds.Server_ServerStatus_CurrentTime)
+        server.set_attribute_value_callback(clock, lambda *_: ua.DataValue(moment(None)))
 
     def _note(self, event, _):
         if event.is_external:

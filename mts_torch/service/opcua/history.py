@@ -19,7 +19,8 @@ PAGE = 1000  # entries of one node in one answer
 MOST_PAGES = 1000  # for one node
 BATCH = 25  # nodes in one request, so that a full answer stays under a megabyte
 START_UP = 60 * SECOND  # a server may stamp its first values this long before the start that it states
-LACKING = ("BadHistoryOperation", "BadServiceUnsupported", "BadNot", "BadUserAccessDenied", "BadNodeId")
+LACKING = {"BadHistoryOperationUnsupported", "BadHistoryOperationInvalid", "BadServiceUnsupported", "BadNotSupported"}
+LACKING |= {"BadNotImplemented", "BadNotReadable", "BadUserAccessDenied"}
 CROWDED = "BadNoContinuationPoints"  # a server has few, so such a node is asked again alone
 NO_TIME = to_time(ua.get_win_epoch())
 NEVER = np.iinfo(np.int64).max
@@ -112,7 +113,7 @@ class History:
         for trace, result in zip(traces, results, strict=True):
             entries = [own for own in _entries(result) if own.SourceTimestamp]
             stamps = [start, *(to_time(own.SourceTimestamp) for own in entries if own.SourceTimestamp)]
-            if result.StatusCode.name.startswith(LACKING) and not open_ended:
+            if result.StatusCode.name in LACKING and not open_ended:
                 self._without.add(trace.column)
             elif result.StatusCode.name == CROWDED and len(traces) > 1:
                 await self._read_entry_before([trace], start, open_ended)

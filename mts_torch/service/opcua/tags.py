@@ -4,6 +4,7 @@ They are polled, and each row gets the service's time. A subscription is silent 
 time says when the value last changed, so neither tells a steady tag from a lost one.
 """
 
+import asyncio
 import logging
 import math
 import time
@@ -134,17 +135,22 @@ class OpcUaSource:
         if poll.ahead:
             side = "ahead of" if poll.ahead > 0 else "behind"
             lines.append(f"The server's clock is {describe_duration(abs(poll.ahead))} {side} this machine's.")
-        kept = await History(session, self._columns).available(poll.time)
-        return [f"Read {len(self._columns)} nodes of tags; {kept} of them have history to fill a gap from.", *lines]
+        try:
+            kept = await asyncio.wait_for(History(session, self._columns).available(poll.time), REQUEST_WAIT)
+            history = f"{kept} of them have history to fill a gap from"
+        except TimeoutError:  # the service can run without
+            history = "the server is too slow to say which have history"
+        return [f"Read {len(self._columns)} nodes of tags; {history}.", *lines]
 
 
 async def _poll(session: Session, columns: list[Column]) -> Poll:
-    (clock, started), here = await session.clock(), time.time_ns()
+    asked, (clock, started), answered = time.time_ns(), await session.clock(), time.time_ns()
     readings = await session.read([session.resolve(column.node) for column in columns])
     if any(status_of(reading).name in UNKNOWN for reading in readings):
         await session.read_namespaces()  # a server that has just started may still be adding them
-    clock = clock or here
-    return Poll(readings, clock, started, clock - here if abs(clock - here) > CLOCK_TOLERANCE else 0)
+    clock = clock or answered
+    ahead = clock - min(max(clock, asked), answered)
+    return Poll(readings, clock, started, ahead if abs(ahead) > CLOCK_TOLERANCE else 0)
 
 
 def _fault(column: Column, reading: ua.DataValue, now: int) -> str | None:

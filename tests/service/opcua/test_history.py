@@ -124,6 +124,7 @@ def test_history_that_hangs_costs_the_gap_and_is_then_left_alone(plant, source, 
         assert link.read(at(second), at(second + 5)).values.tolist() == [[1]]
     assert len(asked) <= 1
     assert caplog.text.count("A gap of 4 rows stays unfilled") == 1
+    assert "too slow to say which have history" in link.check()[1]
 
 
 def test_filling_gives_way_when_it_cannot_catch_up(plant, source):
