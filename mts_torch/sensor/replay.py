@@ -252,12 +252,14 @@ class Replay:
             part = inputs.acting(part, places[block])
             reconciled = reconciler(inputs.lag_features(places[block]), part.dead)
             lost, added_variance = fallback(mixture.contributions, reconciler, part, reconciled)
+            if (unsettled := inputs.unsettled(places[block], part)) is not None:
+                added_variance = added_variance + np.minimum(unsettled @ mixture.contributions, 1)
             mean, variance = mixture.estimate(reconciled.lag_features, part.times, lost, in_sample=in_sample)
             for watch in self._watches:
                 watch(mixture, reconciled.lag_features, part.times, lost)
             reach = np.sqrt(np.maximum(variance, 0) + added_variance) * mixture.factor
             numbers = np.array([mean, mean - reach, mean + reach]) * config.std + config.mean
-            yield Issued(part.times, numbers, *assess(mixture, reconciler, part, reconciled, reach))
+            yield Issued(part.times, numbers, *assess(mixture, reconciler, part, reconciled, unsettled, reach))
 
 
 def _blocks(spans: Spans, size: int) -> Iterator[tuple[Estimator, Rows]]:

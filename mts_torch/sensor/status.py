@@ -18,7 +18,7 @@ from mts_torch.sensor.labs.outliers import NORMAL_90
 from mts_torch.sensor.model.snapshot import MixtureSnapshot
 
 DEAD_TOLERANCE = 0.1  # the variance that dead tags may add, as a share of the sensor's recent squared error
-RANGE_TOLERANCE = 1.0  # the same for a tag outside its known range
+RANGE_TOLERANCE = 1.0  # the same for a tag that is outside its known range, or back after an outage
 WAIT_TOLERANCE = 1.0  # and for a wait that is too long by the lab's rhythm
 LONGEST_WAIT = 3  # times that wait; the members know little of drift over spans that they have never bridged
 LOST_SHARE = 0.5  # of all tags' contributions; beyond it the estimate is bad
@@ -26,7 +26,7 @@ CROWD_SHARE = 0.25  # with so many of the tags far outside their ranges, the uni
 RANGE_DEVIATIONS = 4  # a known range spans at least so many deviations of the readings at lab results
 NAMED_TAGS = 3
 
-OUTSIDE, FROZEN, MISSING, NEAR_ZERO, HIGH, LOW = (2**bit for bit in range(6))
+OUTSIDE, FROZEN, MISSING, NEAR_ZERO, HIGH, LOW, BACK = (2**bit for bit in range(7))
 OVERDUE, HOLDING_BACK, SHIFTED, DEGRADED = (2**bit for bit in range(4))
 SOUND, UNCERTAIN, BAD = range(3)
 PHASE_REASONS = {RESTARTING: "restarting after a shutdown or a gap", BRIDGED: "straight lines instead of readings"}
@@ -37,6 +37,7 @@ TAG_REASONS = {
     HIGH: "faulty, reads high",
     LOW: "faulty, reads low",
     OUTSIDE: "outside the known range",
+    BACK: "back after an outage",
 }
 LAB_REASONS = {
     OVERDUE: "no lab result for too long",
@@ -54,13 +55,26 @@ class RowStatus(NamedTuple):
 
 
 def assess(
-    mixture: MixtureSnapshot, reconciler: InputReconciler, rows: Screened, reconciled: Reconciled, reach: Floats
+    mixture: MixtureSnapshot,
+    reconciler: InputReconciler,
+    rows: Screened,
+    reconciled: Reconciled,
+    unsettled: Floats | None,
+    reach: Floats,
 ) -> RowStatus:
-    """Judge each row by the mixture and the inputs of its time. `reach` is the half-width of its interval."""
+    """Judge each row by the mixture and the inputs of its time.
+
+    Args:
+        unsettled: From `InputPipeline.unsettled`.
+        reach: The half-width of its interval.
+    """
     contributions, tolerance, contradiction = mixture.contributions, mixture.mean_square, mixture.doubts.contradiction
     dead_variance, lab_states = rows.dead @ contributions, _lab_states(mixture, rows.times, reach)
     outside, faults = _outside(mixture, reconciler, rows.values), reconciler.named_faults(reconciled)
-    troubles = (dead_variance, outside, rows.phase, lab_states, ~np.isnan(contradiction))
+    back = (
+        False if unsettled is None else unsettled * contributions > RANGE_TOLERANCE * np.asarray(tolerance)[..., None]
+    )
+    troubles = (dead_variance, outside, back, rows.phase, lab_states, ~np.isnan(contradiction))
     if faults is None and not any(map(np.count_nonzero, troubles)):
         return RowStatus([GOOD], lab_states)
 
@@ -73,11 +87,11 @@ def assess(
         & (severity > SOUND)[:, None]
         & (contributions * len(contributions) > DEAD_TOLERANCE * dead_variance[:, None])
     )
-    alive, unchecked = OUTSIDE * outside, outside
+    alive, unchecked = OUTSIDE * outside + BACK * back, outside | back
     if faults is not None:
         faults = faults * (rows.phase == RUNNING)[:, None]
         alive = alive + HIGH * (faults > 0) + LOW * (faults < 0)
-        unchecked = outside | ~reconciler.inputs.checked.covers(faults)
+        unchecked = unchecked | ~reconciler.inputs.checked.covers(faults)
     tag_states = np.where(
         rows.phase[:, None] == DOWN,
         NEAR_ZERO * rows.near_zero,

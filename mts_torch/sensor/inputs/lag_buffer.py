@@ -15,7 +15,7 @@ from mts_torch.saved_keys import saved
 from mts_torch.sensor.arrivals import Flags, Floats, Rows, Times
 from mts_torch.sensor.inputs.carrying import with_columns
 from mts_torch.sensor.inputs.lag_basis import LARGEST_VALUE, STEPS_PER_STD, LagBasis
-from mts_torch.sensor.inputs.screen import Screened
+from mts_torch.sensor.inputs.screen import RUNNING, Screened
 
 WHOLE_ROWS = 20_000  # more than `RecentRows` can take back
 
@@ -111,6 +111,23 @@ class LagBuffer:
         earlier = self._windows(self.second_sums(self._cells[rows, None] - self.basis.lags, shifts))
         own = self.values[rows] if shifts is None else np.take_along_axis(self.values, self.sources(rows, shifts), 0)
         return np.concatenate([own[:, None] / STEPS_PER_STD, earlier], axis=1)
+
+    def moved_while_dead(self, rows: Rows, shifts: Times | None) -> Floats | None:
+        """How far each tag has moved from the reading that a window holds for it, because it was dead at that lag.
+
+        In standard deviations, (rows, windows, tags); 0 for the other windows, and None if there is no such window.
+        """
+        cells = self._cells[rows]
+        reach = slice(self._latest(cells.min(keepdims=True) - self.basis.rows).item(), rows.max() + 1)
+        if not self.dead[reach].any():
+            return None
+        tags = np.flatnonzero(self.dead[reach].any(0))
+        lags = self.basis.lags[:-1, None] + (0 if shifts is None else shifts[tags])
+        past = np.minimum(self._latest(cells[:, None, None] - lags), rows[:, None, None])
+        values, held = self.values[past, tags] / STEPS_PER_STD, self.dead[past, tags] & (self.phase[past] == RUNNING)
+        moves = np.zeros((len(rows), self.basis.window_count, self.values.shape[1]))
+        moves[:, :, tags] = (values[:, :1] - values) * held
+        return moves
 
     def sources(self, rows: Rows, shifts: Times) -> Rows:
         """For each row and tag, the latest row a dead time before it. The first stands in for those before it."""

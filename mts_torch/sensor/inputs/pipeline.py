@@ -215,6 +215,16 @@ class InputPipeline(nn.Module):
         """(rows, windows, tags), in standard deviations."""
         return self._memory.buffer.lag_features(places, self._shifts)
 
+    def unsettled(self, places: Rows, rows: Screened) -> Floats | None:
+        """The share of each tag's contribution that is in doubt because it is back after an outage, (rows, tags).
+
+        Its windows still hold the reading from before. None if no tag is in that state.
+        """
+        buffer, imputer = self._memory.buffer, self._memory.imputer
+        if imputer is None or (moves := buffer.moved_while_dead(places, self._shifts)) is None:
+            return None
+        return (moves * imputer.profiles).sum(1) ** 2 * (~rows.dead & (rows.phase == RUNNING)[:, None])
+
     def acting(self, rows: Screened, places: Rows) -> Screened:
         """The rows with the readings that act on the target now: of a tag with a dead time, the earlier ones.
 

@@ -73,6 +73,18 @@ def test_a_dead_key_sensor_is_named_and_widens_the_interval(plant, sensor, estim
     assert rmse(rows, plant.truth) < plant.truth.std()
 
 
+def test_a_key_tag_that_moved_during_an_outage_is_not_good_until_its_windows_have_settled(plant, sensor):
+    sensors = plant.sensors.copy()
+    moves = sensors[KEY].diff(24).abs()[LATER:]
+    back = moves.iloc[:-100].idxmax()
+    sensors.loc[back - 6 * HOUR + pd.Timedelta("1min") : back - pd.Timedelta("1min"), KEY] = np.nan
+    rows = sensor.predict(mts.read(sensors, plant.lab))[back : back + 8 * HOUR]
+    assert rows["reason"].iloc[0] == f"back after an outage: {KEY}"
+    assert rows["status"].iloc[[0, -1]].tolist() == ["uncertain", "good"]
+    misses = (rows["estimate"] - plant.truth[rows.index]).abs() / (rows["upper"] - rows["estimate"])
+    assert misses.max() < 2
+
+
 def test_a_dead_idle_sensor_is_no_alarm(plant, sensor):
     sensors = plant.sensors.copy()
     sensors.loc[LATER:, "agitator_current"] = np.nan
