@@ -42,6 +42,8 @@ ACCURACY = {
     "networks": Part("networks:networks", "a network that is taught on the fill, beside one on the lab rows alone"),
     "joining": Part("networks:joining", "what the GRU and the TCN would add to the default mixture, and cost"),
     "agreement": Part("sensor:agreement", "fit and predict, and a stream, against the backtest"),
+    "turbine": Part("pictures:turbine", "the README's picture: a real turbine's NOx between lab results"),
+    "mishaps": Part("pictures:mishaps", "a picture of the status through a failed tag, a wrong result and a stop"),
     "export": Part("export:export", "exported sensors beside the full one"),
     "verdicts": Part("report:verdicts", "how often a backtest gives each verdict"),
     "nulls": Part("report:nulls", "the verdicts on targets that are noise or random walks"),
