@@ -16,7 +16,7 @@ from mts_torch.records.cells.units import same_unit
 from mts_torch.records.conform import conform
 from mts_torch.records.conventions import Conventions
 from mts_torch.records.formats.sources import find_sources, visible
-from mts_torch.records.options import NoRowsError
+from mts_torch.records.options import NoRowsError, NoTableError
 from mts_torch.records.read import DAMAGE, read
 from mts_torch.records.record import Record
 from mts_torch.service.links import Needs, Outage
@@ -60,6 +60,7 @@ class _File:
 class Folder:
     """Attributes:
     problems: By file, why all or part of it is left out.
+    refusal: The last problem with a table that does not fit the models, or is damaged.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Folder:
         self._files: dict[str, _File] | None = None
         self._end_lines: set[bytes] = set()  # the first lines of the kinds of file that end in a line break
         self.problems: dict[str, str] = {}
+        self.refusal = ""
 
     @property
     def names(self) -> Collection[str]:
@@ -129,6 +131,7 @@ class Folder:
             except Exception as error:  # one file must not stop the others, whatever is wrong with it
                 problem = OPTION_ADVICE.sub("Export it as the training data was.", str(error))
                 problem = problem.replace(str(copy), str(path)) if str(copy) in problem else f"{path}: {problem}"
+                self.refusal = self.refusal if isinstance(error, NoTableError) else problem
         if problem and problem != self.problems.get(name):
             logger.log(logging.INFO if file.due == FINISHED else logging.WARNING, "%s", problem)
         self.problems = {own: why for own, why in (self.problems | {name: problem}).items() if why}

@@ -12,7 +12,7 @@ from mts_torch.records.labs.interpolated import filled_rows
 from mts_torch.service.links import LabRow, Listing, Needs
 from mts_torch.service.settings import SECOND
 from mts_torch.service.sources.folder import Export, Folder
-from mts_torch.service.sources.results import findings, uncorrected
+from mts_torch.service.sources.results import checked_windows, findings, uncorrected
 
 QUIET = SECOND  # a file that is half written would void the results that it has yet to list
 Sample = tuple[str, int]  # an analysis and a sample time
@@ -46,10 +46,13 @@ class FolderLab:
         self._standing: list[LabRow] = []
 
     def check(self) -> list[str]:
-        trial = FolderLab(self._folder.path, self._needs, self._zone)
-        rows, problems = trial.read(0).rows, list(trial.faults().values())
-        if problems and not rows:
-            raise InputError(problems[-1])
+        for since in checked_windows():
+            trial = FolderLab(self._folder.path, self._needs, self._zone)
+            if rows := trial.read(since).rows:
+                break
+        if trial._folder.refusal and not rows:
+            raise InputError(trial._folder.refusal)
+        problems = list(trial.faults().values())
         return findings(rows, self._needs.analyses, f"The folder {self._folder.path}", self._zone) + problems
 
     def read(self, since: int) -> Listing:

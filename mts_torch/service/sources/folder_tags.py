@@ -27,19 +27,19 @@ class FolderTags:
 
     def check(self) -> list[str]:
         now, recent, seen = time.time_ns(), overlaid(self._handout.tags, []), set[str]()
-        for floor in (now - self._handout.overlap, 0):  # the old files too, if there are no others
+        for floor in (now - self._handout.overlap, 0):  # the old files too, if a tag is in no other
             for export in (folder := self._watch()).changes(floor):
                 seen.update(name for record in export.records for name in record)
                 recent = overlaid(recent.tags, [recent, self._readings(export, now)])
                 recent = after(recent, int(recent.times.max(initial=0)) - self._handout.overlap)
-            if seen:
+            if seen.issuperset(self._needs.required):
                 break
         problems, place = list(folder.problems.values()), f"The folder {self._path}"
-        if problems and not seen.issuperset(self._needs.required):
-            raise InputError(problems[-1])
+        if folder.refusal and not seen.issuperset(self._needs.required):
+            raise InputError(folder.refusal)
         if not seen:
-            return [f"{place} has no exports yet of any tag that the sensors read."]
-        return self._handout.findings(recent, place, list(seen)) + problems
+            return [f"{place} has no exports yet of any tag that the sensors read.", *problems]
+        return self._handout.findings(recent, place, seen) + problems
 
     def read(self, since: int, now: int) -> Readings:
         floor = self._handout.floor(since, now)

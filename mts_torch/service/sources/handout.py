@@ -1,6 +1,6 @@
 """Which values of a table or folder to give now: each once, and no row before its time or while it is being written."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -91,7 +91,7 @@ class Handout:
                 faults[tag] = f"no valid value since {describe_time(last, self._zone)}"
         return faults
 
-    def findings(self, table: Readings, place: str, names: Sequence[str]) -> list[str]:
+    def findings(self, table: Readings, place: str, names: Collection[str]) -> list[str]:
         """What a check says of the latest rows of a source, which has columns or rows for `names`.
 
         Raises:

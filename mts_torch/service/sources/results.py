@@ -1,12 +1,14 @@
 """What the sources of lab results have in common."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Sequence
 
 from mts_torch.records.clock import describe_time
 from mts_torch.records.options import quote
 from mts_torch.service.links import LabRow
+from mts_torch.service.settings import SECOND
 
 
 def uncorrected(rows: Sequence[LabRow]) -> list[LabRow]:
@@ -17,6 +19,11 @@ def uncorrected(rows: Sequence[LabRow]) -> list[LabRow]:
             latest[row[:2]] = max(row.reported, latest.get(row[:2], row.reported))
     standing = (row for row in rows if row.reported is None or row.reported >= latest.get(row[:2], row.reported))
     return sorted(standing, key=lambda row: row.sampled)
+
+
+def checked_windows() -> tuple[int, int]:
+    """A check looks at the last two weeks, and at all results if those have none."""
+    return time.time_ns() - 14 * 86400 * SECOND, 0
 
 
 def findings(rows: Sequence[LabRow], analyses: Sequence[str], place: str, zone: str) -> list[str]:

@@ -1,20 +1,17 @@
 """Lab results from a SQL query."""
 
 import math
-import time
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from mts_torch.errors import InputError
 from mts_torch.records.options import quote
 from mts_torch.service.links import LabRow, Listing, Needs
-from mts_torch.service.settings import SECOND
 from mts_torch.service.sources.cells import Names, decimal_mark, is_blank, moments, to_datetime, to_number
 from mts_torch.service.sources.queries import Runner, safely_before
-from mts_torch.service.sources.results import findings, uncorrected
+from mts_torch.service.sources.results import checked_windows, findings, uncorrected
 from mts_torch.service.sources.settings import Query
 
-CHECKED_SPAN = 90 * 86400 * SECOND
 
 
 class Cells(NamedTuple):
@@ -39,8 +36,7 @@ class SqlLab:
         self._mark: str | None = None
 
     def check(self) -> list[str]:
-        since = time.time_ns() - CHECKED_SPAN
-        rows = self.read(since).rows or self.read(0).rows
+        rows = next(filter(None, (self.read(since).rows for since in checked_windows())), list[LabRow]())
         lines = findings(rows, self._analyses, self._runner.name, self._zone.key)
         if others := sorted({str(cells.analysis) for cells in self._parsed if not self._analysis(cells)}):
             lines.append(f"No sensor reads its other analyses: {quote(others, 12)}.")

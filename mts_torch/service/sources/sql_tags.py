@@ -22,6 +22,7 @@ from mts_torch.service.sources.tag_columns import TagColumns
 HOUR = 3600 * SECOND
 NO_TIME = np.iinfo(np.int64).min
 CHEAP_ROWS = 5000  # what a poll may fetch again, on average
+CHECKED_ROWS = 100_000
 RECENT_PERIODS = 10  # are fetched again at every poll
 
 
@@ -35,16 +36,20 @@ class SqlTags:
         self._columns, self._since = TagColumns(self._handout.tags, needs), _Since(self._zone)
         self._first_run: dict[tuple[str, int], float] = {}  # of the repeated autumn hour
         self._unreadable: list[Any] = []
-        self._fetched = 0
+        self._required, self._fetched = needs.required, 0
         self._debt = 0  # rows of the last whole overlap that later polls have yet to make up for
 
     def check(self) -> list[str]:
-        now, span = time.time_ns(), self._handout.overlap
-        while not len(table := self._fetch(max(now - span, 0), now)) and span < now:
-            span *= 8
-        if not len(table) and not self._columns.seen:
-            return [f"{self._runner.name} has no rows yet of any tag that the sensors read."]
-        lines = self._handout.findings(table, self._runner.name, list(self._columns.seen))
+        now, span, seen = time.time_ns(), self._handout.overlap, self._columns.seen
+        table = self._fetch(now - span, now)
+        while not seen.issuperset(self._required) and span < now and self._fetched < CHECKED_ROWS:
+            span *= 4
+            table = self._fetch(max(now - span, 0), now)
+        if not self._fetched:
+            return [f"{self._runner.name} has no rows yet."]
+        # A tag that has been dead for as far back as was searched must not keep the service from starting.
+        may_have = self._required if seen and span < now and self._columns.is_long else seen
+        lines = self._handout.findings(table, self._runner.name, may_have)
         lines += ["It has no :since, so all of it is fetched in every cycle."] * (not self._runner.has_since)
         return lines + list(self._left_out().values())
 

@@ -24,6 +24,7 @@ Columns = Mapping[str, np.ndarray]  # of objects, by their names as the query sp
 class TagColumns:
     """Attributes:
     seen: The tags that the query has had a column or a row for.
+    is_long: It has a row for each value.
     """
 
     def __init__(self, tags: Sequence[str], needs: Needs) -> None:
@@ -35,11 +36,13 @@ class TagColumns:
         self._convention = _fitted_convention(needs)
         self._mark: str | None = None
         self.seen: set[str] = set()
+        self.is_long = False
 
     def values(self, columns: Columns) -> Iterator[tuple[str, Rows, Floats]]:
         """Each wanted tag, the rows that have it, and its values there. `columns` are those beside the time."""
         folded = {fold(name): cells for name, cells in columns.items()}
-        for name, rows, cells in self._long(folded) if {"tag", "value"} <= folded.keys() else self._wide(columns):
+        self.is_long = {"tag", "value"} <= folded.keys()
+        for name, rows, cells in self._long(folded) if self.is_long else self._wide(columns):
             for tag in self._tags[name]:
                 self.seen.add(tag)
                 yield tag, rows, _in_state(cells, tag[len(name) + 1 :]) if tag in self._states else self._numbers(cells)

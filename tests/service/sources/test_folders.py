@@ -85,6 +85,7 @@ def test_a_file_within_the_repeated_autumn_hour_is_in_the_run_in_which_it_came(t
 def test_check_names_what_is_wrong_and_takes_nothing(tmp_path, tags, lab):
     with pytest.raises(InputError, match="exprots cannot be read"):
         FolderTags(tmp_path / "exprots", fitted_needs(), "UTC").check()
+    export(tmp_path / "readme.txt", "The historian writes here.\n")
     assert "no exports yet" in tags.check()[0]
     assert "no results of 'purity'" in lab.check()[0]
     export(tmp_path / "a.csv", "when,feed\n01/03/2024 10:00,1\n")

@@ -173,3 +173,10 @@ def test_check_says_what_it_found_and_names_a_tag_that_never_appears(long):
     long.add(("10:01", "heat", 1))
     assert "2 recent rows of 2 tags, the latest at 2024-03-01 10:01" in long.source.check()[0]
     assert len(long.read("10:05", since=utc("09:59"))) >= 1
+
+
+def test_a_tag_that_has_long_been_dead_is_named_but_does_not_end_the_start(long, monkeypatch):
+    monkeypatch.setattr(sql_tags, "CHECKED_ROWS", 2)
+    monkeypatch.setattr(sql_tags.time, "time_ns", lambda: utc("10:05"))
+    long.add(("2023-01-01 10:00", "heat", 1), ("10:00", "feed", 1), ("10:01", "feed", 1))
+    assert "no valid value of 'heat'" in long.source.check()[1]
