@@ -30,7 +30,7 @@ def overlaid(tags: tuple[str, ...], parts: Sequence[Readings]) -> Readings:
     check_size(len(times) * len(tags))
     values, places = np.full((len(times), len(tags)), np.nan), {tag: place for place, tag in enumerate(tags)}
     for part in filter(len, parts):
-        cells = np.ix_(times.searchsorted(part.times), [places[tag] for tag in part.tags])
+        cells = np.ix_(times.searchsorted(part.times), np.array([places[tag] for tag in part.tags], np.intp))
         values[cells] = np.where(np.isnan(part.values), values[cells], part.values)
     return Readings(tags, times, values)
 
@@ -102,6 +102,7 @@ class Handout:
                 f"{place} has no tag {quote(lacking)}, which {self._required[lacking[0]]} needs. "
                 "Add it, under the name that the model has for it."
             )
+        table = overlaid(self.tags, [table])
         valid = ~np.isnan(table.values)
         if not valid.any():
             return [f"{place} has no valid values yet."]

@@ -13,7 +13,6 @@ from mts_torch.service.sources.results import checked_windows, findings, uncorre
 from mts_torch.service.sources.settings import Query
 
 
-
 class Cells(NamedTuple):
     """One row of the query, with None for a column that it lacks."""
 

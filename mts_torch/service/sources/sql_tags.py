@@ -92,9 +92,7 @@ class SqlTags:
         if self._unreadable and not self._fetched and len(self._unreadable) == useless:
             raise InputError(self._runner.unreadable("time", self._unreadable))
         self._first_run = {own: value for own, value in self._first_run.items() if own[1] > floor - 2 * HOUR}
-        series = {
-            tag: self._series(tag, *map(np.concatenate, zip(*own, strict=True)), now) for tag, own in found.items()
-        }
+        series = {tag: self._series(tag, own, now) for tag, own in found.items()}
         clock = np.unique(np.concatenate([np.empty(0, np.int64), *(times for times, _ in series.values())]))
         check_size(len(clock) * len(series))
         values = np.full((len(clock), len(series)), np.nan)
@@ -112,12 +110,13 @@ class SqlTags:
         self._unreadable += cells[times[:, 0] == NO_TIME].tolist()
         return times
 
-    def _series(self, tag: str, times: Times, values: Floats, now: int) -> tuple[Times, Floats]:
+    def _series(self, tag: str, parts: list[tuple[Times, Floats]], now: int) -> tuple[Times, Floats]:
         """A tag's values, each at one time.
 
         In the repeated autumn hour, a value is of the first run if it was there before the second came. If that is not
         known, the first of two is. Any other is of the second run, which cannot make it known too early.
         """
+        times, values = map(np.concatenate, zip(*parts, strict=True))
         chosen, doubled = times[:, 1].copy(), np.flatnonzero(times[:, 0] != times[:, 1])
         for first in np.unique(times[doubled, 0]).tolist():
             rows = doubled[times[doubled, 0] == first]
@@ -137,7 +136,7 @@ class _Since:
         self._separators: set[str] = set()
         self._is_typed = False
 
-    def learn(self, cells: Sequence[Any], written: Sequence[datetime | None]) -> None:
+    def learn(self, cells: np.ndarray, written: Sequence[datetime | None]) -> None:
         for cell, own in zip(cells, written, strict=True):
             if own and isinstance(cell, str):
                 self._separators.add(cell[10:11])

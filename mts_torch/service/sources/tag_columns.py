@@ -49,7 +49,7 @@ class TagColumns:
 
     def _long(self, columns: Columns) -> Iterator[tuple[str, Rows, np.ndarray]]:
         cells = columns["value"]
-        cells = np.where(self._good(columns["quality"], "quality"), cells, None) if "quality" in columns else cells
+        cells = np.where(self._good(columns["quality"], "quality"), cells, np.nan) if "quality" in columns else cells
         codes, names = pd.factorize(columns["tag"])
         for code, spelt in enumerate(names):
             if name := self._names.find(str(spelt).strip()):
@@ -65,7 +65,7 @@ class TagColumns:
                 cells = columns[spelt]
                 for bare, flag in others.items():  # the whole row's, such as quality, or its own: feed_quality
                     if words.QUALITY.fullmatch(bare.removeprefix(key(spelt))):
-                        cells = np.where(self._good(columns[flag], flag), cells, None)
+                        cells = np.where(self._good(columns[flag], flag), cells, np.nan)
                 yield name, np.arange(len(cells)), cells
 
     def _numbers(self, cells: np.ndarray) -> Floats:
