@@ -1,14 +1,15 @@
 """Moving all sensors through the rows and the lab results, and writing down what that did."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
 from mts_torch.service.lab_feed import LabFeed
 from mts_torch.service.learner import Learner
 from mts_torch.service.links import Output, Readings
-from mts_torch.service.running import RunningSensor
+from mts_torch.service.running import Lesson, RunningSensor
 from mts_torch.service.tag_feed import TagFeed
-from mts_torch.service.trail.entries import Entries, Event, Step
+from mts_torch.service.trail.entries import Entries, Event, ResultEntry, Step
 from mts_torch.service.worker import describe
 
 
@@ -79,8 +80,23 @@ class Fleet:
                 self.latest[target] = done.outputs[-1]
             if dated_back:  # a polled row counts only if it is in time for its cycle, which then records it
                 entries.estimates += [(target, output, self._now()) for output in done.outputs]
-            if done.news is not None:
-                entries.events.append(Event(self._now(), target, *done.news))
-                self._learner.save(sensor, done.news[0])
+            if done.lesson is not None:
+                self._note(sensor, *done.lesson, entries)
             if done.went_back:
                 self._lab.changes[target].enter_again()
+
+    def _note(self, sensor: RunningSensor, lesson: Lesson, known: int, entries: Entries) -> None:
+        results, changes = entries.steps[-1].results, self._lab.changes[sensor.target]
+        results += [
+            ResultEntry(change.row, bool(change.withdrawn), known, fate, expected)
+            for change, fate, expected in lesson.fates
+            if not (change.again and fate == "repeat")
+        ]
+        results += [
+            ResultEntry(row, False, known, fate, math.nan)
+            for key, fate in lesson.revised.items()
+            if (row := changes.entered(key)) is not None
+        ]
+        if lesson.news is not None:
+            entries.events.append(Event(self._now(), sensor.target, *lesson.news))
+            self._learner.save(sensor, lesson.news[0])

@@ -1,16 +1,13 @@
 """What the lab has added, corrected, re-timed or voided, from one listing of its results to the next."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from mts_torch.service.links import LabRow, Listing
+from mts_torch.service.links import Identity, LabRow, Listing
 from mts_torch.service.settings import SECOND
 
 # A table may keep only its latest days. So an old result that drops off the far end of a listing is not voided.
 SHORTEST_TABLE = 86400 * SECOND
-
-Identity = tuple[int, float | str]
 
 
 class Change(NamedTuple):
@@ -26,11 +23,6 @@ class Change(NamedTuple):
     again: bool = False
 
 
-def identity(row: LabRow) -> Identity:
-    """As a sensor tells results apart: a row that is entered twice is one result."""
-    return row.sampled, row.text if math.isnan(row.value) else row.value
-
-
 class LabChanges:
     """One target's results that have been entered, and the changes that wait.
 
@@ -39,12 +31,15 @@ class LabChanges:
     """
 
     def __init__(self, standing: Iterable[LabRow], delay: int) -> None:
-        self._standing, self._delay = {identity(row): row for row in standing}, delay
+        self._standing, self._delay = {row.identity: row for row in standing}, delay
         self._waiting: list[Change] = []
         self._doubted: list[Change] = []
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    def entered(self, key: Identity) -> LabRow | None:
+        return self._standing.get(key)
 
     def expected_in(self, listing: Listing, since: int) -> int:
         """How many of the entered results the listing ought to have."""
@@ -53,17 +48,19 @@ class LabChanges:
     def follow(self, rows: list[LabRow], listing: Listing, since: int, now: int, present: int) -> None:
         """Compare with the target's `rows` of a listing that was read at `now`. The sensor is at `present`."""
         self._standing = {key: row for key, row in self._standing.items() if row.sampled >= since}
-        listed = {identity(row): row for row in reversed(rows)}
-        dues = {identity(change.row): change.due for change in self._waiting}
+        listed = {row.identity: row for row in reversed(rows)}
+        dues = {change.row.identity: change.due for change in self._waiting}
         new = [
             Change(row, max(row.sampled, row.reported or dues.get(key, min(row.sampled + self._delay, now))))
             for key, row in listed.items()
             if key not in self._standing
         ]
-        unread = [c for c in self._waiting if not (c.withdrawn or identity(c.row) in listed or listing.covers(c.row))]
+        unread = [c for c in self._waiting if not (c.withdrawn or c.row.identity in listed or listing.covers(c.row))]
         gone = [row for key, row in self._standing.items() if key not in listed and listing.covers(row)]
-        oldest = min((row.sampled for row in listing.rows), default=now) if gone else now
-        withdrawals = [_withdrawal(row, new) for row in gone if row.sampled >= min(oldest, present - SHORTEST_TABLE)]
+        if gone and listing.of_table:
+            oldest = min([present - SHORTEST_TABLE, *(row.sampled for row in listing.rows)])
+            gone = [row for row in gone if row.sampled >= oldest]
+        withdrawals = [_withdrawal(row, new) for row in gone]
         self._waiting = sorted([*withdrawals, *new, *unread], key=lambda c: (c.due, not c.withdrawn, c.row.sampled))
 
     def enter_again(self) -> None:
@@ -86,9 +83,9 @@ class LabChanges:
             self._doubted, self._waiting = ([c for c in own if not is_due(c)] for own in (self._doubted, self._waiting))
         for change in due:
             if change.withdrawn:
-                self._standing.pop(identity(change.row), None)
+                self._standing.pop(change.row.identity, None)
             elif not change.again:
-                self._standing[identity(change.row)] = change.row
+                self._standing[change.row.identity] = change.row
         return due
 
 

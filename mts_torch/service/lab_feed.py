@@ -38,7 +38,7 @@ class LabFeed:
         self.changes = {
             own.target: LabChanges(by_target[own.target], own.model.config.lab_delay or 0) for own in sensors
         }
-        self._worker, self._emptied = Worker[Listing]("lab"), ""
+        self._worker, self._trouble = Worker[tuple[Listing, Mapping[str, str]]]("lab"), ""
         self._since, self._started, self._answered = 0, -math.inf, -math.inf
         self._input_rows: list[tuple[int, LabRow]] = []  # by the time at which each is due
         self._given: dict[str, LabRow] = {}
@@ -46,7 +46,7 @@ class LabFeed:
 
     @property
     def fault(self) -> str:
-        return self._worker.fault or self._emptied
+        return self._worker.fault or self._trouble
 
     def poll(self, now: int, deadline: float = 0, fresher_than: float | None = None) -> bool:
         """Take the answer to the last poll, and start the next when that is due.
@@ -66,7 +66,7 @@ class LabFeed:
             # From the sensors' own time, so that what was sampled during a long stop is read too.
             self._since = min(now, *(sensor.now for sensor in self._sensors)) - self._lookback
             self._started = time.monotonic()
-            self._worker.start(partial(self._source.read, self._since))
+            self._worker.start(partial(_read, self._source, self._since))
             self._collect(now, deadline)
         return fresher_than is None or self._answered >= fresher_than
 
@@ -90,16 +90,18 @@ class LabFeed:
 
     def _collect(self, now: int, deadline: float) -> None:
         if self._worker.busy:
-            listing = self._worker.collect(deadline)
+            answer = self._worker.collect(deadline)
             self._answered = self._answered if self._worker.busy else self._started
-            if listing is not None:
-                self._follow(listing, now)
+            if answer is not None:
+                self._follow(*answer, now)
 
-    def _follow(self, listing: Listing, now: int) -> None:
-        lost = 0 if listing.rows else sum(own.expected_in(listing, self._since) for own in self.changes.values())
-        self._emptied = f"The lab lists none of the {lost} results that it had." if lost >= SUSPECT_LOSS else ""
-        if self._emptied:
-            return
+    def _follow(self, listing: Listing, faults: Mapping[str, str], now: int) -> None:
+        self._trouble = next(iter(faults.values()), "")
+        if listing.of_table and not listing.rows:
+            lost = sum(own.expected_in(listing, self._since) for own in self.changes.values())
+            if lost >= SUSPECT_LOSS:
+                self._trouble = f"The lab lists none of the {lost} results that it had."
+                return
         rows = _by_analysis(listing.rows)
         for sensor in self._sensors:
             self.changes[sensor.target].follow(rows[sensor.target], listing, self._since, now, sensor.now)
@@ -110,6 +112,10 @@ class LabFeed:
             if math.isfinite(row.value)
         ]
         self._input_rows = sorted((own for own in dated if own[0] > self._start), key=lambda own: own[0])
+
+
+def _read(source: LabSource, since: int) -> tuple[Listing, Mapping[str, str]]:
+    return source.read(since), source.faults()
 
 
 def _by_analysis(rows: Sequence[LabRow]) -> dict[str, list[LabRow]]:

@@ -5,6 +5,7 @@ node or query, and `Outage` when the other side does not answer. The first ends 
 Otherwise they mark the link as down, and the next call tries again. One thread at a time calls a link.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -17,6 +18,8 @@ from mts_torch.records.arrays import Floats, Times
 
 if TYPE_CHECKING:
     from mts_torch.sensor.config import FittedConfig
+
+Identity = tuple[str, int, float | str]
 
 
 class Outage(InputError):
@@ -114,16 +117,23 @@ class LabRow(NamedTuple):
     period: int | None = None
     text: str = ""
 
+    @property
+    def identity(self) -> "Identity":
+        """As a sensor tells results apart: a row that is entered twice is one result."""
+        return self.analysis, self.sampled, self.text if math.isnan(self.value) else self.value
+
 
 class Listing(NamedTuple):
     """The results that stand now.
 
     Attributes:
         covers: Whether a result of an earlier listing would be in this one, had the lab not taken it back.
+        of_table: It is of a table, whose rows may also vanish by age or while it is reloaded.
     """
 
     rows: list[LabRow]
     covers: Callable[[LabRow], bool]
+    of_table: bool = False
 
 
 class LabSource(Protocol):
@@ -132,6 +142,9 @@ class LabSource(Protocol):
 
     def read(self, since: int) -> Listing:
         """Every standing result of the wanted analyses that was sampled at or after `since`."""
+
+    def faults(self) -> Mapping[str, str]:
+        """Why the last read left out some files or rows."""
 
     def close(self) -> None: ...
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from threading import Lock
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -15,12 +16,13 @@ from mts_torch.sensor.model.health import Health
 from mts_torch.sensor.periods import longest_hold
 from mts_torch.sensor.stream import Stream
 from mts_torch.service.lab_changes import Change
-from mts_torch.service.links import LabRow, Output, joined
+from mts_torch.service.links import Identity, LabRow, Output, joined
 from mts_torch.service.model_clock import ModelClock
-from mts_torch.service.trail.entries import ResultEntry, Step, Version
+from mts_torch.service.trail.entries import Step, Version
 from mts_torch.service.worker import describe
 
 REFUSED = "refused: "  # the start of a fate that never reached the model
+HELD_BACK = "held back: "
 
 
 @dataclass
@@ -31,20 +33,26 @@ class Lesson:
         model: None if it failed.
         fates: Each change's, with the estimate that it was compared with.
         news: "re-tuned" or "fitted anew", and more about it; else nothing.
+        revised: The new fate of each result that later ones have confirmed or contradicted.
     """
 
     model: CycledSensor | None
     fates: list[tuple[Change, str, float]]
     news: tuple[str, str] | None = None
+    revised: dict[Identity, str] = field(default_factory=dict)
 
 
-@dataclass
-class Advance:
-    """What a step gave. `went_back` says that the model has returned to its state from before a jump in time."""
+class Advance(NamedTuple):
+    """What a step gave.
 
-    outputs: list[Output] = field(default_factory=list)
-    news: tuple[str, str] | None = None
-    went_back: bool = False
+    Attributes:
+        lesson: The one that has taken the model's place, if any, and the time from which it counts.
+        went_back: The model has returned to its state from before a jump in time.
+    """
+
+    outputs: list[Output]
+    lesson: tuple[Lesson, int] | None
+    went_back: bool
 
 
 class RunningSensor:
@@ -95,27 +103,24 @@ class RunningSensor:
         return row and self._output(row)
 
     def advance(self, step: Step, last: int) -> Advance:
-        """Take a step's rows, and estimate for the `last` so many.
-
-        A lesson that is ready counts from the first new row, and its results are entered in the step.
-        """
+        """Take a step's rows, and estimate for the `last` so many. A lesson that is ready counts from the first."""
         with self._lock:
-            done, times, before = Advance(), step.readings.times, self.now
+            adopted, times, before = None, step.readings.times, self.now
             if self._lesson is not None and times[-1] > before:
-                done.news = self._adopt(self._lesson, int(times[times.searchsorted(before, "right")]), step)
+                adopted = self._lesson, int(times[times.searchsorted(before, "right")])
+                self._adopt(*adopted)
             if self._missed is not None:
                 self._missed.append(step)
             self._step = step.number
-            done.outputs = [self._output(row) for row in self._take(self._model, [step], last)]
-            done.went_back = self.now < before
-            return done
+            outputs = [self._output(row) for row in self._take(self._model, [step], last)]
+            return Advance(outputs, adopted, self.now < before)
 
     def learn(self, changes: Sequence[Change]) -> None:
         """Have a copy look at all tags if that is due, and take the changes. The rows go on meanwhile."""
         try:
             with self._lock:
                 copy, self._missed = self._model.copy(), []
-            woken = copy.look()
+            before, woken = self._held_back_fates(copy), copy.look()
             fates = [(change, *self._enter(copy, change.row, change.withdrawn)) for change in changes]
             copy.warm()
         except Exception as error:
@@ -123,7 +128,11 @@ class RunningSensor:
             self._lesson = Lesson(None, [(change, fate, math.nan) for change in changes])
             return
         news = ("re-tuned", "") if copy.tunings else None
-        self._lesson = Lesson(copy, fates, ("fitted anew", f"It now reads {', '.join(woken)}.") if woken else news)
+        news = ("fitted anew", f"It now reads {', '.join(woken)}.") if woken else news
+        before |= {change.row.identity: fate for change, fate, _ in fates if fate.startswith(HELD_BACK)}
+        after = self._held_back_fates(copy)
+        revised = {key: after.get(key, "learnt") for key in before.keys() ^ after.keys()}
+        self._lesson = Lesson(copy, fates, news, revised)
 
     def catch_up(self, steps: Sequence[Step]) -> None:
         """Do again what the trail records, before the service starts."""
@@ -156,19 +165,19 @@ class RunningSensor:
             moment = pd.Timestamp(self.clock.time_to_model(start), tz=self._model.config.zone)
             return Stream(self._model.sensor).explain_recent(moment, change=change).to_dict()
 
-    def _adopt(self, lesson: Lesson, known: int, step: Step) -> tuple[str, str] | None:
+    def _adopt(self, lesson: Lesson, known: int) -> None:
         missed, self._missed, self._lesson, self.learning = self._missed or [], None, None, False
         if lesson.model is not None:
             self._take(lesson.model, missed)
             lesson.model.hand_over(self.clock.time_to_model(known))
             self._model = lesson.model
         self._looks = lesson.model is not None
-        step.results += [
-            ResultEntry(change.row, bool(change.withdrawn), known, fate, expected)
-            for change, fate, expected in lesson.fates
-            if not (change.again and fate == "repeat")
-        ]
-        return lesson.news
+
+    def _held_back_fates(self, model: CycledSensor) -> dict[Identity, str]:
+        return {
+            (self.target, self.clock.to_utc(own.sampled), own.value): HELD_BACK + own.reason
+            for own in model.held_back()
+        }
 
     def _enter(self, model: CycledSensor, row: LabRow, withdrawn: str) -> tuple[str, float]:
         sampled = self.clock.time_to_model(row.sampled)

@@ -71,7 +71,10 @@ class Lims:
         if self.down:
             raise Outage("The database does not answer.")
         rows = [row for row in self.rows.values() if row.sampled >= since and row.reported <= self.clock()]
-        return Listing(rows, lambda row: row.sampled >= since)
+        return Listing(rows, lambda row: row.sampled >= since, of_table=True)
+
+    def faults(self):
+        return {}
 
     def close(self):
         pass

@@ -98,14 +98,25 @@ def test_a_table_that_is_being_reloaded_voids_nothing(bench, row):
     bench.lims.rows = rows
 
 
-def follow(changes, rows, now):
-    changes.follow(rows, Listing(rows, lambda row: True), 0, now, now)
+def test_results_that_were_held_back_and_turn_out_to_be_a_shift_are_listed_as_learnt(tmp_path):
+    bench = Bench(tmp_path)
+    shifted = [row._replace(value=row.value + 6) for row in bench.lims.rows.values() if row.reported > bench.time]
+    bench.lims.rows |= {row.key: row for row in shifted}
+    bench.run(24)
+    assert bench.results()["fate"].iloc[0].startswith("held back")
+    bench.run(96)
+    assert set(bench.results()["fate"]) == {"learnt"}
+
+
+def follow(changes, rows, now, of_table=True):
+    changes.follow(rows, Listing(rows, lambda row: True, of_table), 0, now, now)
     return [(change.row.sampled // DAY, change.withdrawn) for change in changes.take_due(now, now)]
 
 
 def test_results_that_age_out_of_the_labs_table_are_not_voided():
     rows = [LabRow(TARGET, day * DAY, 1.0) for day in range(1, 10)]
     assert follow(LabChanges(rows, 0), rows[3:5] + rows[6:], 9 * DAY) == [(6, "voided")]
+    assert follow(LabChanges(rows, 0), rows[1:], 9 * DAY, of_table=False) == [(1, "voided")]
     assert follow(LabChanges(rows[-1:], 0), [], 9 * DAY) == [(9, "voided")]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -185,7 +186,9 @@ def test_no_result_is_lost_or_learnt_twice(ordeal):
     held += zip(state.labs.table.sampled.tolist(), state.labs.table.reading.tolist(), strict=True)
     listed = [(pd.Timestamp(sampled).value, value) for sampled, value in ordeal.listed]
     assert sorted(held)[: len(listed)] == listed
-    entered = [entry.row.sampled for step in site.trail.steps_after(0) for entry in step.results]
+    entries = [entry for step in site.trail.steps_after(0) for entry in step.results]
+    entered = [own.row.sampled for own in entries if own.fate == "repeat" or not math.isnan(own.expected)]
+    entered += [own.sampled for own in state.labs.held_back() if own.expected is None]
     assert len(entered) == len(set(entered)) >= len(listed) > len(site.sensor.snapshot().labs) + 10
 
 

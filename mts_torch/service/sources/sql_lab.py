@@ -53,7 +53,7 @@ class SqlLab:
         wanted = (row for row in rows if row.analysis and row.sampled >= since)
         results = [row for row in wanted if row.text or not math.isnan(row.value)]
         unsure = {str(cells.id) for cells in unreadable if cells.id is not None}
-        return Listing(uncorrected(results), lambda row: row.sampled >= since and row.key not in unsure)
+        return Listing(uncorrected(results), lambda row: row.sampled >= since and row.key not in unsure, of_table=True)
 
     def faults(self) -> dict[str, str]:
         """What the last read had to leave out."""

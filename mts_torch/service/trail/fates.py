@@ -1,6 +1,5 @@
 """From the entries about lab results, which are only ever added, to what has become of each result."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,10 +29,6 @@ class Result:
     withdrawn: int | None = None
 
 
-def identity(row: LabRow) -> tuple[str, int, float | str]:
-    return row.analysis, row.sampled, row.text if math.isnan(row.value) else row.value
-
-
 def follow(entries: Iterable[tuple[int, ResultEntry]]) -> list[Result]:
     """By sample time. A result that is entered again after its withdrawal counts as a new one.
 
@@ -42,7 +37,7 @@ def follow(entries: Iterable[tuple[int, ResultEntry]]) -> list[Result]:
     """
     results, standing = [], {}
     for step, entry in entries:
-        key = identity(entry.row)
+        key = entry.row.identity
         if key not in standing:
             standing[key] = Result(entry.row, [], None if entry.withdrawn else entry.known, entry.expected, "")
             results.append(standing[key])
