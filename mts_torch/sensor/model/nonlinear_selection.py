@@ -22,6 +22,7 @@ ROUNDS, STEPS, TOLERANCE = 5, 30, 0.3
 MOST_BENDING = 4  # tags on trial at a time that seem to act only through squares or products
 TAIL = 2.2  # times the median error; no result's error counts for more
 REPEAT_SHARE = 0.1  # of the member's log odds, which a tag needs on its own to count as a repeat of its inputs
+OWN_SHARE = 0.1  # of the variance that the member leaves, by which a repeat must differ from each of its inputs
 
 
 def related_tags(labs: LabTensors, candidates: list[int], ranking: Ranking, *, pool: int) -> list[int]:
@@ -39,8 +40,26 @@ def related_tags(labs: LabTensors, candidates: list[int], ranking: Ranking, *, p
             break
     if not tags:  # the evidence is thin, and may lie in earlier results
         return ranking.first(ranking.supported, ranking.telling)
-    least = bar + REPEAT_SHARE * (log_evidence(labs, trial.covariance()) - log_evidence(labs))
-    return ranking.first(tags, [tag for tag in ranking.telling if ranking.alone[candidates.index(tag)] >= least])
+    odds = log_evidence(labs, trial.covariance()) - log_evidence(labs)
+    repeats = [tag for tag in ranking.telling if ranking.alone[candidates.index(tag)] >= bar + REPEAT_SHARE * odds]
+    return ranking.first(_without_copies(labs, tags, repeats, left=math.exp(-2 * max(odds, 0) / len(labs.value))))
+
+
+def _without_copies(labs: LabTensors, tags: list[int], repeats: list[int], *, left: float) -> list[int]:
+    """The tags, and each repeat that has enough noise of its own to average out.
+
+    Near copies, such as neighbouring wavelengths, would only give the tuning more weights to overfit.
+
+    Args:
+        left: The share of the results' variance that the tags leave.
+    """
+    columns = list(dict.fromkeys(tags + repeats))
+    own = 1 - torch.atleast_2d(labs.lag_features[:, 0, columns].mT.corrcoef()).abs().nan_to_num(0)
+    kept = list(range(len(tags)))
+    for place in range(len(tags), len(columns)):
+        if own[place, kept].min() >= OWN_SHARE * left:
+            kept.append(place)
+    return [columns[place] for place in kept]
 
 
 class _Trial:
