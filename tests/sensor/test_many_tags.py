@@ -1,13 +1,14 @@
 """Records with more tags than a member can select from."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import mts_torch as mts
 from mts_torch.export.frozen import FrozenSensor
 from mts_torch.sensor.model.roles import Role
-from mts_torch.simulate.wide import curved_causes, spectrometer, with_idle_tags
+from mts_torch.simulate.wide import curved_causes, spectrometer, weak_causes, with_idle_tags
 from tests.plants import NUMBERS
 
 SPLIT_ROW = 500
@@ -74,3 +75,14 @@ def test_idle_tags_neither_hide_weak_causes_nor_get_in():
     assert [sensor.tags[tag] for tag in sorted(members[Role.NONLINEAR].tags)] == list(plant.sensors)
     assert Role.FACTORS not in members
     assert len(sensor.tags) < 40
+
+
+def test_a_noisy_repeat_of_an_input_is_read_and_a_near_copy_is_not():
+    plant, generator = weak_causes(results=100, tags=1), np.random.default_rng(0)
+    sensors = pd.DataFrame({"first": plant.sensors["tag_0"] + 0.2 * generator.standard_normal(len(plant.sensors))})
+    sensors["second"] = plant.sensors["tag_0"] + 0.2 * generator.standard_normal(len(sensors))
+    for number in range(8):
+        sensors[f"first {number}"] = sensors["first"] + 0.002 * generator.standard_normal(len(sensors))
+    sensor = fitted(with_idle_tags(plant._replace(sensors=sensors), 45))
+    read = [sensor.tags[tag].split()[0] for tag in sensor.snapshot().mixture.members[Role.NONLINEAR].tags]
+    assert sorted(read) == ["first", "second"]
