@@ -38,22 +38,25 @@ class Fleet:
     def take_rows(self, old_before: int, deadline: float, entries: Entries) -> None:
         """Take the rows that wait, as far as this `time.monotonic()` allows.
 
-        A new row never waits for a lab result. An old one is late anyway, and does, so that a backlog gives what
-        `predict` would.
+        A new row never waits for a lab result. An old one of a table is late anyway, and does, so that a backlog gives
+        what `predict` would. The gap of a polled source gets no estimates, and waits only where the results' own rows
+        would otherwise be gone.
         """
+        polled, reach = self._tags.polled, min(sensor.model.config.horizon for sensor in self.sensors) // 2
         while (upcoming := self._tags.upcoming) is not None:
             before = None
-            if upcoming < old_before:
-                if time.monotonic() > deadline or not self._lab.poll(self._now(), deadline, self._tags.read_at):
+            if upcoming < old_before and time.monotonic() > deadline:
+                return
+            if upcoming < old_before and (not polled or min(own.now for own in self.sensors) < old_before - reach):
+                if not self._lab.poll(self._now(), deadline, self._tags.read_at):
                     return
-                self.teach(upcoming)
+                self.teach(old_before if polled else upcoming)
                 if not self._learner.wait_for_lessons(deadline):
                     return
-                before = min(self._lab.next_due(upcoming) or old_before, old_before)
+                before = None if polled else min(self._lab.next_due(upcoming) or old_before, old_before)
             rows = self._tags.take(before)
             if (inputs := self._lab.input_row(upcoming, besides=rows.tags)) is not None:
                 self._step(inputs, False, 0, entries)
-            polled = self._tags.polled
             self._step(rows, not polled, 1 if polled else len(rows), entries)
 
     def teach(self, upcoming: int | None = None) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from mts_torch.service.links import Readings, TagSource
 from mts_torch.service.worker import Worker
 
-MOST_ROWS, MOST_VALUES = 2000, 200_000  # of a step, which must take a small part of a period
+MOST_ROWS, MOST_VALUES = 2000, 10**6  # of a step, which must not hold up a cycle
 
 
 class TagFeed:

@@ -75,8 +75,8 @@ def watch(service: subprocess.Popen[str], seconds: int) -> Iterator[dict[str, fl
 
 def counts(trail: Path) -> dict[str, int]:
     queries = {
-        "results learnt": "select count(*) from results where fate = 'learnt'",
-        "re-tunings": "select count(*) from events where kind = 're-tuned'",
+        "results learnt": "select count(*) from mts_results where fate = 'learnt'",
+        "re-tunings": "select count(*) from mts_events where kind = 're-tuned'",
     }
     with closing(sqlite3.connect(trail)) as connection:
         return {name: connection.execute(query).fetchone()[0] for name, query in queries.items()}
