@@ -31,7 +31,13 @@ def read_estimates(path: Path) -> pd.DataFrame:
 
 
 def backtests(
-    cases: Path, *, on: Sequence[str] = (), model: str = "auto", record: Path | None = None, against: Path | None = None
+    cases: Path,
+    *,
+    on: Sequence[str] = (),
+    simulated: Sequence[str] = (),
+    model: str = "auto",
+    record: Path | None = None,
+    against: Path | None = None,
 ) -> None:
     """`mts backtest` on each case, with its seconds and memory. Peers' columns are our RMSE over theirs."""
     each, recording, rows = load_cases(cases, on), Recording("cases", record, against), {}
@@ -46,8 +52,10 @@ def backtests(
         rows[name] = score(estimates, plant.truth) | {"s": cost.seconds, "GB": cost.megabytes / 1e3}
     table = pd.DataFrame(rows).T
     table = table.join(peers.rdiv(table["rmse"], axis=0))
-    table.loc["geometric mean"] = geometric_mean(table[PEERS])
-    show(table, form=".3g")
+    made_up = table.index.isin(simulated)
+    groups = ({"real plants": table[~made_up], "simulated": table[made_up]} if made_up.any() else {}) | {"all": table}
+    means = {f"geometric mean, {name}": geometric_mean(rows[PEERS]) for name, rows in groups.items()}
+    show(pd.concat([table, pd.DataFrame(means).T]), form=".3g")
     recording.report()
 
 

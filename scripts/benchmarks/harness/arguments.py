@@ -36,6 +36,7 @@ ARGUMENTS = {
     "cases": option("the folder of cases, which docs/reference/performance.md describes", folder, "CASES"),
     "data": option("the folder of published tables, which docs/reference/performance.md describes", folder, "DATA"),
     "on": option("the cases to use", metavar="CASE", nargs="+"),
+    "simulated": option("the cases whose plants are simulated, for a mean of their own", metavar="CASE", nargs="+"),
     "all_cases": switch("use every case, and not only the quick ones"),
     "only": option("the rows or sections with these names, or whose names hold these", metavar="TEXT", nargs="+"),
     "rules": option("only the rules whose names hold one of these", metavar="WORD", nargs="+"),
