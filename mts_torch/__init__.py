@@ -1,4 +1,4 @@
-"""Soft sensors from fast plant sensors and slow, late lab results.
+"""Soft sensors from fast plant tags and slow, late lab results.
 
 Names are imported on first use, so that reading a file or printing help does not wait for torch.
 """

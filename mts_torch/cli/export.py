@@ -20,8 +20,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_reading_arguments(parser, required=False)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="FILE", help="NAME.onnx, or NAME.st or NAME.txt for a formula")
-    add("--form", choices=["linear", "fuzzy"], help="of a formula: a sum of filtered tags (the default), or with rules")
-    add("--terms", type=int, metavar="N", help="the most terms of a formula: 8, or 20 with rules")
+    add("--form", choices=["linear", "fuzzy"], help="a formula of filtered tags (the default), or one with fuzzy rules")
+    add("--terms", type=int, metavar="N", help="the most terms in a formula; default: 8, or 20 if it is fuzzy")
 
 
 def run(arguments: Namespace) -> None:

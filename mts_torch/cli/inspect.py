@@ -45,7 +45,7 @@ def _table(channels: dict[str, dict[str, Any]]) -> list[str]:
 def _row(name: str, figures: dict[str, Any]) -> list[str]:
     from mts_torch.records.clock import describe_duration
 
-    kind = figures["kind"]
+    kind = "tag" if figures["kind"] == "sensor" else figures["kind"]  # the JSON keeps the word that programs know
     if figures.get("results", figures["count"]) != figures["count"]:
         kind += f", {figures['results']:,} results"
     if figures["delay_s"] is not None:

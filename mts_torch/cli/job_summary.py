@@ -35,7 +35,7 @@ def _export(receipt: Receipt, target: str) -> list[str]:
             f"It carries on from {receipt.start}."
         )
     if receipt.end == receipt.start:
-        lines.append(f"No value is later than the sensor's present, {receipt.end}. Check the export's dates.")
+        lines.append(f"No value is newer than the model's last row, {receipt.end}. Check the export's dates.")
     elif receipt.blank_rows:
         lines.append(f"The last {receipt.blank_rows} rows are blank, so the sensor stays at {receipt.end}.")
     if target in receipt.silent:
@@ -59,5 +59,5 @@ def _results(results: pd.DataFrame, any_given: bool) -> list[str]:
         if len(own) > LISTED:
             lines.append(f"The same for {len(own) - LISTED} earlier ones.")
     if waiting := int((kinds == "waiting").sum()):
-        lines.append(f"Results that wait until the sensor rows reach the time of their report: {waiting}.")
+        lines.append(f"Results that were reported after the last row, and wait for a later run: {waiting}.")
     return lines

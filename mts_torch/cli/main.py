@@ -24,14 +24,14 @@ COMMANDS = {
     "inspect": "show what the reader finds in files, and every decision that it made",
     "backtest": "fit on the earlier part of a record, replay the rest as if live, and report",
     "fit": "fit a soft sensor and save it",
-    "predict": "estimate the lab quantity at every sensor time",
+    "predict": "run a saved soft sensor on files, and write an estimate for every row",
     "serve": "run soft sensors against a plant's tags and lab, and write the estimates back",
     "history": "write the audit trail of a service or a scheduled job as tables, and score what it issued",
-    "rollback": "list the versions of a running sensor, or go back to one",
+    "rollback": "list the versions of a running soft sensor, or go back to one",
     "explain": "split the move of an estimate between two times into each tag's part and the lab's correction",
     "export": "write a model as ONNX, or a soft sensor as a formula for a control system",
     "select": "pick a small, steady and even training set from a long history",
-    "check": "find sensors that disagree with the others, and what they should read",
+    "check": "find tags that disagree with the others, and what they should read",
     "impute": "fill the gaps in a table, and say how sure each fill is",
     "denoise": "find odd rows and the tags that make them so",
     "modes": "find the operating modes, and what leads from one to the next",
@@ -98,7 +98,7 @@ def _message(error: Exception) -> str | None:
 
 
 def _dispatch(words: list[str]) -> int | None:
-    parser = Parser(prog="mts", description="Soft sensors from fast plant sensors and slow, late lab results.")
+    parser = Parser(prog="mts", description="Soft sensors from fast plant tags and slow, late lab results.")
     subcommands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         subcommands.add_parser(name, help=purpose, add_help=False)

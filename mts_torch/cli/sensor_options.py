@@ -55,25 +55,25 @@ def add_sensor_arguments(parser: ArgumentParser) -> None:
         metavar="DURATION",
         help="from sample to result: 2h, or 0 (required without reported times); once, or once for each target",
     )
-    add("--inputs", nargs="+", metavar="TAG", help="the tags to use; by default as many as the results support")
+    add("--inputs", nargs="+", metavar="TAG", help="the tags to use; by default it chooses them from the data")
     add("--model", choices=MODELS, help="auto (the default) mixes the methods; gru and tcn are small networks")
     add("--reference", type=Path, metavar="MODEL", help="a sister unit's model, to start from with few results")
     add("--config", type=Path, metavar="YAML", help="a file of these options; the command line overrides it")
-    add("--seed", type=int, help="of every random start (default 0)")
+    add("--seed", type=int, help="the random seed (default 0)")
     add_device_argument(parser)
     add = parser.add_argument_group("what you know of the plant (in tag names, * and ? are wildcards)").add_argument
-    add("--calculate", dest="calculated", action="append", metavar="NAME=EXPRESSION", help="a further tag: 'r = a / b'")
+    add("--calculate", dest="calculated", action="append", metavar="NAME=EXPRESSION", help="a new input: 'r = a / b'")
     add("--delay", dest="delays", action="append", metavar="TAG=DURATION", help="how late another tag is known")
     add("--lab-columns", nargs="+", metavar="NAME", help="the other columns that come from the lab, or none")
     add("--running", metavar="CONDITION", help="when the unit runs: 'feed > 50'; by default found from the data")
     add("--exclude-tags", nargs="+", metavar="TAG", help="tags never to use")
-    add("--exclude", dest="exclude_periods", action="append", nargs=2, metavar=("START", "END"), help="a bad period")
-    add("--gain-sign", dest="gain_signs", action="append", metavar="TAG=+|-", help="the sign of a tag's settled gain")
+    add("--exclude", dest="exclude_periods", action="append", nargs=2, metavar=("START", "END"), help="a span to skip")
+    add("--gain-sign", dest="gain_signs", action="append", metavar="TAG=+|-", help="the sign of its steady-state gain")
     add("--limits", **BOUNDS, help="the target's physical limits; 'none' leaves a side open")
-    add("--spec", **BOUNDS, help="its specification limits, likewise; estimates then carry off_spec")
+    add("--spec", **BOUNDS, help="its specification limits; adds off_spec, the chance of being outside them")
     add("--longest-lag", metavar="DURATION", help="caps the dead times that are searched for, and the lag windows")
-    add("--composite", action="append", metavar="DURATION", help="each result is the mean over this long: 8h")
-    add("--compare", action="append", metavar="TAG", help="the present inferential: a rival in a backtest, no input")
+    add("--composite", action="append", metavar="DURATION", help="each lab sample is collected over this long: 8h")
+    add("--compare", action="append", metavar="TAG", help="your present inferential, to compare with; never an input")
 
 
 def sensor_options(arguments: Namespace) -> dict[str, dict[str, Any]]:

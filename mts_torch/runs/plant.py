@@ -106,7 +106,7 @@ class PlantData(LightningDataModule):
         if isinstance(self.module.model, SoftSensor):
             return WholeTable(self.record, None if until == LAST else self._show(until))
         if (table := self._part(FIRST, until)) is None:
-            raise InputError("No sensor row, or no lab result on one, was known by data.until. Give a later one.")
+            raise InputError("No row of tags, or no lab result on one, was known by data.until. Give a later one.")
         return table
 
     def val_dataloader(self) -> Any:
@@ -152,7 +152,7 @@ class PlantData(LightningDataModule):
             )
         timely = {tag: roles.record.channel(tag) for tag in roles.candidates if not roles.delays[tag]}
         if not timely:
-            raise InputError(f"The data has no sensor beside {roles.lab_tags[0]!r}. Give the sensor file too.")
+            raise InputError(f"The data has no tag beside {roles.lab_tags[0]!r}. Give the file of tags too.")
         return list(timely) if named or isinstance(model, MultiRateFuzzy) else tabulate(Record(timely)).sensors
 
     @cached_property

@@ -95,7 +95,7 @@ def prepare_training_data(
     times, sensors = sensor_times(record, roles.lab_tags, target), sensor_channels(record, roles.lab_tags, target)
     times = times[: times.searchsorted(last_reading(sensors, -FOREVER), "right")]
     if not len(times):
-        raise InputError(f"The data has no channel but {target!r}. Give the sensor file too.")
+        raise InputError(f"The data has no channel but {target!r}. Give the file of tags too.")
     now = (
         int(times[-1]) if until is None else min(until, max(int(times[-1]), everything[-1].known if everything else 0))
     )
@@ -301,14 +301,14 @@ def _overlapping(
     sampled = [result.sampled for result in everything]
     if sampled and (max(sampled) < times[0] or min(sampled) > times[-1]):
         raise InputError(
-            f"The sensors ({show(times[0], times[-1])}) and the results of {target!r} "
+            f"The tags ({show(times[0], times[-1])}) and the results of {target!r} "
             f"({show(min(sampled), max(sampled))}) do not overlap in time. Export the same period for both."
         )
     results = [result for result in known if times[0] <= result.sampled <= times[-1]]
     count = len({result.sampled for result in results})
     if count < FEWEST_RESULTS:
         raise InputError(
-            f"Too few lab results: {count} of {target!r} were sampled while the sensors logged and known by "
+            f"Too few lab results: {count} of {target!r} were sampled while the tags were logged and known by "
             f"{show(now)}, and a fit needs {FEWEST_RESULTS}. Give a longer record, or a later --until or --split."
         )
     return results

@@ -44,7 +44,7 @@ def test_the_job_says_what_became_of_each_result(job):
     assert f"Learnt 3 lab results, the latest {NEW[second]:g} of {second}" in job(rows, NEW[:3])[1]
     said = job(rows, NEW[:1] + 0.01)[1]
     assert f"as a replicate of the result of {first}" in said
-    assert "No value is later than the sensor's present" in said
+    assert "No value is newer than the model's last row" in said
     corrected = (NEW[1:2] + 0.02).to_frame().assign(reported=second + 3 * HOUR)
     assert f"Replaced the earlier result of {second}" in job(rows, corrected)[1]
     assert job(rows, NEW[:1], "--withdraw", str(first))[1].count("Withdrew") == 2

@@ -34,7 +34,9 @@ def recover_lab_columns(channels: dict[str, Channel], declared: Sequence[str], n
             filling = Filling("interpolated", usual_spacing(channel.times[rows]), step=step, by_row=by_row)
             _keep_only(channels, channel.name, rows, values, filling, notes)
         else:
-            notes.add("Interpolated, as the quickest tags are, so taken for sensors (unless --lab TAG)", channel.name)
+            notes.add(
+                "Interpolated, as the quickest tags are, so not taken for lab results (unless --lab TAG)", channel.name
+            )
 
 
 def reduce_declared(channels: dict[str, Channel], names: Sequence[str], notes: Notes) -> None:

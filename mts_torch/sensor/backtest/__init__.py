@@ -48,7 +48,7 @@ def replayed(sensor: SoftSensor, record: Record, split: Time | None, progress: P
     inferential, start = Inferential.of(sensor, record), sensor.fitted_state().now
     run = rehearse(sensor, record, progress, inferential, members=True)
     if run.estimates.empty:  # other lab channels went on after the sensors
-        raise InputError(f"There is no sensor row from the split {split} on. Give an earlier --split.")
+        raise InputError(f"There is no row of tags from the split {split} on. Give an earlier --split.")
     return backtest_of(run, sensor, start, record.zone)
 
 
@@ -59,5 +59,5 @@ def _split(split: Time | None, results: list[LabResult], times: Times, zone: str
         split = to_index(np.array([known[int(TRAINING_SHARE * (len(known) - 1))]]), zone)[0] if known else None
     if split is not None and len(times) and to_nanoseconds(split, zone) > times[-1]:
         end = to_index(times[-1:], zone)[0]
-        raise InputError(f"The split {split} is after the last sensor row, {end}. Give an earlier --split.")
+        raise InputError(f"The split {split} is after the last row of tags, {end}. Give an earlier --split.")
     return split

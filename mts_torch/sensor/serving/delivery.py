@@ -104,8 +104,8 @@ def as_export(config: FittedConfig, record: Record) -> Export:
     if not len(times):
         named = ", ".join(map(repr, watched[:3]))
         raise InputError(
-            f"The data has no sensor rows to estimate for{f': the model reads tags such as {named}' if named else ''}. "
-            "Give the sensor file too."
+            f"The data has no rows to estimate for{f': the model reads tags such as {named}' if named else ''}. "
+            "Give the file of tags too."
         )
     present = last_reading(sensors, int(times[0]) - 1)
     times = times[: times.searchsorted(max(present, wall_clock(record.zone)), "right")]  # blank rows yet to come
