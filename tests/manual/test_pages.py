@@ -42,7 +42,7 @@ def unknown(words):
     """The words of a command that name nothing. Words in capitals stand for the user's own."""
     program, *words = [word.strip("[]") for word in words]
     flags = [word for word in words if word.startswith("--") and word != "--help"]
-    match program.removeprefix(".venv/bin/"), words:
+    match re.sub(r"^\.venv/(bin|Scripts)/", "", program), words:
         case "mts", ["lightning", *rest]:
             from lightning.pytorch import Trainer
 
@@ -52,7 +52,7 @@ def unknown(words):
             return [flag for flag in flags if flag not in keys] + [name for name in configs if name not in shipped()]
         case "mts", [command, *_] if command in COMMANDS:
             return [flag for flag in flags if flag not in options(command)]
-        case "mts", [] | ["--help"]:
+        case ("mts", [] | ["--help"]) | ("python", ["-m", "venv", _]):
             return []
         case "python", ["-m", "mts_torch", *rest]:
             return unknown(["mts", *rest])
@@ -60,7 +60,7 @@ def unknown(words):
             return unknown_to_benchmark(rest, flags)
         case "python", [script, *_] if (ROOT / script).is_file():
             return [flag for flag in flags if f'"{flag}"' not in (ROOT / script).read_text(encoding="utf-8")]
-        case "pip", ["install", wanted]:
+        case "pip", ["install", wanted] | ["install", "--editable", wanted]:
             return [extra for extra in re.findall(r"\w+", wanted.partition("[")[2]) if extra not in EXTRAS]
         case "pytest", _:
             return [path for path in words if not (ROOT / path).exists()]

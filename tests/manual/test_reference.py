@@ -14,6 +14,7 @@ from mts_torch.cli.sensor_options import KEYS
 from mts_torch.export import sklearn as adapters
 from mts_torch.numerics.module import FittedModule
 from mts_torch.records.options import Options
+from mts_torch.sensor import status
 from tests.manual.examples import PAGES
 from tests.manual.options import options
 
@@ -125,3 +126,9 @@ def test_a_section_matches_the_code(name):
         else:
             assert span == member
             assert hasattr(thing, member) or re.search(rf"self\.{member}\b|^    {member}: ", source, re.MULTILINE)
+
+
+def test_the_soft_sensors_page_explains_every_reason():
+    listed = " ".join(first_cells(PAGES["docs/methods/soft-sensor.md"]))
+    reasons = [*status.TAG_REASONS.values(), *status.LAB_REASONS.values(), *status.PHASE_REASONS.values()]
+    assert [reason for reason in reasons if reason not in listed] == []

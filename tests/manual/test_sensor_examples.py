@@ -15,6 +15,11 @@ from mts_torch.export import conversion
 from tests.manual.examples import PAGES, pages, run
 
 
+def readme(names, folder):
+    assert (names["estimates"] - names["y"][150:]).std() < 0.2 * names["y"].std()
+    assert mts.load(folder / "mts-demo/sensor.mts").target == "unconverted"
+
+
 def live(names, folder):
     assert names["now"].lower < names["now"].estimate < names["now"].upper
     assert names["said"].startswith("held back")
@@ -56,6 +61,7 @@ def networks(names, folder):
 
 CHECKS = live, walkthrough, commands, export, lightning, report, networks
 CLAIMS = {next(name for name in PAGES if name.endswith(f"/{check.__name__}.md")): check for check in CHECKS}
+CLAIMS["README.md"] = readme
 
 
 @pytest.fixture(scope="module")
