@@ -61,7 +61,7 @@ def unknown(words):
         case "python", [script, *_] if (ROOT / script).is_file():
             return [flag for flag in flags if f'"{flag}"' not in (ROOT / script).read_text(encoding="utf-8")]
         case "pip", ["install", wanted] | ["install", "--editable", wanted]:
-            return [extra for extra in re.findall(r"\w+", wanted.partition("[")[2]) if extra not in EXTRAS]
+            return [extra for extra in re.findall(r"\w+", wanted.partition(".[")[2]) if extra not in EXTRAS]
         case "pytest", _:
             return [path for path in words if not (ROOT / path).exists()]
     return [] if (ROOT / program).is_file() else [" ".join([program, *words])]
