@@ -33,5 +33,5 @@ def run(arguments: Namespace) -> None:
         write_csv(result.scores, drafts[SCORES])
         drafts[REPORT].write_text(render(result), encoding="utf-8")
     say(result.summary())
-    say(f"{FLAGS} lists each odd value and what was expected; {SCORES} has every row's score.")
+    say(f"{FLAGS} lists each flagged value and what was expected; {SCORES} has every row's score.")
     name_report(arguments)

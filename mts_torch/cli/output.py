@@ -78,7 +78,7 @@ def describe_fit(sensor: "SoftSensor") -> None:
         say(
             f"At the fit, the best member has a model for each of {modes} modes of operation."
             if modes > 1
-            else "The sensors show 1 mode of operation."
+            else "The tags show 1 mode of operation."
         )
     if dead := [f"{tag} ({describe_duration(time)})" for tag, time in config.dead_times.items()]:
         say(f"Found long dead times: {', '.join(dead)}. --longest-lag caps them.")

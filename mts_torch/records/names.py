@@ -48,7 +48,8 @@ def split_unit(name: str) -> tuple[str, str]:
 
 def with_unit(name: str, unit: str) -> str:
     """The name with its unit in brackets, unless it has none or says it already."""
-    return f"{name} ({unit})" if unit and unit not in name else name
+    said = re.search(rf"(?<![^\W\d_]){re.escape(unit)}(?![^\W\d_])", name)  # the "m" of "Estimate" is no metre
+    return f"{name} ({unit})" if unit and not said else name
 
 
 def is_pattern(name: str) -> bool:

@@ -5,19 +5,35 @@ import pandas as pd
 
 from mts_torch.fuzzy.rules import RuleBase
 from mts_torch.records.clock import describe_duration, to_index
+from mts_torch.records.names import with_unit
 from mts_torch.report.backtest_marks import LAB_POINTS, USUAL, marked, rule, scored_points, spec_lines
-from mts_torch.report.backtest_trend import time_range
-from mts_torch.report.figures import BLUE, COLOURS, GREY, ORANGE, Figure, Trace, figure, line, numbers, places, thinned
+from mts_torch.report.backtest_trend import time_span
+from mts_torch.report.figures import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    Figure,
+    Trace,
+    figure,
+    line,
+    numbers,
+    places,
+    thinned,
+    thinning,
+)
+from mts_torch.report.trends import trend
 from mts_torch.sensor.arrivals import Floats
 from mts_torch.sensor.backtest import Backtest
 from mts_torch.sensor.backtest.explanation import InputEffect
 
 
-def scatter(result: Backtest, label: str) -> Figure:
+def scatter(result: Backtest, unit: str) -> Figure:
     """Estimates against the lab results that came later. A result that is far off stands at the edge."""
     points, judged = scored_points(result), result.judged
     lab = _at_the_edge(points["lab"], points["far"])
     ends, rows = numbers(lab.agg(["min", "max"])), judged.iloc[thinned(judged["linear"] - judged["lab"], LAB_POINTS)]
+    remark = thinning("Linear model", len(rows), len(judged))
     rows, grey = rows[rows["lab"].between(*ends)], {"color": GREY, "size": 4, "opacity": 0.35}
     traces: list[Trace] = [
         {"x": ends, "y": ends, "mode": "lines", "line": {"color": GREY, "width": 1}, "showlegend": False},
@@ -27,14 +43,15 @@ def scatter(result: Backtest, label: str) -> Figure:
             "mode": "markers",
             "marker": grey,
             "name": "Linear model",
+            **remark,
         },
         *_marked(points.assign(x=numbers(lab), y=points["estimate"]), "Soft sensor"),
     ]
     shapes = spec_lines(result, "x") + spec_lines(result, "y")
-    return figure(traces, f"Lab result: {label}", "Estimate", 340, shapes=shapes)
+    return figure(traces, with_unit("Lab result", unit), with_unit("Estimate", unit), 340, shapes=shapes)
 
 
-def bias(result: Backtest) -> Figure:
+def bias(result: Backtest, unit: str) -> Figure:
     """The sensor's error at each lab result, and its running mean beside the linear model's."""
     points, judged = scored_points(result), result.judged
     errors = _at_the_edge(points["estimate"] - points["lab"], points["far"])
@@ -42,31 +59,33 @@ def bias(result: Backtest) -> Figure:
     traces = [
         *_marked(points.assign(x=places(points.index), y=errors), "Each result"),
         line(means["linear"], "Linear model's bias", GREY, LAB_POINTS),
-        _bold(line(means["estimate"], "Sensor's bias", BLUE, LAB_POINTS)),
+        _bold(line(means["estimate"], "Soft sensor's bias", BLUE, LAB_POINTS)),
     ]
-    return _over_time(figure(traces, "", "Estimate minus lab result", 340), result)
+    return trend(traces, with_unit("Estimate minus lab", unit), 340, time_span(result))
 
 
 def coverage(result: Backtest) -> Figure:
     """The running share of lab results inside the interval."""
     rows = result.comparison
     held = rows["lab"].between(rows["lower"], rows["upper"]).astype(float)
-    running = _bold(line(_running(held, 2 * running_count(rows)), "Inside", BLUE, LAB_POINTS))
-    plot = figure([running], "", "Inside the interval", 200, shapes=[rule("y", 0.9, GREY)])
+    running = _bold(line(_running(held, 2 * running_count(rows)), "Coverage", BLUE, LAB_POINTS))
+    plot = trend([running], "Coverage", 200, time_span(result), shapes=[rule("y", 0.9, GREY)])
     plot["layout"]["yaxis"] |= {"tickformat": ".0%", "range": [0, 1.03]}
-    return _over_time(plot, result)
+    return plot
 
 
 def lag_profile(effect: InputEffect) -> Figure:
     """The part of an input's gain that comes through each lag window."""
-    return _signed_bars([describe_duration(lag) if lag else "now" for lag in effect.lags], effect.response, "By lag")
+    return _signed_bars(
+        [describe_duration(lag) if lag else "now" for lag in effect.lags], effect.response, "Gain by lag"
+    )
 
 
 def gain_history(effect: InputEffect, zone: str | None) -> Figure:
     """An input's gain as learnt from each period alone."""
     ends = to_index(np.array(list(effect.period_gains), np.int64), zone)
     form = "%Y-%m-%d" if ends.normalize().is_unique else "%m-%d %H:%M"
-    return _signed_bars(ends.strftime(form).tolist(), np.array(list(effect.period_gains.values())), "By period")
+    return _signed_bars(ends.strftime(form).tolist(), np.array(list(effect.period_gains.values())), "Gain by period")
 
 
 def running_count(results: pd.DataFrame) -> int:
@@ -127,9 +146,3 @@ def _at_the_edge(values: pd.Series, far: pd.Series) -> pd.Series:
     """Those that are far off, drawn in to just beyond the others."""
     low, high = values[~far].min(), values[~far].max()
     return values.clip(low - (high - low) / 4, high + (high - low) / 4)
-
-
-def _over_time(plot: Figure, result: Backtest) -> Figure:
-    """It then zooms with the trend."""
-    plot["layout"]["meta"], plot["layout"]["xaxis"]["range"] = "time", time_range(result)
-    return plot

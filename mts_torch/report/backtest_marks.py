@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mts_torch.report.figures import GREY, ORANGE, RED, Trace, numbers, plain, thinned
+from mts_torch.report.figures import GREY, ORANGE, RED, Trace, hover_text, numbers, thinned, thinning
 from mts_torch.sensor.backtest import Backtest, scores
 
 LAB_POINTS = 1_000
@@ -13,14 +13,17 @@ ROOM = 1.0  # beyond the estimates and believed results, in their own span: a pl
 PURPLE, DARK = "#8e5bb5", "#1d2129"
 MARKERS: dict[str, dict[str, Any]] = {
     "Lab result": {"color": ORANGE, "size": 4},
-    "Outside the interval": {"color": ORANGE, "size": 6, "line": {"color": DARK, "width": 1.2}},
-    "Off specification, caught": {"color": RED, "size": 6, "symbol": "diamond"},
-    "Off specification, missed": {"color": RED, "size": 13, "symbol": "circle-open-dot", "line": {"width": 2}},
+    "Outside interval": {"color": ORANGE, "size": 6, "line": {"color": DARK, "width": 1.2}},
+    "Off-spec, caught": {"color": RED, "size": 6, "symbol": "diamond"},
+    "Off-spec, missed": {"color": RED, "size": 13, "symbol": "circle-open-dot", "line": {"width": 2}},
     "Held back": {"color": PURPLE, "size": 7, "symbol": "x"},
     "Not scored": {"color": GREY, "size": 7, "symbol": "square-open", "line": {"width": 1.5}},
 }
 USUAL, OUTSIDE, CAUGHT, MISSED, HELD_BACK, NOT_SCORED = MARKERS
-STOOD = "Estimate %{customdata[2]:.6g} (%{customdata[3]:.6g} to %{customdata[4]:.6g})<br>Status: %{customdata[5]}"
+STOOD = (
+    "Estimate then: %{customdata[2]:.5g}, %{customdata[5]}<br>"
+    "90% interval: %{customdata[3]:.5g} to %{customdata[4]:.5g}"
+)
 
 
 def scored_points(result: Backtest) -> pd.DataFrame:
@@ -48,9 +51,10 @@ def marked(points: pd.DataFrame, by: str) -> dict[str, Trace]:
     traces = {}
     for kind, marker in MARKERS.items():
         own = points[points["held_back"] if kind == HELD_BACK else points["kind"] == kind]
+        count = len(own)
         if len(own := own.iloc[thinned(own[by], LAB_POINTS)]):
             where = {"x": own["x"].tolist(), "y": numbers(own["y"]), "mode": "markers", "marker": marker}
-            traces[kind] = {**where, "name": kind, **_hover(own, kind)}
+            traces[kind] = {**where, "name": kind, **_hover(own, kind), **thinning(kind, len(own), count)}
     return traces
 
 
@@ -71,11 +75,11 @@ def _hover(points: pd.DataFrame, kind: str) -> Trace:
     """The result, and the estimate, interval and status that stood when it was sampled, or why it is not scored."""
     columns: list[Any] = [points.index.strftime("%Y-%m-%d %H:%M"), numbers(points["lab"])]
     if kind == NOT_SCORED:
-        columns, details = [*columns, map(plain, points["reason"])], "%{customdata[2]}"
+        columns, details = [*columns, map(hover_text, points["reason"])], "%{customdata[2]}"
     else:
         columns += [*(numbers(points[name]) for name in ("estimate", "lower", "upper")), points["status"]]
         details = STOOD
-    template = f"%{{customdata[0]}}<br>{kind}: %{{customdata[1]}}<br>{details}<extra></extra>"
+    template = f"{kind}: %{{customdata[1]}}<br>Sampled %{{customdata[0]}}<br>{details}<extra></extra>"
     return {"customdata": list(zip(*columns, strict=True)), "hovertemplate": template}
 
 

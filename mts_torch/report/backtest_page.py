@@ -6,7 +6,7 @@ import pandas as pd
 
 from mts_torch.records.names import with_unit
 from mts_torch.report import backtest_figures, backtest_text, backtest_trend
-from mts_torch.report.figures import COLOURS, MOST_BANDS
+from mts_torch.report.figures import COLOURS
 from mts_torch.report.page import MOST_ROWS, cell, render_page
 from mts_torch.sensor.backtest import Backtest, scores
 from mts_torch.sensor.backtest.advice import AFTER_SPLIT, advice, estimator_names
@@ -15,6 +15,7 @@ from mts_torch.sensor.backtest.members import PREFIX
 from mts_torch.sensor.backtest.verdict import estimator_errors
 
 LEAST_LISTED, LEAST_PLOTTED, MOST_PLOTTED = 0.005, 0.02, 8  # importances, and a count
+LEAST_WEIGHT = 0.1  # with less, the fuzzy member's rules say little about the estimate, and are folded away
 LISTED_MISSES = 10  # or all that were off specification; the others are folded away
 
 
@@ -29,6 +30,7 @@ def page_context(result: Backtest, since: str = AFTER_SPLIT) -> dict[str, Any]:
     config, names = snapshot.config, estimator_names(result.inferential)
     rules = result.sensor.rules() if snapshot.mixture.has_rules else None
     held_back = result.held_back[~result.held_back.index.isin(result.left_out.index)]
+    value, estimate, interval = (with_unit(name, config.unit) for name in ("Lab result", "Estimate", "Interval"))
     return dict(  # noqa: C408
         result=result,
         metrics=result.metrics,
@@ -42,18 +44,18 @@ def page_context(result: Backtest, since: str = AFTER_SPLIT) -> dict[str, Any]:
         errors=_errors(result, names),
         names=names,
         warning_probability=scores.WARNING_PROBABILITY,
-        misses=_titled(_with_interval(result.misses), "Result", "Estimate", "Interval", "Status", "Miss"),
+        misses=_titled(_with_interval(result.misses), value, estimate, interval, "Status", "Why it is listed"),
         listed_misses=max(LISTED_MISSES, min(int((result.misses["miss"] == scores.NO_ALARM).sum()), MOST_ROWS)),
-        left_out=_titled(result.left_out, "Result", "Reason"),
+        left_out=_titled(result.left_out, value, "Reason"),
         is_steady=is_steady,
         troubles=scores.troubles(result.periods),
         plotted=[effect for effect in result.inputs[:MOST_PLOTTED] if effect.importance >= LEAST_PLOTTED],
         least_listed=LEAST_LISTED,
-        held_back=_titled(held_back, "Result", "Estimate", "Reason"),
+        held_back=_titled(held_back, value, estimate, "Reason"),
         masked=result.masked.set_axis(["From", "To", "Reason"], axis=1),
-        most_bands=MOST_BANDS,
         rules=rules,
-        rules_weigh=rules is not None and result.members.get(snapshot.mixture.fuzzy_member().name, 0) > 0,
+        rules_weight=0 if rules is None else result.members.get(snapshot.mixture.fuzzy_member().name, 0),
+        least_weight=LEAST_WEIGHT,
         rule_colours=COLOURS,
         figures=backtest_figures,
         trend=backtest_trend,

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import pandas as pd
 
+from mts_torch.records.names import with_unit
 from mts_torch.report.tables import rounded, status_shares
 from mts_torch.sensor.backtest import Backtest, scores
 from mts_torch.sensor.backtest.advice import BASELINE_NAMES, advice, estimator_names
@@ -20,8 +21,9 @@ def summary(result: Backtest) -> list[str]:
     """The page's first screen as lines for a terminal."""
     judgement, metrics, names, lines = result.judgement, result.metrics, estimator_names(result.inferential), []
     if judgement is not None:
+        unit = result.sensor.state.config.unit
         lines += [
-            *error_lines(judgement, {names["estimate"]: judgement.rmse}, names, metrics["split"]),
+            *error_lines(judgement, {names["estimate"]: judgement.rmse}, names, metrics["split"], unit),
             *contest_lines(judgement, "sensor", names),
         ]
     lines += filter(None, [left_out(result.left_out, result.comparison, result.judged)])
@@ -34,7 +36,9 @@ def summary(result: Backtest) -> list[str]:
     return [*lines, verdict, *(f"  ! {line}" for line in result.cautions)]
 
 
-def error_lines(judgement: Judgement, ours: dict[str, float], names: dict[str, str], start: str) -> list[str]:
+def error_lines(
+    judgement: Judgement, ours: dict[str, float], names: dict[str, str], start: str, unit: str = ""
+) -> list[str]:
     """The RMSE of `ours`, by name, then of every rival and every member."""
     rows = [(name, rmse, "") for name, rmse in ours.items()]
     if (present := judgement.inferential) is not None and present.results:
@@ -42,7 +46,7 @@ def error_lines(judgement: Judgement, ours: dict[str, float], names: dict[str, s
     rows += [(name, judgement.baselines[key], "") for key, name in BASELINE_NAMES.items() if key in judgement.baselines]
     rows += [(f"Member: {name}", rmse, "") for name, rmse in judgement.members.items()]
     table = _aligned([(name, f"{rounded(rmse, 4)} {remark}") for name, rmse, remark in rows])
-    return [f"RMSE on {judgement.results} later lab results, from {start}:", *table]
+    return [f"{with_unit('RMSE', unit)} on {judgement.results} later lab results, from {start}:", *table]
 
 
 def contest_lines(judgement: Judgement, subject: str, names: dict[str, str]) -> list[str]:
@@ -60,7 +64,7 @@ def left_out(unscored: pd.DataFrame, comparison: pd.DataFrame, judged: pd.DataFr
     reasons = [f"{count} {reason}" for reason, count in unscored["reason"].value_counts().items()]
     if wild := len(comparison) - len(judged):
         rmse = rounded(estimator_errors(comparison, [column])[column], 4)
-        reasons.append(f"{wild} held back as wild, which no rival came near either (else the RMSE would be {rmse})")
+        reasons.append(f"{wild} held back as far from every estimate (otherwise the RMSE would be {rmse})")
     whole = len(unscored) + len(comparison)
     return f"{whole - len(judged)} of the {whole} later results were left out: {'; '.join(reasons)}." if reasons else ""
 
@@ -87,24 +91,24 @@ def floor(result: Backtest) -> str:
     unit = f" {unit}" if unit else ""
     if noise.std is None:
         rounding = (
-            f", and at least {rounded(noise.at_least, 2)}, from the rounding"
+            f", and at least {rounded(noise.at_least, 2)}{unit} because results are rounded"
             if noise.at_least > noise.at_most / 20
             else ""
         )
         return (
-            f"The lab's own noise is not measured: that needs {FEWEST_REPEATS} replicates (further results for one "
-            f"sample time), and the record has {noise.repeats}. It is part both of the sensor's error and of the "
-            f"scatter from one result to the next, so it is at most about {rounded(noise.at_most)}{unit}{rounding}."
+            f"The lab's repeatability is not measured: that needs {FEWEST_REPEATS} replicates (further results for one "
+            f"sample time), and the record has {noise.repeats}. Judging by the soft sensor's error and the scatter "
+            f"between successive results, it is at most about {rounded(noise.at_most)}{unit}{rounding}."
         )
     text = (
-        f"From {noise.repeats:,} replicates, the lab's own noise is {rounded(noise.std)}{unit}, give or take "
-        f"{rounded(noise.std / math.sqrt(2 * noise.repeats), 2)}. No RMSE can stay below it for long."
+        f"From {noise.repeats:,} replicates, the lab's repeatability (standard deviation) is {rounded(noise.std)} ± "
+        f"{rounded(noise.std / math.sqrt(2 * noise.repeats), 2)}{unit}. No estimator's RMSE can stay below it."
     )
     if result.judgement is None:
         return text
     if (own := result.judgement.rmse**2 - noise.std**2) <= 0:
-        return f"{text} The sensor's error cannot be told from it."
-    return f"{text} Without it, the sensor's own error is about {rounded(math.sqrt(own))}{unit}."
+        return f"{text} The soft sensor's RMSE is no larger than that."
+    return f"{text} Without it, the soft sensor's own error is about {rounded(math.sqrt(own))}{unit}."
 
 
 def condition(unchecked: Unchecked) -> str:

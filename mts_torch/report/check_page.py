@@ -4,13 +4,15 @@ import pandas as pd
 
 from mts_torch.records.table import Table
 from mts_torch.report.check_tables import fault_table, sensor_table, sentence, summary
-from mts_torch.report.figures import BLUE, GREY, ORANGE, Figure, bands, figure, line
+from mts_torch.report.figures import BLUE, GREY, ORANGE, RED, Figure, line
 from mts_torch.report.page import render_page
+from mts_torch.report.trends import shading, trend
 from mts_torch.validation.audit import Audit
 from mts_torch.validation.faults import Fault
 
 MOST_PLOTS, MOST_CARDS = 8, 24
-CLEAR, DOUBTFUL = "rgba(192,57,43,0.14)", "rgba(217,115,13,0.14)"
+CLEAR, DOUBTFUL = ("Fault", RED), ("Possible fault", ORANGE)
+HEADINGS = {"sensor": "Tag", "size": "Error", "size_at_end": "Error at the end", "goes_on": "Still present"}
 
 
 def render(table: Table, found: Audit) -> str:
@@ -23,19 +25,16 @@ def render(table: Table, found: Audit) -> str:
         table.notes,
         summary=summary(table, found),
         sentences=[sentence(table, fault) for fault in found.faults[:MOST_PLOTS]],
-        faults=_headed(fault_table(table, found.faults)),
+        faults=fault_table(table, found.faults).rename(columns=HEADINGS),
         fault_plots=[(sentence(table, own), _trend(table, found, own)) for own in _longest(found.faults, MOST_PLOTS)],
-        doubtful=_headed(fault_table(table, found.doubtful)).assign(**{"Why in doubt": doubts}),
+        doubtful=fault_table(table, found.doubtful).rename(columns=HEADINGS).assign(**{"Why in doubt": doubts}),
         doubtful_plots=[(sentence(table, own), _trend(table, found, own)) for own in _longest(found.doubtful, 3)],
         sensors=sensor_table(table, found),
         cards={table.label(table.sensors[column]): _deviation(table, found, column) for column in sorted(columns)},
+        checked=int(found.checkable.sum()),
         learnt=learnt,
         shortest=found.shortest,
     )
-
-
-def _headed(faults: pd.DataFrame) -> pd.DataFrame:
-    return faults.rename(columns=lambda name: name.replace("_", " ").capitalize())
 
 
 def _doubt(table: Table, fault: Fault) -> str:
@@ -52,15 +51,15 @@ def _trend(table: Table, found: Audit, fault: Fault) -> Figure:
     rows = slice(max(fault.first - margin, 0), fault.last + margin)
     read, corrected = table.frame[tag].iloc[rows], found.corrected[rows, fault.column].cpu().numpy()
     implied = (read - found.verdict.deviation[rows, fault.column].cpu().numpy()).where(read == corrected, corrected)
-    shade = bands(index[[fault.first]], index[[fault.last]], DOUBTFUL if fault.doubt else CLEAR)
-    traces = [line(read, "as read", ORANGE, 2000), line(implied, "what the other sensors imply", BLUE, 2000)]
-    return figure(traces, "", table.label(tag), 260, shapes=shade)
+    shade = shading(index[[fault.first]], index[[fault.last]], *(DOUBTFUL if fault.doubt else CLEAR))
+    traces = [line(read, "As read", ORANGE, 2000), line(implied, "Predicted from other tags", BLUE, 2000)]
+    return trend(traces + shade, table.units[tag], 260)
 
 
 def _deviation(table: Table, found: Audit, column: int) -> Figure:
-    index, shapes = table.frame.index, []
-    for faults, colour in (found.faults, CLEAR), (found.doubtful, DOUBTFUL):
+    index, shades = table.frame.index, []
+    for faults, look in (found.faults, CLEAR), (found.doubtful, DOUBTFUL):
         own = [fault for fault in faults if fault.column == column]
-        shapes += bands(index[[fault.first for fault in own]], index[[fault.last for fault in own]], colour)
+        shades += shading(index[[fault.first for fault in own]], index[[fault.last for fault in own]], *look)
     deviation = pd.Series(found.verdict.deviation[:, column].cpu().numpy(), index)
-    return figure([line(deviation, "deviation", GREY, 600)], "", "", 160, shapes=shapes)
+    return trend([line(deviation, "Residual", GREY, 600), *shades], "", 160, index, showlegend=False)

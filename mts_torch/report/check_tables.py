@@ -48,10 +48,10 @@ def sensor_table(table: Table, found: Audit) -> pd.DataFrame:
         "yes",
     )
     columns = {
-        "Sensor": [table.label(tag) for tag in table.sensors],
+        "Tag": [table.label(tag) for tag in table.sensors],
         "Checked": states,
         "Standard deviation": std,
-        "Agrees with the others to": np.where(checkable, spread, np.nan),
+        "Usual residual": np.where(checkable, spread, np.nan),
         "Smallest fault listed": np.where(checkable, clear, np.nan),
         "Rows flagged, %": np.where(
             checkable, 100 * found.verdict.faulty.sum(0).cpu().numpy() / len(table.frame), np.nan
@@ -65,13 +65,13 @@ def summary(table: Table, found: Audit) -> list[str]:
     unchecked = [tag for tag, can in zip(table.sensors, found.checkable.tolist(), strict=True) if not can]
     checked, count = len(table.sensors) - len(unchecked), len(found.faults)
     if not checked:
-        return ["No sensor can be checked: none follows from the others. Add related tags."]
+        return ["No tag can be checked: none can be predicted from the others. Add related tags."]
     amount = {0: "No lasting fault", 1: "1 lasting fault"}.get(count, f"{count} lasting faults")
-    lines = [f"{amount} among the {checked} sensors checked, in {len(table.frame):,} rows."]
+    lines = [f"{amount} among the {checked} tags checked, in {len(table.frame):,} rows."]
     if doubted := list(dict.fromkeys(table.sensors[fault.column] for fault in found.doubtful)):
-        lines.append(f"At odds with the others for a while, but the plant may have changed: {quote(doubted, 12)}.")
+        lines.append(f"Possible faults, or else changes in the process: {quote(doubted, 12)}.")
     if unchecked:
-        lines.append(f"Not checked, being frozen or having too little redundancy: {quote(unchecked, 12)}.")
+        lines.append(f"Not checked, because they are frozen or have too little redundancy: {quote(unchecked, 12)}.")
     if (strange := float(found.verdict.strange.double().mean())) > 0.1:
         lines.append(f"{strange:.0%} of the rows are unlike the healthy reference, so faults in them may be missed.")
     return lines

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from mts_torch.cleaning.denoiser import Denoiser
 from mts_torch.records.table import Table
+from mts_torch.report.tables import rounded
 
 ACTIONS = {"blank": "emptied", "replace": "replaced", "drop": "row dropped", "keep": "kept"}
 OUTCOMES = {
     "blank": "Those values are emptied in result.csv",
-    "replace": "In result.csv they are replaced by what the rest of the row suggests",
+    "replace": "In result.csv they are replaced by the values expected from the other tags",
     "drop": "Those rows are left out of result.csv",
     "keep": "result.csv keeps them",
 }
@@ -61,6 +62,11 @@ class Denoising:
         centres = pd.DataFrame(denoiser.centres.cpu().numpy()[order], columns=table.sensors)
         return cls(table, action, pd.DataFrame(columns, sensors.index), np.flatnonzero(odd), blamed, expected, centres)
 
+    @property
+    def excess(self) -> pd.Series:
+        """Each row's score over its limit. Regimes have limits of their own, so only this compares rows."""
+        return self.scores["score"] / self.scores["limit"]
+
     def cleaned(self) -> pd.DataFrame:
         frame = self.table.frame
         if self.action in ("drop", "keep"):
@@ -86,8 +92,8 @@ class Denoising:
         return pd.DataFrame(columns, self.table.frame.index[rows])
 
     def episodes(self, count: int) -> pd.DataFrame:
-        """The runs of odd rows with the highest scores, each with what its worst row read."""
-        index, scores = self.table.frame.index, self.scores["score"].to_numpy()
+        """The runs of odd rows that are furthest over the limit, each with what its worst row read."""
+        index, scores = self.table.frame.index, self.excess.to_numpy()
         ranks = np.isfinite(scores).cumsum()[self.odd_rows]
         firsts, scores = np.flatnonzero(np.diff(ranks, prepend=-1) > 1), scores[self.odd_rows]
         ends, lines = np.append(firsts[1:], len(scores)), []
@@ -95,7 +101,7 @@ class Denoising:
             first, end = firsts[run], ends[run]
             worst, span = first + scores[first:end].argmax(), index[self.odd_rows[[first, end - 1]]].tolist()
             lines.append((*span, int(end - first), float(scores[worst]), self._reason(worst)))
-        return pd.DataFrame(lines, columns=["from", "to", "rows", "score", "at its worst"])
+        return pd.DataFrame(lines, columns=["from", "to", "rows", "peak score ÷ limit", "readings at the peak"])
 
     def regimes(self) -> pd.DataFrame:
         """Each regime's rows, and the tags that most set it apart from the largest."""
@@ -118,18 +124,18 @@ class Denoising:
     def summary(self) -> str:
         rows, odd, tags = int(self.scores["score"].count()), len(self.odd_rows), self.by_tag()
         if not odd:
-            return f"None of the {rows:,} rows is odd, so nothing was changed."
+            return f"None of the {rows:,} rows is an outlier, so nothing was changed."
         most = ", ".join(f"{tag} ({count:,})" for tag, count in tags.head(TELLING_TAGS).items())
         return (
-            f"{odd:,} of {rows:,} rows ({odd / rows:.1%}) are odd, because of {tags.sum():,} values, "
-            f"most often of {most}. {OUTCOMES[self.action]}."
+            f"{odd:,} of {rows:,} rows ({rounded(100 * odd / rows, 2)}%) are outliers. In them, {tags.sum():,} values are flagged, "
+            f"most often in {most}. {OUTCOMES[self.action]}."
         )
 
     def _reason(self, place: int) -> str:
         tags = np.flatnonzero(self.blamed[place])
         row = self.table.frame[self.table.sensors].iloc[self.odd_rows[place]]
         parts = [
-            f"{self.table.label(row.index[tag])} read {row.iloc[tag]:.4g}, not about {self.expected[place, tag]:.4g}"
+            f"{self.table.label(row.index[tag])} read {row.iloc[tag]:.4g}, expected {self.expected[place, tag]:.4g}"
             for tag in tags[:TELLING_TAGS]
         ]
         return "; ".join(parts) + (f"; and {len(tags) - TELLING_TAGS} more" if len(tags) > TELLING_TAGS else "")

@@ -1,5 +1,6 @@
 """Parts of plots, as Plotly JSON. Plotly reads tags in its text, so users' names go through `plain`."""
 
+import textwrap
 from html import escape
 from typing import Any
 
@@ -11,18 +12,19 @@ Figure = dict[str, Any]
 Trace = dict[str, Any]
 
 LINE_POINTS = 4_000
-MOST_BANDS = 200
 BLUE, BAND, ORANGE, GREY, RED = "#1f5fa8", "rgba(31,95,168,0.18)", "#d9730d", "#7a7f87", "#c0392b"
-COLOURS = (BLUE, ORANGE, "#2e8b57", RED, "#8e5bb5", "#7a5c3d")
+GREEN = "#2e8b57"
+COLOURS = (BLUE, ORANGE, GREEN, RED, "#8e5bb5", "#7a5c3d")
 
 
 def figure(traces: list[Trace], x_title: str, y_title: str, height: int, **layout: Any) -> Figure:
     """Traces in the reports' common frame. The titles may be users' text."""
 
     def axis(title: str) -> dict[str, Any]:
-        return {"title": {"text": plain(title)}, "automargin": True, "gridcolor": "#eceef1"}
+        titled = {"title": {"text": plain(title)}} if title else {}
+        return {**titled, "automargin": True, "gridcolor": "#eceef1"}
 
-    legend = {"orientation": "h", "y": 1, "yanchor": "bottom"}
+    legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "xref": "container", "x": 0.02, "traceorder": "normal"}
     frame = {"height": height, "margin": {"l": 8, "r": 8, "t": 8, "b": 8}, "legend": legend}
     return {"data": traces, "layout": {**frame, "xaxis": axis(x_title), "yaxis": axis(y_title), **layout}}
 
@@ -37,17 +39,6 @@ def dots(series: pd.Series, name: str, colour: str = ORANGE, points: int = LINE_
     return {**_trace(series.dropna(), name, points), "mode": "markers", "marker": {"color": colour, "size": 4}}
 
 
-def bands(starts: ArrayLike, ends: ArrayLike, colour: str = "rgba(0,0,0,0.08)") -> list[dict[str, Any]]:
-    """Shapes that shade periods behind a trend: the longest MOST_BANDS of them."""
-    first, last = pd.Index(starts), pd.Index(ends)
-    if first.empty:
-        return []
-    shown = np.sort((last - first).argsort()[-MOST_BANDS:])
-    box = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "fillcolor": colour, "line": {"width": 0}}
-    spans = zip(places(first[shown]), places(last[shown]), strict=True)
-    return [{**box, "layer": "below", "x0": start, "x1": end} for start, end in spans]
-
-
 def thinned(values: ArrayLike, points: int) -> NDArray[np.intp]:
     """The positions of at most `points` values: the lowest and highest of each stretch, so that peaks survive."""
     values = np.asarray(values, float)
@@ -58,6 +49,11 @@ def thinned(values: ArrayLike, points: int) -> NDArray[np.intp]:
     starts, gaps = size * np.arange(len(stretches)), np.isnan(stretches)
     lowest, highest = np.where(gaps, np.inf, stretches).argmin(1), np.where(gaps, -np.inf, stretches).argmax(1)
     return np.union1d(starts + lowest, starts + highest)
+
+
+def thinning(name: str, drawn: int, whole: int, how: str = "including the peaks") -> Trace:
+    """A remark for a trace that leaves points out, which the page prints under its plot."""
+    return {"meta": f"{name}: {drawn:,} of {whole:,} points, {how}"} if drawn < whole else {}
 
 
 def places(index: pd.Index) -> list[Any]:
@@ -76,6 +72,16 @@ def plain(text: str) -> str:
     return escape(text, quote=False)
 
 
+def hover_text(text: str) -> str:
+    """In lines that fit a phone, since Plotly wraps nothing."""
+    return "<br>".join(map(plain, textwrap.wrap(text, 34)))
+
+
 def _trace(series: pd.Series, name: str, points: int) -> Trace:
     shown = series.iloc[thinned(series, points)]
-    return {"x": places(shown.index), "y": numbers(shown), "name": plain(name)}
+    return {
+        "x": places(shown.index),
+        "y": numbers(shown),
+        "name": plain(name),
+        **thinning(name, len(shown), len(series)),
+    }

@@ -74,9 +74,9 @@ class Imputation:
                 "filled": len(own.rows),
                 **dict(zip(GRADES, np.bincount(grades(own), minlength=3).tolist(), strict=True)),
                 "left empty": self.left[tag],
-                "longest gap": int(np.bincount(own.gaps).max(initial=0)),
-                "typical ± (90%)": NORMAL_90 * pd.Series(own.std).median(),
-                "± of the average": NORMAL_90 * own.spread,
+                "longest gap (values)": int(np.bincount(own.gaps).max(initial=0)),
+                "typical 90% interval, ±": NORMAL_90 * pd.Series(own.std).median(),
+                "the tag's 90% spread, ±": NORMAL_90 * own.spread,
             }
             for tag, own in self.fills.items()
         ]
@@ -94,7 +94,7 @@ class Imputation:
                 ends = index[own.rows[run][[0, -1]]].tolist()
                 worst = GRADES[grades(own, run).max()]
                 lines.append((self.table.label(tag), *ends, int(lengths[gap]), NORMAL_90 * own.std[run].max(), worst))
-        frame = pd.DataFrame(lines, columns=["tag", "from", "to", "values", "widest ± (90%)", "worst grade"])
+        frame = pd.DataFrame(lines, columns=["tag", "from", "to", "values", "widest 90% interval, ±", "worst grade"])
         return frame.sort_values("values", ascending=False, kind="stable").head(count)
 
     def summary(self) -> str:

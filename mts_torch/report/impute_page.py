@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from mts_torch.report.figures import BLUE, ORANGE, Figure, dots, figure, line
+from mts_torch.report.figures import BLUE, ORANGE, Figure, dots, line
 from mts_torch.report.imputation import GOOD, GUESS, Imputation
 from mts_torch.report.page import render_page
+from mts_torch.report.trends import trend
 
 MOST_TRENDS, MOST_GAPS = 16, 15
 POINTS, MARGIN_ROWS = 1200, 40
@@ -32,8 +33,8 @@ def render(result: Imputation) -> str:
 def _whole(result: Imputation, tag: str) -> Figure:
     before, own = result.table.frame[tag], result.fills[tag]
     filled = pd.Series(own.values, before.index[own.rows])
-    traces = [line(_on_own_clock(before, own.rows), "measured", BLUE, POINTS), dots(filled, "filled", ORANGE, POINTS)]
-    return figure(traces, "", "", 220, showlegend=False)
+    traces = [line(_on_own_clock(before, own.rows), "Measured", BLUE, POINTS), dots(filled, "Filled", ORANGE, POINTS)]
+    return trend(traces, result.table.units[tag], 220, before.index, showlegend=False)
 
 
 def _longest_gap(result: Imputation, tag: str) -> Figure:
@@ -43,12 +44,12 @@ def _longest_gap(result: Imputation, tag: str) -> Figure:
     first, end = max(rows[0] - margin, 0), rows[-1] + margin + 1
     near = (own.rows >= first) & (own.rows < end)
     index = before.index[own.rows[near]]
-    traces = [line(_on_own_clock(before.iloc[first:end], own.rows[near] - first), "measured", BLUE, POINTS)]
-    traces.append(dots(pd.Series(own.values[near], index), "filled", ORANGE, POINTS // 2))
-    for name, ends in zip(("lower", "upper"), own.interval(), strict=True):
+    traces = [line(_on_own_clock(before.iloc[first:end], own.rows[near] - first), "Measured", BLUE, POINTS)]
+    traces.append(dots(pd.Series(own.values[near], index), "Filled", ORANGE, POINTS // 2))
+    for name, ends in zip(("Lower end", "Upper end"), own.interval(), strict=True):
         bound = dots(pd.Series(ends[near], index), name, PALE, POINTS // 2)
         traces.append(bound | {"marker": {"symbol": "line-ew", "size": 5, "line": {"color": PALE, "width": 1}}})
-    return figure(traces, "", "", 220, showlegend=False)
+    return trend(traces, result.table.units[tag], 220, showlegend=False)
 
 
 def _on_own_clock(series: pd.Series, gaps: np.ndarray) -> pd.Series:

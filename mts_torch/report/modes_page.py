@@ -1,6 +1,5 @@
 """The report of `mts modes`."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,27 @@ import torch
 
 from mts_torch.automaton.description import equations
 from mts_torch.changepoints.wavelets import switch_kinds, wavelet_transform
-from mts_torch.report.figures import COLOURS, GREY, LINE_POINTS, Figure, figure, line, numbers, places, plain, thinned
+from mts_torch.report.figures import (
+    COLOURS,
+    GREY,
+    LINE_POINTS,
+    Figure,
+    figure,
+    hover_text,
+    line,
+    numbers,
+    places,
+    thinned,
+    thinning,
+)
 from mts_torch.report.modes_tables import ModeStudy
 from mts_torch.report.page import MOST_ROWS, render_page
+from mts_torch.report.trends import trend
 
 PALETTE = (*COLOURS, "#17a2b8", "#d16ba5", "#8a9a1b", "#34495e", "#e6b400", "#6c9bd2")
 MOST_TRENDS = 6
 SCALOGRAM_COLUMNS = 1000
 SCALOGRAM_ROWS = 100_000  # longer records are averaged down to this first
-MOST_LABELLED = 8  # arrows whose guards fit on the diagram
-MARGIN = {"l": 70, "r": 8, "t": 8, "b": 8}  # the same for all plots over time, so that they line up
 
 
 def render(study: ModeStudy) -> str:
@@ -31,7 +41,7 @@ def render(study: ModeStudy) -> str:
         study.table.notes,
         summary=study.summary(),
         modes=study.mode_table(MOST_TRENDS),
-        trends={study.table.label(tag): trend(study, tag) for tag in shown},
+        trends={study.table.label(tag): mode_trend(study, tag) for tag in shown},
         main_tag=shown[0],
         scalogram=scalogram(study, shown[0]),
         diagram=diagram(study) if study.transitions else None,
@@ -45,15 +55,17 @@ def colour(mode: int) -> str:
     return PALETTE[mode % len(PALETTE)]
 
 
-def trend(study: ModeStudy, tag: str) -> Figure:
+def mode_trend(study: ModeStudy, tag: str) -> Figure:
     """The tag over time, with one line for each mode."""
-    kept = thinned(study.table.frame[tag], LINE_POINTS)
+    peaks = thinned(study.table.frame[tag], LINE_POINTS)
+    kept = np.union1d(peaks, study.starts[:: -(-len(study.starts) // LINE_POINTS)])  # so that short visits show
     values, modes, traces = study.table.frame[tag].iloc[kept], study.modes[kept], []
     for mode in range(len(study.levels)):
         drawn = (modes == mode) | np.append(False, modes[:-1] == mode)  # on to the next visit's first point
         needed = drawn | np.append(False, drawn[:-1])  # and one gap after it
-        traces.append(line(values.where(drawn)[needed], f"mode {mode}", colour(mode)))
-    return _over_time(study, traces, study.table.units[tag], 220)
+        traces.append(line(values.where(drawn)[needed], f"Mode {mode}", colour(mode), len(kept)))
+    traces[0] |= thinning("All modes", len(kept), len(study.modes))
+    return trend(traces, study.table.units[tag], 220, study.table.frame.index)
 
 
 def scalogram(study: ModeStudy, tag: str) -> Figure:
@@ -73,8 +85,9 @@ def scalogram(study: ModeStudy, tag: str) -> Figure:
         "colorscale": [[0, "#ffffff"], [1, "#12355f"]],
         "showscale": False,
         "hoverinfo": "x+y",
+        **thinning("Scalogram", peaks.shape[1], len(values), "each the largest of its stretch"),
     }
-    plot = _over_time(study, [heatmap], "scale (rows)", 260)
+    plot = trend([heatmap], "Time scale (rows)", 260, values.index)
     plot["layout"]["yaxis"]["type"] = "log"
     tick = {"type": "line", "yref": "paper", "y0": 0, "y1": 0.06, "line": {"color": COLOURS[3], "width": 1.5}}
     cuts = places(values.index[study.starts[1:]]) if len(study.starts) <= MOST_ROWS else []
@@ -83,16 +96,15 @@ def scalogram(study: ModeStudy, tag: str) -> Figure:
 
 
 def diagram(study: ModeStudy) -> Figure:
-    """Modes on a circle, and an arrow for each kind of switch; the commonest carry their guards."""
+    """Modes on a circle, and an arrow for each kind of switch, whose hover gives its condition."""
     count = len(study.levels)
     nodes = np.exp(1j * (np.pi - 2 * np.pi * np.arange(count) / count)) * (count > 1)
     ranked = sorted(study.transitions, key=lambda each: -each.seen)
     traces: list[dict[str, Any]] = []
-    notes = []
-    for rank, each in enumerate(ranked):
+    for each in ranked:
         path = _arc(nodes[each.source], nodes[each.target])
         stroke = {"color": colour(each.source), "width": 1 + 2.5 * each.seen / ranked[0].seen}
-        text = "<br>".join(map(plain, textwrap.wrap(f"{each.seen:,}x {study.guard(each)}", 34)))
+        text = hover_text(f"{each.seen:,}x {study.guard(each)}")
         sizes = [0] * (len(path) - 1) + [14]
         head = {"symbol": "arrow", "angleref": "previous", "size": sizes, "color": stroke["color"], "opacity": 1}
         traces.append(
@@ -105,26 +117,11 @@ def diagram(study: ModeStudy) -> Figure:
                 "hoverinfo": "text",
             }
         )
-        if rank < (MOST_LABELLED if count <= 4 else 0):
-            spot = path[len(path) // 2 if len(ranked) <= 4 else len(path) // 3]
-            font = {"size": 12, "color": stroke["color"]}
-            notes.append(
-                {
-                    "x": 1.7 * spot.real,
-                    "y": spot.imag,
-                    "text": text,
-                    "showarrow": False,
-                    "bgcolor": "#fff",
-                    "font": font,
-                }
-            )
     marker = {"size": 46, "color": [colour(mode) for mode in range(count)], "opacity": 1}
     labels = {"text": list(map(str, range(count))), "textfont": {"color": "#fff", "size": 18}, "hoverinfo": "skip"}
     traces.append({**_points(nodes), "mode": "markers+text", "marker": marker, **labels})
     axes = {"xaxis": {"visible": False}, "yaxis": {"visible": False, "scaleanchor": "x"}}
-    return figure(
-        traces, "", "", 300 if count <= 2 else 460, annotations=notes, showlegend=False, font={"color": GREY}, **axes
-    )
+    return figure(traces, "", "", 200 if count <= 2 else 340, showlegend=False, font={"color": GREY}, **axes)
 
 
 def _arc(start: complex, end: complex) -> np.ndarray:
@@ -140,11 +137,6 @@ def _arc(start: complex, end: complex) -> np.ndarray:
 
 def _points(path: np.ndarray) -> dict[str, Any]:
     return {"x": numbers(1.7 * path.real), "y": numbers(path.imag)}
-
-
-def _over_time(study: ModeStudy, traces: list[dict[str, Any]], unit: str, height: int) -> Figure:
-    axis = {"range": places(study.table.frame.index[[0, -1]]), "automargin": True}
-    return figure(traces, "", unit, height, xaxis=axis, margin=MARGIN)
 
 
 def _segments(study: ModeStudy, shown: list[str]) -> pd.DataFrame:

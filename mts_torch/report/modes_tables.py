@@ -95,7 +95,7 @@ class ModeStudy:
         visits = pd.Series(np.diff(self.starts, append=len(self.modes))).groupby(self.modes[self.starts])
         own = {
             "Mode": self.levels.index,
-            "Share": (visits.sum() / len(self.modes)).map("{:.1%}".format),
+            "Share of time": (visits.sum() / len(self.modes)).map("{:.1%}".format),
             "Visits": visits.size(),
             "Usual stay": visits.median().map(self.span),
         }
@@ -105,13 +105,13 @@ class ModeStudy:
         rows = [
             (each.source, each.target, each.seen, f"{each.share:.0%}", self.guard(each)) for each in self.transitions
         ]
-        return pd.DataFrame(rows, columns=["From", "To", "Times seen", "Share of exits", "Guard"])
+        return pd.DataFrame(rows, columns=["From mode", "To mode", "Times seen", "Share of exits", "Condition"])
 
     def summary(self) -> str:
         count, switches = len(self.levels), len(self.starts) - 1
         if not switches:
             why = (
-                "One law fits all of it."
+                "One equation fits all of it."
                 if self.model.structure == "dynamics"
                 else "No tag moves between separate levels or repeats a course."
             )

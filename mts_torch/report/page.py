@@ -23,11 +23,11 @@ def render_page(template: str, notes: list[str], **context: Any) -> str:
     environment.globals["most_rows"] = MOST_ROWS
     environment.filters |= {
         "cell": cell,
+        "cell_class": {"i": "number", "u": "number", "f": "number", "M": "time"}.get,
         "count": "{:,}".format,
         "duration": describe_duration,
         "exact": "{:.10g}".format,
         "number": partial(rounded, digits=4),
-        "numeric": lambda kind: kind in "iuf",
         "percent": "{:.0%}".format,
         "rough": rounded,
         "share": "{:.1%}".format,
@@ -39,6 +39,8 @@ def cell(value: Any) -> str:
     """A table's value as people read it."""
     if pd.isna(value):
         return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, pd.Timedelta):
         return describe_duration(value.value)
     if isinstance(value, float):

@@ -7,15 +7,15 @@ import torch
 from mts_torch.numerics.spacing import spaced
 from mts_torch.records.table import Table
 from mts_torch.report.columns import with_columns
-from mts_torch.report.figures import BLUE, GREY, ORANGE, RED, Figure, Trace, bands, dots, figure, line, numbers, places
+from mts_torch.report.figures import BLUE, GREEN, GREY, ORANGE, RED, Figure, dots, figure, line, numbers, thinning
 from mts_torch.report.page import render_page
+from mts_torch.report.trends import shading, trend
 from mts_torch.selection.balancing import grid_classes
 from mts_torch.selection.selector import Selection
 from mts_torch.selection.steadiness import LIMIT
 
 MOST_TRENDS = 6
 CLOUD_POINTS = 3000
-STEADY = "rgba(46,139,87,0.14)"
 
 
 def selected_table(table: Table, selection: Selection) -> pd.DataFrame:
@@ -40,15 +40,12 @@ def render(table: Table, selection: Selection) -> str:
     kept = selection.indices[~selection.synthetic].cpu().numpy()
     edges = np.flatnonzero(np.diff(selection.steady.cpu().numpy() & judged, prepend=False, append=False))
     starts, ends = index[edges[::2]], index[edges[1::2] - 1]
-    shapes = bands(starts, ends, STEADY)
+    steady = shading(starts, ends, "Steady", GREEN)
 
-    def over_time(traces: list[Trace], unit: str) -> Figure:
-        return figure(traces, "", unit, 220, shapes=shapes, xaxis={"range": places(index[[0, -1]]), "automargin": True})
-
-    def trend(tag: str) -> Figure:
+    def tag_trend(tag: str) -> Figure:
         values = table.frame[tag]
-        traces = [line(values, "all rows", GREY, 2000), dots(values.iloc[kept], "kept", BLUE, 2000)]
-        return over_time(traces, table.units[tag])
+        traces = [line(values, "As read", GREY, 2000), dots(values.iloc[kept], "Kept", BLUE, 2000), *steady]
+        return trend(traces, table.units[tag], 220, index)
 
     factor = pd.Series(selection.factor.cpu().numpy(), index)
     limit = pd.Series(LIMIT, index[[0, -1]])
@@ -58,8 +55,8 @@ def render(table: Table, selection: Selection) -> str:
         table.notes,
         summary=summary(selection),
         selection=selection,
-        trends={table.label(tag): trend(tag) for tag in _most_moving(table, selection)},
-        factor=over_time([line(factor, "factor", ORANGE), line(limit, "limit", RED)], ""),
+        trends={table.label(tag): tag_trend(tag) for tag in _most_moving(table, selection)},
+        factor=trend([line(factor, "Factor", ORANGE), line(limit, "Limit", RED), *steady], "", 220, index),
         judged=judged,
         periods=periods.nlargest(10, "Rows").sort_index(),
         period_count=len(periods),
@@ -81,11 +78,12 @@ def _most_moving(table: Table, selection: Selection) -> list[str]:
 
 def _cloud(selection: Selection) -> Figure:
     scores, traces = selection.scores, []
-    for name, rows, colour in ("all rows", scores, "#c4c8cf"), ("kept", scores[selection.indices], BLUE):
+    for name, rows, colour in ("As read", scores, "#c4c8cf"), ("Kept", scores[selection.indices], BLUE):
         shown = rows[spaced(len(rows), CLOUD_POINTS, rows.device)].cpu()
         x, y = numbers(shown[:, 0]), numbers(shown[:, -1])
-        traces.append({"x": x, "y": y, "name": name, "mode": "markers", "marker": {"color": colour, "size": 4}})
-    return figure(traces, "first principal component", "second", 360)
+        look = {"name": name, "mode": "markers", "marker": {"color": colour, "size": 4}}
+        traces.append({"x": x, "y": y, **look, **thinning(name, len(shown), len(rows), "evenly spaced")})
+    return figure(traces, "First principal component", "Second principal component", 360)
 
 
 def _shares(selection: Selection) -> Figure:
@@ -105,9 +103,9 @@ def _shares(selection: Selection) -> Figure:
             "y": numbers((100 * own[order] / own.sum()).cpu()),
             "marker": {"color": colour},
         }
-        for name, own, colour in (("all rows", before, GREY), ("selected", after, BLUE), ("weighted", weighted, ORANGE))
+        for name, own, colour in (("As read", before, GREY), ("Kept", after, BLUE), ("Weighted", weighted, ORANGE))
     ]
-    return figure(traces, "operating region, busiest first", "% of rows", 360)
+    return figure(traces, "Operating region, most common first", "% of rows", 360)
 
 
 def _ranges(table: Table, selection: Selection) -> pd.DataFrame:

@@ -35,7 +35,7 @@ def test_select_writes_the_kept_rows_with_their_lab_values(frame, tmp_path, caps
     assert list(result.columns[-3:]) == ["lab", "weight_", "synthetic"]
     np.testing.assert_allclose(result.iloc[:, :7], frame.loc[result.index])
     report = page(tmp_path)
-    assert report.figures[0]["layout"]["shapes"]
+    assert "Steady" in [trace["name"] for trace in report.figures[0]["data"]]
     assert "Coverage before and after" in report.text
 
 
@@ -59,14 +59,14 @@ def test_check_lists_and_corrects_a_fault_in_plant_units(frame, tmp_path, capsys
     assert abs(result[tag].to_numpy() - healthy[tag]).max() < 0.03
     assert (result.corrected == tag).sum() == 300
     np.testing.assert_allclose(result.iloc[:, :3], frame.iloc[:, :3])
-    assert "1 lasting fault among the 6 sensors" in "".join(page(tmp_path).text)
+    assert "1 lasting fault among the 6 tags" in "".join(page(tmp_path).text)
 
 
 def test_check_finds_nothing_in_a_healthy_file_without_times(frame, capsys):
     frame["noise"] = np.random.default_rng(0).normal(size=1500)
     assert run(frame, "check", "--until", "900", index=False) == 0
     printed = capsys.readouterr().out
-    assert "No lasting fault among the 6 sensors" in printed
+    assert "No lasting fault among the 6 tags" in printed
     assert "redundancy: 'noise'" in printed
     assert pd.read_csv("out/faults.csv").empty
 

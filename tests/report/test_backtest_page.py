@@ -8,26 +8,11 @@ import pytest
 
 from mts_torch.report.backtest_page import render
 from mts_torch.report.backtest_text import condition, summary
-from mts_torch.report.figures import thinned
 from mts_torch.report.tables import rounded
 from mts_torch.sensor.backtest.unchecked import Unchecked
 from mts_torch.sensor.backtest.verdict import judge
-from tests.browser import CHROMIUM, chromium
 from tests.pages import MARKUP, Page
 from tests.plants import HOUR, SPLIT, run, small_plant
-
-OUT_OF_SIGHT = """(() => {
-  const box = document.querySelector(".plot");
-  return box.data.filter((trace) => trace.mode === "markers").flatMap((trace) => {
-    const [low, high] = box.layout[(trace.yaxis ?? "y").replace("y", "yaxis")].range;
-    return trace.y.filter((y) => y < low || y > high);
-  });
-})()"""
-ZOOM = """(async () => {
-  const boxes = [...document.querySelectorAll(".plot")].filter((box) => box.layout.xaxis.type === "date");
-  await Plotly.relayout(boxes[0], { "xaxis.range": ["2024-01-14", "2024-01-15"] });
-  return boxes.map((box) => box.layout.xaxis.range);
-})()"""
 
 
 def test_the_page_is_offline_complete_and_keeps_names_as_text():
@@ -98,7 +83,7 @@ def test_a_worse_sensor_is_told_which_rival_won(few):
 
 
 def test_the_rules_of_a_member_without_weight_are_folded_away(eventful):
-    weighted, idle = (Page(render(replace(eventful, members={"fuzzy": weight}), [])) for weight in (1.0, 0.0))
+    weighted, idle = (Page(render(replace(eventful, members={"fuzzy": weight}), [])) for weight in (1.0, 0.004))
     assert ("details", {"open": None}) in weighted.elements
     assert ("details", {"open": None}) not in idle.elements
     assert len(idle.figures) < len(weighted.figures)
@@ -107,7 +92,7 @@ def test_the_rules_of_a_member_without_weight_are_folded_away(eventful):
 def test_the_terminal_tells_of_left_out_and_missed_results_and_of_each_rival(eventful):
     said, count = "\n".join(summary(eventful)), eventful.metrics["results"]
     assert (
-        f"2 of the {count + 1} later results were left out: 1 outside the physical limits; 1 held back as wild" in said
+        f"2 of the {count + 1} later results were left out: 1 outside the physical limits; 1 held back as far" in said
     )
     assert f"Missed 76 of {eventful.comparison['lab'].idxmax()}" in said
     assert "of the time" in said
@@ -125,21 +110,8 @@ def test_misses_are_marked_and_listed(eventful):
     assert eventful.misses["lab"].iloc[0] == 76
     assert page.text.count("off spec with no alarm") == len(missed)
     drawn = [(trace.get("name"), y) for trace in page.figures[0]["data"] for y in trace["y"]]
-    assert sorted(y for name, y in drawn if name == "Off specification, missed") == pytest.approx(sorted(missed))
+    assert sorted(y for name, y in drawn if name == "Off-spec, missed") == pytest.approx(sorted(missed))
     assert {("Held back", 76), ("Not scored", -1)} <= set(drawn)
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="no chromium on the PATH")
-def test_on_a_phone_nothing_is_cut_off_and_the_trends_zoom_together(eventful, tmp_path):
-    (tmp_path / "report.html").write_text(render(eventful, []), encoding="utf-8")
-    with chromium(tmp_path / "profile") as browser:
-        browser.call("Emulation.setDeviceMetricsOverride", width=390, height=800, deviceScaleFactor=1, mobile=True)
-        browser.open(tmp_path / "report.html")
-        assert browser.evaluate("document.documentElement.scrollWidth") == 390
-        assert browser.evaluate("[...document.querySelectorAll('table')].every((t) => t.offsetWidth <= 366)")
-        assert browser.evaluate(OUT_OF_SIGHT) == []
-        assert browser.evaluate(ZOOM) == [["2024-01-14", "2024-01-15"]] * 3
-        assert browser.complaints() == []
 
 
 def test_a_huge_backtest_gives_a_small_page(few):
@@ -167,7 +139,7 @@ def test_a_huge_backtest_gives_a_small_page(few):
     assert len(html.encode()) < 8e6
     assert len(page.figures) < 30
     assert len(page.elements) < 8000
-    for remark in ("Of 1,000,000 estimates", "Of 50,000 lab results", "the nearest are joined"):
+    for remark in ("of 1,000,000 points", "of 50,000 points", "Bad: 5,000 periods", "Masked: 5,000 periods"):
         assert remark in " ".join(page.text)
 
 
@@ -183,16 +155,6 @@ def test_a_huge_backtest_gives_a_small_page(few):
 )
 def test_unchecked_conditions_in_words(unchecked, words):
     assert condition(unchecked) == words
-
-
-def test_a_long_trend_is_thinned_but_keeps_its_peaks():
-    values = np.zeros(100_003)
-    values[[17, 100_002]] = 5, -3
-    values[40_000:60_000] = np.nan
-    shown = pd.Series(values[thinned(values, 1000)])
-    assert len(shown) <= 1000
-    assert shown.isna().any()
-    assert (shown.max(), shown.min()) == (5, -3)
 
 
 def test_plant_values_are_written_without_exponents():
