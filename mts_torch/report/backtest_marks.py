@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mts_torch.report.figures import GREY, ORANGE, RED, Trace, hover_text, numbers, thinned, thinning
+from mts_torch.report.figures import GREY, ORANGE, RED, Trace, numbers, thinned, thinning, wrapped
 from mts_torch.sensor.backtest import Backtest, scores
 
 LAB_POINTS = 1_000
@@ -75,7 +75,7 @@ def _hover(points: pd.DataFrame, kind: str) -> Trace:
     """The result, and the estimate, interval and status that stood when it was sampled, or why it is not scored."""
     columns: list[Any] = [points.index.strftime("%Y-%m-%d %H:%M"), numbers(points["lab"])]
     if kind == NOT_SCORED:
-        columns, details = [*columns, map(hover_text, points["reason"])], "%{customdata[2]}"
+        columns, details = [*columns, map(wrapped, points["reason"])], "%{customdata[2]}"
     else:
         columns += [*(numbers(points[name]) for name in ("estimate", "lower", "upper")), points["status"]]
         details = STOOD

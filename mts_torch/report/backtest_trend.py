@@ -11,11 +11,11 @@ from mts_torch.report.figures import (
     RED,
     Figure,
     Trace,
-    hover_text,
     numbers,
     places,
     thinned,
     thinning,
+    wrapped,
 )
 from mts_torch.report.trends import joined, period_ends, shading, trend
 from mts_torch.sensor.backtest import Backtest
@@ -69,7 +69,7 @@ def _estimates(estimates: pd.DataFrame, lab: pd.Series) -> list[Trace]:
     shown = estimates.iloc[thinned(estimates["estimate"], TREND_POINTS)]
     times, lower, upper = places(shown.index), numbers(shown["lower"]), numbers(shown["upper"])
     latest = np.array([*(f"{value:.6g}" for value in lab), "none"])[lab.index.searchsorted(shown.index, "right") - 1]
-    reasons = {reason: hover_text(reason) for reason in shown["reason"].dropna().unique() if reason}
+    reasons = {reason: wrapped(reason) for reason in shown["reason"].dropna().unique() if reason}
     statuses = [
         f"{row.status}<br>{reasons[row.reason]}" if row.reason in reasons else row.status for row in shown.itertuples()
     ]
@@ -97,7 +97,7 @@ def _strip(periods: dict[str, pd.DataFrame]) -> list[Trace]:
         own, remark = joined(periods.get(name, pd.DataFrame()), name.capitalize())
         if own.empty:
             continue
-        texts = [hover_text(f"{name}: {reason}" if reason else name) for reason in own["reason"]]
+        texts = [wrapped(f"{name}: {reason}" if reason else name) for reason in own["reason"]]
         traces.append(
             {
                 "x": [time for start, end in period_ends(own) for time in (start, end, end)],

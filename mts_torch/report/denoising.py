@@ -127,8 +127,8 @@ class Denoising:
             return f"None of the {rows:,} rows is an outlier, so nothing was changed."
         most = ", ".join(f"{tag} ({count:,})" for tag, count in tags.head(TELLING_TAGS).items())
         return (
-            f"{odd:,} of {rows:,} rows ({rounded(100 * odd / rows, 2)}%) are outliers. In them, {tags.sum():,} values are flagged, "
-            f"most often in {most}. {OUTCOMES[self.action]}."
+            f"{odd:,} of {rows:,} rows ({rounded(100 * odd / rows, 2)}%) are outliers. "
+            f"In them, {tags.sum():,} values are flagged, most often in {most}. {OUTCOMES[self.action]}."
         )
 
     def _reason(self, place: int) -> str:

@@ -21,10 +21,10 @@ def figure(traces: list[Trace], x_title: str, y_title: str, height: int, **layou
     """Traces in the reports' common frame. The titles may be users' text."""
 
     def axis(title: str) -> dict[str, Any]:
-        titled = {"title": {"text": plain(title)}} if title else {}
+        titled = {"title": {"text": wrapped(title)}} if title else {}
         return {**titled, "automargin": True, "gridcolor": "#eceef1"}
 
-    legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "xref": "container", "x": 0.02, "traceorder": "normal"}
+    legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "traceorder": "normal"}
     frame = {"height": height, "margin": {"l": 8, "r": 8, "t": 8, "b": 8}, "legend": legend}
     return {"data": traces, "layout": {**frame, "xaxis": axis(x_title), "yaxis": axis(y_title), **layout}}
 
@@ -72,8 +72,8 @@ def plain(text: str) -> str:
     return escape(text, quote=False)
 
 
-def hover_text(text: str) -> str:
-    """In lines that fit a phone, since Plotly wraps nothing."""
+def wrapped(text: str) -> str:
+    """A hover or a title in lines that fit a phone, since Plotly wraps nothing."""
     return "<br>".join(map(plain, textwrap.wrap(text, 34)))
 
 

@@ -14,12 +14,12 @@ from mts_torch.report.figures import (
     LINE_POINTS,
     Figure,
     figure,
-    hover_text,
     line,
     numbers,
     places,
     thinned,
     thinning,
+    wrapped,
 )
 from mts_torch.report.modes_tables import ModeStudy
 from mts_torch.report.page import MOST_ROWS, render_page
@@ -104,7 +104,7 @@ def diagram(study: ModeStudy) -> Figure:
     for each in ranked:
         path = _arc(nodes[each.source], nodes[each.target])
         stroke = {"color": colour(each.source), "width": 1 + 2.5 * each.seen / ranked[0].seen}
-        text = hover_text(f"{each.seen:,}x {study.guard(each)}")
+        text = wrapped(f"{each.seen:,}x {study.guard(each)}")
         sizes = [0] * (len(path) - 1) + [14]
         head = {"symbol": "arrow", "angleref": "previous", "size": sizes, "color": stroke["color"], "opacity": 1}
         traces.append(

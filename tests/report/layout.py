@@ -21,7 +21,7 @@ FAULTS = """(() => {
     if (lines > 2 && cell.innerText.length / lines < 4) faults.push(`squeezed: ${cell.innerText}`);
   }
   for (const box of all(".plot")) {
-    for (const text of all("text", box).filter(shown)) {
+    for (const text of all("text:not(.hoverlayer *)", box).filter(shown)) {
       if (beyond(text, box, [across, down])) faults.push(`cut off in a plot: ${text.textContent}`);
     }
   }

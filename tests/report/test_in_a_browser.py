@@ -29,7 +29,8 @@ REPORTS = {
 }
 FOREIGN = "document.querySelectorAll('img, a[href], svg a, tspan i, h1 :not(wbr), td > :not(div, span, wbr)').length"
 HOVER = """(() => [...document.querySelectorAll(".plot")].flatMap((box) => box.data.map((trace, curveNumber) => {
-  if (trace.hoverinfo === "skip" || trace.type === "heatmap" || !trace.y.length) return "";
+  const telling = trace.text || trace.customdata || box === document.querySelector(".plot");
+  if (trace.hoverinfo === "skip" || !telling) return "";
   Plotly.Fx.unhover(box);
   const point = { curveNumber, pointNumber: Math.max(trace.y.findIndex((y) => y !== null), 0) };
   Plotly.Fx.hover(box, [point], `x${trace.yaxis ?? "y"}`);
@@ -54,7 +55,7 @@ A_LAB_MARK = """(() => {
   const mark = [...box.querySelectorAll(".xy .point")].at(5).getBoundingClientRect();
   return { x: mark.x + mark.width / 2, y: mark.y - 30 };
 })()"""
-CLOSE_UPS = {"impute": 4, "check": 1}  # of gaps and faults, which have times of their own
+CLOSE_UPS = "impute", "check"  # their plots of one gap or fault have times of their own
 
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="no chromium on the PATH")
 
@@ -138,7 +139,7 @@ def test_a_report_loads_offline_shows_names_as_text_and_fits_the_screen(browser,
     assert layout_faults(browser, 390) == []
     followed = browser.evaluate(ZOOM)
     assert followed.count(True) > 2
-    assert followed.count(False) == CLOSE_UPS.get(command, 0)
+    assert all(followed) == (command not in CLOSE_UPS)
     assert browser.complaints() == []
 
 

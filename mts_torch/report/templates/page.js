@@ -30,10 +30,10 @@ async function drawPlots() {
     box.replaceChildren();
     const displayModeBar = layout.height > 370 ? "hover" : false;
     const config = { responsive: true, displaylogo: false, showSendToCloud: false, doubleClick: "reset", displayModeBar };
-    await Plotly.newPlot(box, data, layout, config);
+    await Plotly.newPlot(box, data, layout, config).catch(console.error); // the other plots are still drawn
     if (layout.meta === "linked") {
       linked.push(box);
-      box.on("plotly_relayout", () => follow(box));
+      box.on("plotly_relayout", (change) => Object.keys(change).some((key) => key.startsWith("xaxis")) && follow(box));
     }
   }
 }
