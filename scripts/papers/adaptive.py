@@ -1,18 +1,15 @@
 """Shi & Cheng's (2017) comparison of static and incremental LSSVM ensembles, on a simulated stand-in for their data.
 
-Trains on 800 rows, then predicts each of 250 more before learning it. Prints the table and writes adaptive.html.
+Trains on 800 rows, then predicts each of 250 more before learning it. Prints the table and draws adaptive.png.
 """
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
-from plotly.colors import qualitative
-from plotly.subplots import make_subplots
 
 import mts_torch as mts
-from benchmarks.harness.figures import write_figures
+from benchmarks.harness.figures import BLACK, BLUE, GREY, IMAGES, ORANGE, picture
 from benchmarks.harness.measuring import timed
 from benchmarks.harness.tables import show
 from mts_torch.simulate.regimes import ROWS, SHIFT_ROW, TRAINING_ROWS, drifting_regimes
@@ -29,7 +26,7 @@ MODELS = {
     "static, default": ({}, False),
     "incremental, default": ({}, True),
 }
-DRAWN = ("static, paper", "incremental, paper", "incremental, default")
+DRAWN = {"static, paper": GREY, "incremental, paper": ORANGE, "incremental, default": BLUE}
 
 
 def run(seed: int, options: dict, learns: bool) -> tuple[np.ndarray, float]:
@@ -65,38 +62,33 @@ def comparison(truth: np.ndarray, estimates: dict[str, np.ndarray]) -> pd.DataFr
     return pd.DataFrame(rows).T
 
 
-def figures(truth: np.ndarray, estimates: dict[str, np.ndarray], buffers: list[tuple[np.ndarray, float]]) -> go.Figure:
+def draw(
+    path: Path, truth: np.ndarray, estimates: dict[str, np.ndarray], buffers: list[tuple[np.ndarray, float]]
+) -> None:
     """The paper's figures, for one seed."""
-    figure = make_subplots(
-        3,
-        2,
-        specs=[[{"colspan": 2}, None], [{"colspan": 2}, None], [{}, {}]],
-        subplot_titles=("Estimates", "Errors", "Buffer length and update time", "Buffer length and error"),
-    )
     rows = np.arange(TRAINING_ROWS, ROWS)
-    figure.add_scatter(x=rows, y=truth, name="measured", mode="markers", marker={"color": "black", "size": 4})
-    for name, colour in zip(DRAWN, qualitative.D3, strict=False):
-        style = {"x": rows, "name": name, "legendgroup": name, "line": {"color": colour, "width": 1.2}}
-        figure.add_scatter(y=estimates[name], **style, row=1, col=1)
-        figure.add_scatter(y=estimates[name] - truth, **style, showlegend=False, row=2, col=1)
-    figure.add_hrect(-LARGE_ERROR, LARGE_ERROR, fillcolor="grey", opacity=0.2, line_width=0, row=2, col=1)
-    for row, title in enumerate(("target", "estimate less measured"), 1):
-        figure.add_vline(SHIFT_ROW, line_dash="dot", row=row, col=1)
-        figure.update_xaxes(title="row", row=row).update_yaxes(title=title, row=row)
-    curves = {"ms a row": [ms for _, ms in buffers], "RMSE": [mean_rmse(values - truth) for values, _ in buffers]}
-    for column, (title, values) in enumerate(curves.items(), 1):
-        figure.add_scatter(x=BUFFERS, y=values, line_color=qualitative.D3[1], showlegend=False, row=3, col=column)
-        figure.update_xaxes(title="buffer length", row=3)
-        figure.update_yaxes(title=title, range=[0, 1.2 * max(values)], row=3, col=column)
-    return figure.update_layout(
-        title="LSSVM ensembles on a simulated drifting process", template="plotly_white", height=1100
-    )
+    with picture(path, "aa;bb;cd", 7.2, height_ratios=[3, 3, 2]) as (values, errors, times, rmses):
+        for name, colour in DRAWN.items():
+            values.plot(rows, estimates[name], color=colour, linewidth=1, label=name)
+            errors.plot(rows, estimates[name] - truth, color=colour, linewidth=1)
+        values.plot(rows, truth, "o", color=BLACK, markersize=2.5, label="measured")
+        errors.axhspan(-LARGE_ERROR, LARGE_ERROR, color=BLUE, alpha=0.12, linewidth=0)
+        for axes in values, errors:
+            axes.axvline(SHIFT_ROW, color=BLACK, linestyle=":")
+        values.set(title="Estimates (the process starts to drift at the dotted line)")
+        errors.set(title=f"Estimate minus measurement (the band is ±{LARGE_ERROR})", xlabel="row")
+        for axes, title, curve in [
+            (times, "Paper recipe: ms for an update", [ms for _, ms in buffers]),
+            (rmses, "Paper recipe: RMSE", [mean_rmse(own - truth) for own, _ in buffers]),
+        ]:
+            axes.plot(BUFFERS, curve, "o-", color=ORANGE)
+            axes.set(title=title, xlabel="buffer length", ylim=(0, 1.2 * max(curve)))
 
 
-def adaptive(*, seeds: int = 5, out: Path = Path("results")) -> None:
+def adaptive(*, seeds: int = 5, out: Path = IMAGES) -> None:
     truth = np.array([drifting_regimes(seed)[1][TRAINING_ROWS:] for seed in range(seeds)])
     estimates = {name: np.array([run(seed, *model)[0] for seed in range(seeds)]) for name, model in MODELS.items()}
     show(comparison(truth, estimates), form=".3g")
     buffers = [run(0, {"recipe": "paper", "buffer": length}, True) for length in BUFFERS]
     first = {name: values[0] for name, values in estimates.items()}
-    write_figures(out / "adaptive.html", figures(truth[0], first, buffers))
+    draw(out / "adaptive.png", truth[0], first, buffers)

@@ -1,6 +1,6 @@
 """The Mackey-Glass experiment of Liu, Han & Yang (2023): its table and its figures, beside the default recipe.
 
-Writes multirate.csv and multirate.html. The paper describes its three baseline fills in a sentence each, so their
+Prints the table and draws multirate.png. The paper describes its three baseline fills in a sentence each, so their
 details here are our own.
 """
 
@@ -9,21 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 import torch
-from plotly.colors import qualitative
-from plotly.subplots import make_subplots
 
-from benchmarks.harness.figures import write_figures
+from benchmarks.harness.figures import BLACK, BLUE, GREEN, GREY, IMAGES, ORANGE, PURPLE, picture
 from benchmarks.harness.scores import fill_rmse, rmse
 from benchmarks.harness.tables import show
 from mts_torch import MultiRateFuzzy
-from mts_torch.files import replacing
 from mts_torch.numerics.k_means import k_means
 from mts_torch.simulate.mackey_glass import SLOW_INPUTS, mackey_glass
 
 PAPER, DEFAULT = "fuzzy transfer, paper recipe", "fuzzy transfer, default recipe"
-SHOWN_ROWS = 100
+DRAWN = {"adaptive fill, gradient descent": GREY, PAPER: ORANGE, DEFAULT: BLUE}
+SHOWN_ROWS = 50
 
 
 class Run(NamedTuple):
@@ -118,51 +115,39 @@ def scores(run, data):
     }
 
 
-def figures(runs, data):
-    panels = [
-        ("Fills of x(t-6)", "training row"),
-        ("Fill error", "training row"),
-        ("Training RMSE, over all stages", "iteration"),
-        ("Alpha and beta in the paper recipe's transfer", "iteration"),
-        ("Test output", "test row"),
-        ("Test error", "test row"),
-    ]
-    figure = make_subplots(3, 2, subplot_titles=[title for title, _ in panels], vertical_spacing=0.11)
-    colours = dict(zip(["truth", *runs, "alpha", "beta"], ["black", *qualitative.Dark24], strict=False))
-    listed = set()
-
-    def draw(panel, name, values):
-        style = {"line": {"color": colours[name], "width": 1.5}, "legendgroup": name, "showlegend": name not in listed}
-        place = {"row": panel // 2 + 1, "col": panel % 2 + 1}
-        figure.add_trace(go.Scatter(y=np.asarray(values), name=name, mode="lines", **style), **place)
-        figure.update_xaxes(title=panels[panel][1], **place)
-        listed.add(name)
-
-    draw(0, "truth", data.x_complete[:SHOWN_ROWS, 0])
-    draw(4, "truth", data.y_test[:SHOWN_ROWS])
-    for name, (model, filled) in runs.items():
-        if filled is not None:
-            draw(0, name, filled[:SHOWN_ROWS, 0])
-            draw(1, name, (filled - data.x_complete)[:SHOWN_ROWS, 0])
-        draw(2, name, [step["rmse"] * data.y.std() for step in model.history])
-        output = model.predict(data.x_test).numpy()
-        draw(4, name, output[:SHOWN_ROWS])
-        draw(5, name, (output - data.y_test)[:SHOWN_ROWS])
-    for name in ("alpha", "beta"):
-        draw(3, name, [step[name] for step in runs[PAPER].model.history if step["stage"] == "transfer"])
-    figure.update_yaxes(type="log", row=2)
-    return figure.update_layout(template="plotly_white", height=1100, title="Mackey-Glass with two slow inputs, seed 0")
+def draw(path, runs, data):
+    shown = slice(SHOWN_ROWS)
+    with picture(path, "ab;cd;ef", 7.2) as (fills, fill_errors, outputs, errors, training, precisions):
+        for name, colour in DRAWN.items():
+            model, filled = runs[name]
+            output = model.predict(data.x_test).numpy()
+            fills.plot(filled[shown, 0], color=colour, label=name.removeprefix("fuzzy transfer, "))
+            fill_errors.plot((filled - data.x_complete)[shown, 0], color=colour)
+            outputs.plot(output[shown], color=colour)
+            errors.plot((output - data.y_test)[shown], color=colour)
+            training.semilogy([step["rmse"] * data.y.std() for step in model.history], color=colour)
+        fills.plot(data.x_complete[shown, 0], "o", color=BLACK, markerfacecolor="white")
+        fills.plot(data.x[shown, 0], "o", color=BLACK)
+        outputs.plot(data.y_test[shown], "o", color=BLACK, label="measured")
+        for name, colour in ("alpha", GREEN), ("beta", PURPLE):
+            values = [step[name] for step in runs[PAPER].model.history if step["stage"] == "transfer"]
+            precisions.semilogy(values, color=colour)
+            precisions.annotate(name, (300, values[300]), (4, -12), textcoords="offset points", color=colour)
+        fills.set(title="A slow input (open circles were not sampled)", xlabel="training row")
+        fill_errors.set(title="Error of its fill", xlabel="training row")
+        outputs.set(title="Output", xlabel="test row")
+        errors.set(title="Error of the output", xlabel="test row")
+        training.set(title="Training RMSE, over all stages", xlabel="iteration")
+        precisions.set(title="Precisions in the paper recipe's transfer", xlabel="iteration")
 
 
-def multirate(*, ratio: int = 2, noise: float = 0.0, seeds: int = 3, out: Path = Path("results")) -> None:
+def multirate(*, ratio: int = 2, noise: float = 0.0, seeds: int = 3, out: Path = IMAGES) -> None:
     rows = []
-    for seed in reversed(range(seeds)):  # the figures show the last run, seed 0
+    for seed in reversed(range(seeds)):  # the picture shows the last run, seed 0
         data = mackey_glass(ratio=ratio, noise=noise, seed=seed)
         runs = run_methods(data, seed)
         rows += [{"method": name, **scores(run, data)} for name, run in runs.items()]
     table = pd.DataFrame(rows).groupby("method", sort=False).mean()
     show(table, f"Ratio {ratio}, noise {noise}, 20 rules, mean of {seeds} seeds", ".4f")
     print("Published at ratio 2, train / test: 0.0541 / 0.0594; its baselines 0.0682 / 0.0763 and 0.0725 / 0.0799")
-    with replacing(out / "multirate.csv") as (draft,):
-        table.to_csv(draft)
-    write_figures(out / "multirate.html", figures(runs, data))
+    draw(out / "multirate.png", runs, data)
