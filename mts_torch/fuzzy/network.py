@@ -113,6 +113,9 @@ class FuzzyNetwork(FittedModule):
         y = (terms @ self.weights.flatten(0, 1).to(terms.dtype)).masked_fill(gaps.any(-1, keepdim=True), torch.nan)
         return y.squeeze(-1) if self.outputs is None else y
 
+    def extra_repr(self) -> str:
+        return f"inputs={self.inputs}, rules={self.rules}, outputs={self.outputs}, consequents={self.consequents!r}"
+
     def in_chunks(self, x: Tensor) -> Tensor:
         """`forward` for (..., rows, inputs) in bounded memory."""
         return in_chunks(self, x, self.layout)

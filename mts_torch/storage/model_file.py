@@ -66,7 +66,10 @@ def to_bytes(model: Any) -> bytes:
     place = (type(model).__module__.removeprefix("mts_torch."), type(model).__name__)
     kind = next((kind for kind, known in KINDS.items() if known == place), None)
     if kind is None:
-        raise InputError(f"A {place[1]} cannot be saved. These can: {', '.join(name for _, name in KINDS.values())}.")
+        raise InputError(
+            f"A {place[1]} cannot be saved. These can: {', '.join(name for _, name in KINDS.values())}. "
+            "For any other module, use torch.save(module.state_dict(), path)."
+        )
     tensors: dict[str, Tensor] = {}
     facts = _without_tensors(model.state_dict(), "", tensors)
     saved = {"kind": kind, "config": model.config(), "state": facts}

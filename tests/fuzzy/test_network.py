@@ -145,3 +145,7 @@ def test_a_row_with_a_gap_in_x_is_left_out_of_the_loss():
     torch.testing.assert_close(whole, rest)
     with pytest.raises(mts.InputError, match="y has shape"):
         net.initialise(x, x)
+
+
+def test_printing_a_network_shows_its_size():
+    assert repr(mts.FuzzyNetwork(5, 3)) == "FuzzyNetwork(inputs=5, rules=3, outputs=None, consequents='constant')"

@@ -45,7 +45,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 
 def test_other_objects_are_refused(tmp_path):
-    with pytest.raises(mts.InputError, match="Linear cannot be saved"):
+    with pytest.raises(mts.InputError, match=r"Linear cannot be saved.*torch\.save"):
         mts.save(torch.nn.Linear(1, 1), tmp_path / "new" / "model.mts")
     assert not list(tmp_path.iterdir())
 
