@@ -12,6 +12,7 @@ CLAIMS = {
     "docs/methods/lssvm.md": "abs(estimate.item() - y[800]) < 0.1",
     "docs/torch/own-training-loop.md": (
         "deep < 0.5 * plain and held_out.shape == (5, 40) and cross_validated < 0.15 and after < 0.75 * before"
+        " and error < 0.05"
     ),
     "docs/torch/scikit-learn.md": "search.best_score_ > 0.9",
     "docs/methods/selection.md": "chosen.rows.shape == (1438, 6)",
