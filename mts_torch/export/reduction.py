@@ -15,6 +15,7 @@ from mts_torch.sensor.arrivals import Floats
 
 USUAL_TERMS = {"linear": 8, "fuzzy": 20}
 TOLERANCE = 0.02  # of the sensor's squared error; a term that brings less is left out
+IDLE_EFFECT = 0.1  # of the same; a tag that moves the estimate by less is idle, unless the results show that it matters
 
 
 def reduce_sensor(frozen: FrozenSensor, form: str, terms: int | None) -> Formula:
@@ -28,7 +29,7 @@ def reduce_sensor(frozen: FrozenSensor, form: str, terms: int | None) -> Formula
     lag_features, loads = _examples(frozen), window_loads(config.basis.lags, frozen.responses)
     target = frozen.settled(lag_features)
     rules = _rules(frozen, loads) if form == "fuzzy" else None
-    read = {*np.flatnonzero(mixture.contributions).tolist(), *(own.column for own in (rules.filters if rules else []))}
+    read = {*_acting_tags(frozen), *(own.column for own in (rules.filters if rules else []))}
     outputs = {
         _filter(frozen, column, *shape): lag_features[:, :, column] @ load * config.statistics.scale[column]
         for column in sorted(read)
@@ -56,6 +57,12 @@ def reduce_sensor(frozen: FrozenSensor, form: str, terms: int | None) -> Formula
         inputs={own.column: _input(frozen, own.column) for own in formula.filters},
         update=update._replace(start=rounded(update.start, frozen.error)),
     )
+
+
+def _acting_tags(frozen: FrozenSensor) -> list[int]:
+    """Among an idle tag's many filters, one would fit what the other terms leave by chance."""
+    effects = frozen.mixture.contributions * (frozen.config.std / frozen.error) ** 2
+    return np.flatnonzero(effects > np.where(frozen.mixture.relevant, 0, IDLE_EFFECT)).tolist()
 
 
 def _filter(frozen: FrozenSensor, column: int, dead: int, lag: int) -> Filter:

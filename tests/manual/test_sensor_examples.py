@@ -40,6 +40,8 @@ def export(names, folder):
     sensor, record = mts.load(folder / "mts-demo/sensor.mts"), mts.read(folder / "mts-demo/demo_sensors.csv")
     assert names["estimate"].item() == pytest.approx(sensor.predict(record)["estimate"][names["now"]], abs=1e-6)
     assert names["bias"] != 0
+    formula = (folder / "mts-demo/sensor.st").read_text(encoding="utf-8")
+    assert [tag for tag in record.channels if tag not in formula] == ["agitator_current", "ambient_temperature"]  # idle
 
 
 def lightning(names, folder):
