@@ -15,7 +15,8 @@ from mts_torch.records import limits
 from mts_torch.records.cells.dates import is_stamp
 from mts_torch.records.formats.alignment import align_names, check_gaps
 from mts_torch.records.formats.decimal_marks import settle_mark
-from mts_torch.records.formats.dialect import Head, read_head, split_rows
+from mts_torch.records.formats.dialect import Head, later_encoding, read_head, split_rows
+from mts_torch.records.formats.endings import without_cut_row
 from mts_torch.records.formats.header import Header, Kind, Row, find_header, kind_of
 from mts_torch.records.formats.parsers import NUMBER, Batch, Body, by_csv, by_polars
 from mts_torch.records.formats.polars_safety import can_use_polars
@@ -42,8 +43,15 @@ def read_delimited(source: Source, options: Options, notes: Notes) -> Grid:
     gaps = align_names(header, first_rows, head.separator, source.name, options, notes)
     skip, width = numbered[header.start][0], header.width or len(header.kinds)
     body = Body(source.name, _as_utf8(source, head), skip, head.separator, mark, header.kinds, width)
+    body.content = without_cut_row(body, notes)
     expected_rows = body.size * len(head.lines) // len("".join(head.lines))
     columns = _parse(body, _forms(header, first_rows), expected_rows, notes)
+    # Only a start with more than ASCII shows the encoding. Read as UTF-8, the tags "Tä" and "Tö" would become one.
+    is_misread = head.is_ascii and not options.encoding and any(map(_has_lost_letters, columns))
+    if is_misread and (encoding := later_encoding(source, options, notes)) != head.encoding:
+        body.content = _as_utf8(source, head._replace(encoding=encoding, is_plain=False))
+        body.content = without_cut_row(body, Notes())
+        columns = _parse(body, _forms(header, first_rows), expected_rows, Notes())
     for column, name, unit in zip(columns, header.names, header.units, strict=True):
         column.name, column.unit = name, unit
     check_gaps([columns[j] for j in gaps], source.name)
@@ -59,6 +67,12 @@ def _as_utf8(source: Source, head: Head) -> Path | bytes:
         while part := text.read(2**20):
             converted.write(part.encode())
     return converted.getvalue()
+
+
+def _has_lost_letters(column: Column) -> bool:
+    chunks = [] if column.text is None else column.text.chunks
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in chunks if chunk.type == pa.string())
+    return any(text.max(initial=0) > 127 and "\N{REPLACEMENT CHARACTER}".encode() in text.tobytes() for text in texts)
 
 
 def _forms(header: Header, rows: list[Row]) -> dict[int, str]:

@@ -6,7 +6,8 @@ import io
 import math
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from charset_normalizer import from_bytes
@@ -18,7 +19,8 @@ from mts_torch.records.formats.sources import Source
 from mts_torch.records.options import NoTableError, Notes, Options, quote
 
 # With more, short headers are misread: Shift JIS, full GBK and Windows-1251 take "°C" or "m³" for their own letters.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "gb2312"]
+NARROW_ENCODINGS = ["cp1252", "gb2312"]
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", *NARROW_ENCODINGS]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", "  ": "runs of spaces", " ": "spaces"}
 HEAD_BYTES = 2**18
 
@@ -28,12 +30,14 @@ class Head(NamedTuple):
 
     Attributes:
         is_plain: It is UTF-8 with a line feed after each line, which any parser takes as it is.
+        is_ascii: It has only letters that the usual encodings share, so the rest of the file may be in another.
     """
 
     lines: list[str]
     encoding: str
     separator: str
     is_plain: bool
+    is_ascii: bool
 
 
 def read_head(source: Source, options: Options, notes: Notes) -> Head:
@@ -53,10 +57,22 @@ def read_head(source: Source, options: Options, notes: Notes) -> Head:
     separator = _separator(lines, source.name)
     if separator != ",":
         notes.add(f"Cells are separated by {SEPARATORS[separator]}", source.name, routine=True)
-    return Head(lines, encoding, separator, encoding == "utf-8" and not re.search("\r(?!\n)", text))
+    is_utf8 = encoding == "utf-8"
+    return Head(lines, encoding, separator, is_utf8 and not re.search("\r(?!\n)", text), is_utf8 and raw.isascii())
 
 
-def _encoding(head: bytes, name: str, options: Options, notes: Notes) -> str:
+def later_encoding(source: Source, options: Options, notes: Notes) -> str:
+    """The encoding of the first lines that have more than ASCII, in a file whose start has none."""
+    with source.open() as stream:
+        lines = list(islice(filterfalse(bytes.isascii, stream), HEAD_ROWS))
+    # A damaged line among those in UTF-8, or one that no encoding explains, spoils only its own cell.
+    if 2 * sum("\N{REPLACEMENT CHARACTER}" in line.decode(errors="replace") for line in lines) > len(lines):
+        with suppress(NoTableError):
+            return _encoding(b"".join(lines), source.name, options, notes, NARROW_ENCODINGS)
+    return "utf-8"
+
+
+def _encoding(head: bytes, name: str, options: Options, notes: Notes, among: list[str] = ENCODINGS) -> str:
     if options.encoding:
         try:
             io.TextIOWrapper(io.BytesIO(), options.encoding)
@@ -67,7 +83,7 @@ def _encoding(head: bytes, name: str, options: Options, notes: Notes) -> str:
     whole = head[: len(head) // 2 * 2] if len(head) > HEAD_BYTES and head.endswith(b"\n") else head
     # A table is mostly digits and symbols, so neither its messiness nor its language rules an encoding out.
     matches = from_bytes(
-        whole, cp_isolation=ENCODINGS, steps=1, threshold=math.inf, language_threshold=1.1, preemptive_behaviour=False
+        whole, cp_isolation=among, steps=1, threshold=math.inf, language_threshold=1.1, preemptive_behaviour=False
     )
     # Text is not UTF-8 by chance, however odd "CO₂" looks to the ranking. With NUL among its letters it is UTF-16.
     match = max(matches, key=lambda match: match.encoding == "utf_8" and b"\0" not in head[:8], default=None)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
@@ -43,6 +44,9 @@ class Body:
     mark: str | None
     kinds: list[Kind]
     width: int
+
+    def open(self) -> IO[bytes]:
+        return self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)
 
     @property
     def size(self) -> int:
@@ -124,8 +128,7 @@ def _may_part_thousands(body: Body) -> bool:
 
 def by_csv(body: Body, notes: Notes) -> Iterator[Batch]:
     """Raises an InputError at a row whose numbers may stand under the wrong names."""
-    stream = body.content.open("rb") if isinstance(body.content, Path) else io.BytesIO(body.content)
-    with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
+    with io.TextIOWrapper(body.open(), "utf-8-sig", errors="replace") as text:
         rows = split_rows(islice(text, body.skip, None), body.separator, body.name)
         while batch := [_fitted(row, body, notes) for _, row in islice(rows, body.batch_rows)]:
             columns = (pa.array(cells, pa.string()) for cells in zip(*batch, strict=True))

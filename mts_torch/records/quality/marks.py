@@ -16,6 +16,7 @@ from mts_torch.records.options import quote
 from mts_torch.records.quality.codes import is_good, listed, may_be_all_bad, shown_convention, word_is_good
 from mts_torch.records.quality.flags import STANDARDS, Flag, given_convention
 
+OPC_GOOD = 192
 WORDS = "words"  # the convention of a column without codes
 
 
@@ -79,6 +80,7 @@ def _convention(flag: Flag, earlier: str | None, nearby: str | None, context: Ta
     if named_so := _named_convention(flag, context):
         return named_so
     if given and (not listed(given) or any(entry == "*" or entry[:1].isdigit() for entry in listed(given))):
+        _check_given(flag, given, context)
         return given
     shown = shown_convention(codes)
     if flag.family == "opcquality" or context.has(words.BESIDE_OPC_DA):
@@ -94,6 +96,17 @@ def _convention(flag: Flag, earlier: str | None, nearby: str | None, context: Ta
     if 0 not in codes and may_be_all_bad(codes):
         return "opc-da"
     raise _unknown(flag, "do not show which of them are good", context)
+
+
+def _check_given(flag: Flag, given: str, context: TableContext) -> None:
+    """Refuse a convention that was meant for another file, and would discard just the good values of this one."""
+    is_meant = listed(given) and any(is_good(code, given) for code in flag.codes)
+    if OPC_GOOD in flag.codes and not is_good(OPC_GOOD, given) and not is_meant:
+        raise InputError(
+            f"--quality {given} holds for all files, and would take {OPC_GOOD} in {flag.column.name!r} of "
+            f"{context.table} as bad, which is good in OPC DA. List the good codes of all files, as in "
+            f"--quality good=1,{OPC_GOOD}, or export the files with one convention."
+        )
 
 
 def _named_convention(flag: Flag, context: TableContext) -> str | None:

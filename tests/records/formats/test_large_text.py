@@ -98,3 +98,26 @@ else:
 """
     run = subprocess.run([sys.executable, "-c", script, write(export("7.5;1;"))], capture_output=True, check=True)
     assert run.stdout.split() == [b"7.5", b"False", b"7.5", b"True", b"7.5"]
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize(
+    ("ending", "rows"), [(":00,1", 199), (":00,100.5,", 200), (":00,100.5,25", 199), (":00,100.5,250.2", 200), ("", 199)]
+)
+def test_a_last_row_that_is_cut_off_is_left_out(read, monkeypatch, ending, rows, is_large):
+    if is_large:
+        in_batches(monkeypatch)
+    lines = [f"{time},{100 + NOISE[j]}.5,{200 + NOISE[j]}.25\n" for j, time in enumerate(CLOCK[:-1])]
+    record = read("time,a,b\n" + "".join(lines) + f"{CLOCK[-1]:%Y-%m-%d %H:%M}{ending}")
+    assert (len(record["a"]), record["a"].min() > 100, record["b"].min() > 200) == (rows, True, True)
+    assert any("cut off" in note for note in record.notes) == (rows == 199)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_names_below_a_start_in_ascii_are_read_in_their_own_encoding(write, monkeypatch, is_large):
+    if is_large:
+        in_batches(monkeypatch)
+    monkeypatch.setattr("mts_torch.records.formats.dialect.HEAD_BYTES", 2000)
+    tags = ["Feed", "Kühler", "Köhler"]
+    rows = [f"{time};{tag};{NOISE[j]}.5\n" for tag in tags for j, time in enumerate(CLOCK)]
+    assert list(mts.read(write("time;tag;value\n" + "".join(rows), "export.csv", "cp1252"))) == tags

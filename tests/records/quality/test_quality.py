@@ -229,3 +229,11 @@ def test_sentinels_are_reported_for_the_tags_that_never_come_near_them():
     columns = {"a": np.where(ramp % 10, ramp, -200), "b": ramp, "c": ramp * 0.7 - 210}
     channels = [Channel(name, np.arange(40), numbers.copy()) for name, numbers in columns.items()]
     assert blank_sentinels(channels, Options(), Notes()) == {"a": [-200], "b": [-200]}
+
+
+@pytest.mark.parametrize("quality", ["zero-good", "one-good", "good=3"])
+def test_another_files_convention_does_not_turn_opc_codes_round(read, quality):
+    with pytest.raises(mts.InputError, match="would take 192 in 'Quality'"):
+        read(export([192, 0, 192]), quality=quality)
+    assert kept(read(export([192, 0, 192]), quality="good=1,192")) == [1, 3]
+    assert kept(read(export([192, 0, 192]), quality="good=0")) == [2]
