@@ -163,7 +163,8 @@ class MultiRateFuzzy(FuzzyModel):
         """Learn from new slow samples, one at a time, with the fitted network as the reference.
 
         The paper's recipe takes one step of descent for each. The default transfers to the latest 200 of them, as
-        far as their evidence supports. The scaling and the number of rules stay.
+        far as their evidence supports; a wild sample counts only once two more bear it out. The scaling and the number
+        of rules stay.
 
         Args:
             x: One row, (inputs,), or (rows, inputs) in time order. Gaps are filled from the earlier rows given.

@@ -14,6 +14,7 @@ from mts_torch.fuzzy.search import EVIDENCE_ROWS
 from mts_torch.fuzzy.stages import LeastSquaresStage, cross_validated, train_further
 from mts_torch.fuzzy.starts import calibrate, corrected, shared_features
 from mts_torch.fuzzy.task import Settings
+from mts_torch.numerics.robust import OUTLIER_SIZE, lone_outliers
 from mts_torch.training.stages import Plan, run_directly
 
 PENALTIES = (1e1, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # beta / alpha, per slow row
@@ -21,6 +22,7 @@ LOOSENING_PROOF = 1.5  # standard errors by which held-out rows must favour a we
 TRANSFER_STEPS = 6
 TRIAL_STEPS = 2  # the first takes nearly all that a transfer gains
 KNOWN_NOISE = 8  # in an update, the noise of the fit counts as that many samples
+LEAST_WILD = 2.0  # standard deviations of the output; a smaller error is learnt at once, as a change of the plant
 SHARED_CHANGE = 10.0  # how much further a plant's offset and gain are expected to drift than any one parameter
 
 
@@ -76,7 +78,9 @@ def follow(recent: Recent | None, latest: Fitted, new: Rows, settings: Settings)
     assert new.x_variance is not None
     variance = (input_slopes(reference.layout, reference.vector, new.x).square() * new.x_variance.unsqueeze(2)).sum(3)
     recent = Recent.after(recent, latest, replace(new, weight=new.weight / (1 + reference.alpha * variance)))
-    rows = recent.rows()
+    rows = _believed(recent.rows(), reference)
+    if not rows.weight.any():
+        return recent, reference
     layout, (slopes, residuals) = reference.layout, _linearised(reference, rows)
     shared = shared_features(layout, reference.outputs(rows.x).mT, rows.x)
     shared = SHARED_CHANGE * torch.nn.functional.pad(shared, (1, 0), value=1.0) * rows.weight.sqrt().mT.unsqueeze(-1)
@@ -86,6 +90,13 @@ def follow(recent: Recent | None, latest: Fitted, new: Rows, settings: Settings)
     coefficients = SHARED_CHANGE * evidence.coefficients[:, : shared.shape[2]].unflatten(1, (layout.outputs, -1))
     plan = transfer(corrected(reference, coefficients), rows, evidence.penalty, evidence.noise)
     return recent, run_directly(plan)
+
+
+def _believed(rows: Rows, reference: Fitted) -> Rows:
+    """One table's rows, with no weight on a wild sample until others near it in time bear it out."""
+    errors = (rows.y - reference.outputs(rows.x)).masked_fill(rows.weight == 0, torch.nan)
+    least = (OUTLIER_SIZE * reference.alpha.rsqrt()).clamp_min(LEAST_WILD)
+    return replace(rows, weight=rows.weight.masked_fill(lone_outliers(errors[0], least), 0))
 
 
 def _linearised(fitted: Fitted, rows: Rows) -> tuple[Tensor, Tensor]:

@@ -141,7 +141,8 @@ class LSSVMEnsemble(FittedModule):
     def fit(self, x: Any, y: Any, *, times: Any = None) -> Self:
         """Fit to x, (rows, columns), and y, (rows,) or (rows, outputs). NaN is not sampled.
 
-        Rows are oldest first, unless `times` gives a number or a datetime for each.
+        Rows are oldest first, unless `times` gives a number or a datetime for each. The default recipe leaves out a
+        lone label that is far from what all the others imply.
         """
         recipe, names, timed = RECIPES[self.recipe], column_names(x), times is not None
         x, y, flat, usable = as_training(self, x, y)

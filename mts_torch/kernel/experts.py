@@ -13,8 +13,11 @@ from mts_torch.kernel.padding import chosen_rows, take
 from mts_torch.numerics.fuzzy_c_means import FuzzyCMeans
 from mts_torch.numerics.module import FittedModule
 from mts_torch.numerics.pls import partial_least_squares
+from mts_torch.numerics.robust import OUTLIER_SIZE, lone_outliers, mad_std
 
 FEWEST_ROWS = 3  # with each output, for a cluster to get a model
+SCREENING_ROUNDS, FEWEST_TO_SCREEN = 3, 10
+WILD_STDS = 10.0  # twice the limit of a later label, which gets a second chance and a training label does not
 RETUNE_GROWTH = 0.5  # an expert tunes again after this share of the rows that it last tuned on
 RETUNE_ROWS = (5, 500)  # but after no fewer and no more than these
 
@@ -25,7 +28,8 @@ class Experts(FittedModule):
     Args:
         device: Where to compute.
         make_model: Gives an unfitted expert.
-        drifts: Whether the experts take the rows' times, and tune again as rows accumulate.
+        drifts: Whether the experts take the rows' times, leave out wild training labels, and tune again as rows
+            accumulate.
     """
 
     due: Tensor  # how many more rows each expert learns before it tunes again
@@ -58,7 +62,8 @@ class Experts(FittedModule):
         for rows in [chosen_rows(members)] if together else [own.nonzero()[:, 0] for own in members]:
             own_x, own_y, own_times = (take(table.expand(*rows.shape[:-1], -1, -1), rows) for table in (x, y, times))
             model = self.make_model().fit(own_x, own_y, times=own_times if self.drifts else None)
-            self.models.extend(model.unbind() if together else [model])
+            models = model.unbind() if together else [model]
+            self.models.extend(map(self._screened, models) if self.drifts else models)
         self.due = torch.tensor([_rows_until_retune(model) for model in self], device=self.device)
         self.recombine()
 
@@ -96,6 +101,23 @@ class Experts(FittedModule):
 
     def recombine(self) -> None:
         """Memberships need no fitting."""
+
+    def _screened(self, model: LSSVM) -> LSSVM:
+        """The expert, fitted again without any wild labels. A large one hides smaller ones, so it may take rounds."""
+        for _ in range(SCREENING_ROUNDS):
+            x, y, times, errors = model.x, model.y, model.times, model.leave_one_out()
+            least = mad_std(y - y.nanmedian(0).values, 0).maximum(OUTLIER_SIZE * mad_std(errors, 0))
+            suspect = lone_outliers(errors, least) & ((~y.isnan()).sum(0) >= FEWEST_TO_SCREEN)
+            if not suspect.any():
+                break
+            without = self.make_model().fit(x, y.masked_fill(suspect, torch.nan), times=times)
+            # A label far from all other rows is hard to estimate, but not wrong.
+            wild = suspect & ((y - without(x, times=times)).abs() > WILD_STDS * without.predict_std(x, times=times))
+            if not wild.any():
+                break
+            is_same = torch.equal(wild, suspect)
+            model = without if is_same else self.make_model().fit(x, y.masked_fill(wild, torch.nan), times=times)
+        return model
 
     def get_extra_state(self) -> int:
         return len(self.models)

@@ -88,6 +88,21 @@ def far_from_median(series: Tensor, limits: Tensor, half: int) -> Tensor:
     return torch.maximum(*(reduce(torch.add, side.view(torch.int8)) for side in (above, below))) > half
 
 
+def lone_outliers(errors: Tensor, least: Tensor) -> Tensor:
+    """Which of errors, (rows, outputs) in time order, are beyond their output's `least` and dwarf those around them.
+
+    A shift of the level, or a stretch of larger errors, passes once it has SHIFT_RUN errors. NaN is skipped.
+    """
+    sizes = errors.abs()
+    lone = sizes > least
+    for output in lone.any(0).nonzero()[:, 0].tolist():
+        sampled = ~sizes[:, output].isnan()
+        own = sizes[sampled, output]
+        around = pad(own, (SHIFT_RUN, SHIFT_RUN)).unfold(0, 2 * SHIFT_RUN + 1, 1).topk(SHIFT_RUN).values[:, -1]
+        lone[sampled, output] &= own > OUTLIER_SIZE * around
+    return lone
+
+
 def extend_run(run: Any, error: Any, limit: Any) -> Any:
     """How many errors in a row lie beyond `limit` on one side, with that side's sign, after one more error.
 

@@ -71,3 +71,12 @@ def test_each_of_the_papers_options_has_its_effect():
         fit(learning_rate=1e6, iterations=100)
     with pytest.raises(mts.InputError, match="candidates belongs to the paper's recipe"):
         mts.MultiRateFuzzy(candidates=10)
+
+
+def test_a_wild_sample_counts_only_once_two_more_bear_it_out():
+    fitted = mts.MultiRateFuzzy(2).fit(X[:150], (Y + NOISE)[:150])
+    y, before = process(NEW[:8]), fitted.predict(X_TEST)
+    assert torch.equal(copy.deepcopy(fitted).update(NEW[0], 1000.0).predict(X_TEST), before)
+    wild, missing = (copy.deepcopy(fitted).update(NEW[:8], np.where(np.arange(8) == 4, v, y)) for v in (1000, np.nan))
+    torch.testing.assert_close(wild.predict(X_TEST), missing.predict(X_TEST))
+    assert (fitted.update(NEW[:3], y[:3] + 10).predict(X_TEST) - before).mean() > 8

@@ -201,3 +201,11 @@ def test_experts_fitted_as_a_batch_are_those_of_their_own_rows(recipe):
         times = expert.times if recipe == "default" else None
         alone = mts.LSSVM(recipe=recipe).fit(expert.x, expert.y, times=times)
         assert_close(expert.predict(X[60:70]), alone.predict(X[60:70]), atol=1e-6, rtol=0)
+
+
+def test_wild_training_labels_are_left_out_and_no_others(fitted):
+    y = Y[:200].copy()
+    y[[50, 120]] += np.array([1000, 5]) * Y[:200].std()
+    model = mts.LSSVMEnsemble().fit(X[:200], y)
+    assert [len(next(iter(own.experts)).y) for own in (model, fitted())] == [198, 200]
+    assert rmse((model.predict(X[200:220]) - fitted().predict(X[200:220])).numpy()) < 0.05 * Y[:200].std()
