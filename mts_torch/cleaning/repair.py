@@ -116,16 +116,25 @@ def _beside(rows: Places, schedule: Schedule, beats: NDArray[np.bool_]) -> Place
 
 
 def _blank_gross_errors(table: Values) -> None:
-    """Take out readings far outside a tag's range, even a whole row of them, which the imputer would take as real."""
+    """Take out readings far outside a tag's range, even a whole row of them, which the imputer would take as real.
+
+    A run of them stays, but for its ends, where it may be the plant's: other tags share it, or it spans a gap.
+    """
     columns = (column[~np.isnan(column)] for column in table.T)
     samples = [own[:: len(own) // SPREAD_ROWS + 1].copy() for own in columns]
     medians = [np.median(own) for own in samples]
     spreads = trimmed_rms_of([torch.from_numpy(own - median) for own, median in zip(samples, medians, strict=True)])
-    for column, median, spread in zip(table.T, medians, spreads.tolist(), strict=True):
-        rows = np.flatnonzero(~np.isnan(column))
-        apart = column[rows] - median
-        gross = np.pad(np.abs(apart) > GROSS_STDS * (spread or np.inf), 1)
-        column[rows[gross[1:-1] & ~(gross[:-2] & gross[2:])]] = np.nan
+    gross = np.zeros(table.shape, bool)
+    for place, (median, spread) in enumerate(zip(medians, spreads.tolist(), strict=True)):
+        gross[:, place] = np.abs(table[:, place] - median) > GROSS_STDS * (spread or np.inf)
+    shared = gross.sum(1) > 1
+    for place in np.flatnonzero(gross.any(0)):
+        rows = np.flatnonzero(~np.isnan(table[:, place]))
+        edges = np.flatnonzero(np.diff(gross[rows, place], prepend=False, append=False))
+        for first, end in edges.reshape(-1, 2):
+            run = rows[first:end]
+            may_be_real = shared[run].mean() > 0.5 or run[-1] - run[0] >= len(run)
+            table[run[[0, -1]] if may_be_real else run, place] = np.nan
 
 
 def _on_levels(values: Values, samples: Values) -> Values:

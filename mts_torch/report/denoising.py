@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mts_torch.cleaning.denoiser import Denoiser
+from mts_torch.cleaning.episodes import plant_states
 from mts_torch.records.table import Table
 from mts_torch.report.tables import rounded
 
@@ -28,6 +29,7 @@ class Denoising:
         table: As it was read.
         action: What becomes of odd values; one of ACTIONS.
         scores: For every row: score, limit, odd, and regime from 1. Rows without a sensor's value have no score.
+            Those of a rare but lasting state of the plant are a regime of their own, and have no limit.
         odd_rows: The places of the odd rows.
         blamed: Their odd values, (odd rows, sensors).
         expected: What the rest of each such row suggests.
@@ -53,13 +55,21 @@ class Denoising:
         )
         odd = (score > limit) & has_value
         blamed, expected = (part.cpu().numpy() for part in denoiser.explain(sensors[odd]))
+        centres, regime = denoiser.centres.cpu().numpy()[order], order.argsort()[regime]
+        odd_rows, limit = np.flatnonzero(odd), limit.copy()
+        finds_regimes = denoiser.recipe == "default" and denoiser.clusters is None
+        for run in plant_states(sensors.to_numpy(), odd_rows, blamed) if finds_regimes else []:
+            rows = odd_rows[run]
+            odd[rows], regime[rows], limit[rows] = False, len(centres), np.nan
+            centres = np.vstack([centres, sensors.iloc[rows].median().to_numpy()])
+        blamed, expected = blamed[odd[odd_rows]], expected[odd[odd_rows]]
         columns = {
             "score": np.where(has_value, score, np.nan),
             "limit": np.where(has_value, limit, np.nan),
             "odd": odd,
-            "regime": pd.arrays.IntegerArray(order.argsort()[regime] + 1, odd | ~has_value),
+            "regime": pd.arrays.IntegerArray(regime + 1, odd | ~has_value),
         }
-        centres = pd.DataFrame(denoiser.centres.cpu().numpy()[order], columns=table.sensors)
+        centres = pd.DataFrame(centres, columns=table.sensors)
         return cls(table, action, pd.DataFrame(columns, sensors.index), np.flatnonzero(odd), blamed, expected, centres)
 
     @property
@@ -122,6 +132,11 @@ class Denoising:
         return counts[counts > 0].sort_values(ascending=False, kind="stable")
 
     def summary(self) -> str:
+        kept = int(self.scores["score"].count() - self.scores["limit"].count())
+        states = f" {kept:,} rows of rare but lasting states of the plant are kept, and listed as regimes."
+        return self._outcome() + states * (kept > 0)
+
+    def _outcome(self) -> str:
         rows, odd, tags = int(self.scores["score"].count()), len(self.odd_rows), self.by_tag()
         if not odd:
             return f"None of the {rows:,} rows is an outlier, so nothing was changed."

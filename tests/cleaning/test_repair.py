@@ -75,3 +75,12 @@ def test_a_switch_keeps_its_levels_and_a_flow_stays_positive():
     fills = repair(times, x)
     assert set(fills[1].values) == {0, 1}
     assert fills[2].values.min() == fills[2].interval()[0].min() == 0
+
+
+def test_one_tags_run_of_wild_values_bends_no_fill_outside_it():
+    times = 60 * np.arange(ROWS)
+    x = plant(times)
+    gappy = x.copy()
+    gappy[500:510, 0], gappy[510:513, 0], gappy[502:508, 1] = 900, np.nan, np.nan
+    fills = repair(times, gappy)
+    assert max(error(fills, x, 0), error(fills, x, 1)) < 0.1

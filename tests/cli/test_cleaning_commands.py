@@ -99,3 +99,19 @@ def test_the_input_is_never_overwritten(export, tmp_path, command, capsys):
     assert main([command, str(path), "--out", str(tmp_path)]) == 2
     assert "already an input" in capsys.readouterr().err
     assert path.read_bytes() == before
+
+
+def test_denoise_keeps_a_rare_lasting_state_but_not_lasting_faults(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    x = 20 + random.normal(size=(6000, 1)) + 0.3 * random.normal(size=(6000, 4))
+    x[1000:1030] += [8, -8, 6, 0]
+    x[2000:2030, 0] += 15
+    x[3000:3030, 1:3] = [45, 0.5]
+    x[4000:4030, 2:] += 30 * random.normal(size=(30, 2))
+    frame = pd.DataFrame(x, pd.date_range("2024-03-01", periods=6000, freq="min", name="time"), [*"abcd"])
+    frame.to_csv(tmp_path / "plant.csv")
+    result = run("denoise", tmp_path)
+    np.testing.assert_allclose(result[1000:1030], x[1000:1030])
+    assert all(result[first : first + 30].isna().any(axis=1).mean() > 0.9 for first in (2000, 3000, 4000))
+    assert set(read(tmp_path, "scores.csv")["regime"][1000:1030]) == {2}
+    assert "30 rows of rare but lasting states" in capsys.readouterr().out
