@@ -13,6 +13,7 @@ from mts_torch.records.clock import describe_duration
 from mts_torch.records.table import Table
 from mts_torch.report.columns import with_columns
 
+JITTER, UNEVEN_SHARE = 0.5, 0.02  # of the usual step between rows, and of the steps
 TOLD_APART = {
     "levels": "the levels at which the tags stay",
     "clock": "the course that the outputs take after each switch",
@@ -64,7 +65,7 @@ class ModeStudy:
         return transitions(self.model, self.watched + self.inputs)
 
     def span(self, rows: float) -> str:
-        """So many rows as a time."""
+        """So many rows as a time, if the rows are evenly spaced."""
         return f"{rows:,.0f} rows" if self._period is None else describe_duration(int(rows) * self._period)
 
     def guard(self, transition: Transition) -> str:
@@ -97,7 +98,7 @@ class ModeStudy:
             "Mode": self.levels.index,
             "Share of time": (visits.sum() / len(self.modes)).map("{:.1%}".format),
             "Visits": visits.size(),
-            "Usual stay": visits.median().map(self.span),
+            "Usual stay": self._usual_stays() if self._is_uneven else visits.median().map(self.span),
         }
         return pd.concat([pd.DataFrame(own), self.levels[self.telling[:tags]].rename(columns=self.table.label)], axis=1)
 
@@ -129,12 +130,25 @@ class ModeStudy:
         found = f"Found {count} modes, of which {recur}, and {_counted(switches, 'switch', 'switches')}."
         return f"{found} They differ in {TOLD_APART[self.model.structure]}."
 
+    def _usual_stays(self) -> pd.Series:
+        """Each mode's median stay by the clock."""
+        stays = np.add.reduceat(np.append(self._steps, self._steps[-1]), self.starts)
+        return pd.Series(stays).groupby(self.modes[self.starts]).median().astype("int64").map(describe_duration)
+
+    @cached_property
+    def _steps(self) -> NDArray[np.int64]:
+        index = self.table.frame.index
+        return np.diff(index.as_unit("ns").asi8) if isinstance(index, pd.DatetimeIndex) else np.empty(0, np.int64)
+
+    @cached_property
+    def _is_uneven(self) -> bool:
+        """Whether more than the odd outage breaks the rows' beat, as where a historian stores only changes."""
+        usual = np.median(self._steps) if len(self._steps) else 0
+        return bool(np.count_nonzero(np.abs(self._steps - usual) > JITTER * usual) > UNEVEN_SHARE * len(self._steps))
+
     @cached_property
     def _period(self) -> int | None:
-        index = self.table.frame.index
-        if not isinstance(index, pd.DatetimeIndex) or len(index) < 2:
-            return None
-        return int(np.median(np.diff(index.as_unit("ns").asi8))) or None
+        return None if self._is_uneven or not len(self._steps) else int(np.median(self._steps)) or None
 
 
 def _counted(count: int, one: str, many: str) -> str:

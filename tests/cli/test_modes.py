@@ -60,3 +60,14 @@ def test_bad_options_write_nothing(tmp_path, capsys, options, cause):
     assert run(tmp_path, {"a": np.arange(30.0), "b": np.arange(30.0) % 7}, *options) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_stays_are_timed_by_the_clock_where_rows_are_unevenly_spaced(tmp_path, capsys):
+    is_high = np.arange(800) // 100 % 2
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.r_[0, np.cumsum(1 + 5 * is_high)[:-1]], "min")
+    level = 10 * is_high + 0.1 * np.random.default_rng(0).normal(size=800)
+    pd.DataFrame({"level": level}, times.rename("time")).to_csv(tmp_path / "in.csv")
+    assert main(["modes", str(tmp_path / "in.csv"), "--out", str(tmp_path / "out")]) == 0
+    said = capsys.readouterr().out
+    assert "4 x about 10 h;" in said
+    assert "after 100 rows" in said
