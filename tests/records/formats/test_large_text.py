@@ -102,7 +102,8 @@ else:
 
 @pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize(
-    ("ending", "rows"), [(":00,1", 199), (":00,100.5,", 200), (":00,100.5,25", 199), (":00,100.5,250.2", 200), ("", 199)]
+    ("ending", "rows"),
+    [(":00,1", 199), (":00,100.5,", 200), (":00,100.5,25", 199), (":00,100.5,250.2", 200), ("", 199)],
 )
 def test_a_last_row_that_is_cut_off_is_left_out(read, monkeypatch, ending, rows, is_large):
     if is_large:
