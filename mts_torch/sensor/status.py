@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mts_torch.sensor.arrivals import Flags, Floats, Times
+from mts_torch.sensor.combinations import new_combinations
 from mts_torch.sensor.config import FittedConfig
+from mts_torch.sensor.inputs.checked import CheckedConditions
 from mts_torch.sensor.inputs.reconciler import RANGE_MARGIN, InputReconciler, Reconciled
 from mts_torch.sensor.inputs.screen import BRIDGED, DOWN, EXCLUDED, RESTARTING, RUNNING, Screened
 from mts_torch.sensor.labs.outliers import NORMAL_90
@@ -26,7 +28,7 @@ CROWD_SHARE = 0.25  # with so many of the tags far outside their ranges, the uni
 RANGE_DEVIATIONS = 4  # a known range spans at least so many deviations of the readings at lab results
 NAMED_TAGS = 3
 
-OUTSIDE, FROZEN, MISSING, NEAR_ZERO, HIGH, LOW, BACK = (2**bit for bit in range(7))
+OUTSIDE, FROZEN, MISSING, NEAR_ZERO, HIGH, LOW, BACK, COMBINED = (2**bit for bit in range(8))
 OVERDUE, HOLDING_BACK, SHIFTED, DEGRADED = (2**bit for bit in range(4))
 SOUND, UNCERTAIN, BAD = range(3)
 PHASE_REASONS = {RESTARTING: "restarting after a shutdown or a gap", BRIDGED: "straight lines instead of readings"}
@@ -38,6 +40,7 @@ TAG_REASONS = {
     LOW: "faulty, reads low",
     OUTSIDE: "outside the known range",
     BACK: "back after an outage",
+    COMBINED: "new combination of readings",
 }
 LAB_REASONS = {
     OVERDUE: "no lab result for too long",
@@ -75,11 +78,12 @@ def assess(
         False if unsettled is None else unsettled * contributions > RANGE_TOLERANCE * np.asarray(tolerance)[..., None]
     )
     troubles = (dead_variance, outside, back, rows.phase, lab_states, ~np.isnan(contradiction))
-    if faults is None and not any(map(np.count_nonzero, troubles)):
+    combined = new_combinations(mixture, reconciled.lag_features[:, 0], _spread(reconciler.inputs.checked))
+    if faults is None and combined is None and not any(map(np.count_nonzero, troubles)):
         return RowStatus([GOOD], lab_states)
 
     left = reconciled.unknown @ contributions
-    severity = (dead_variance > DEAD_TOLERANCE * tolerance).astype(np.int8) + (
+    severity = (dead_variance > DEAD_TOLERANCE * tolerance).astype(np.int16) + (
         (left > LOST_SHARE * contributions.sum()) & (left > tolerance)
     )
     dead = (
@@ -92,19 +96,22 @@ def assess(
         faults = faults * (rows.phase == RUNNING)[:, None]
         alive = alive + HIGH * (faults > 0) + LOW * (faults < 0)
         unchecked = unchecked | ~reconciler.inputs.checked.covers(faults)
+    if combined is not None:  # a row that has another trouble is named for that
+        combined &= ((rows.phase == RUNNING) & ~(unchecked | (combined & rows.dead)).any(1))[:, None]
+        alive, unchecked = alive + COMBINED * combined, unchecked | combined
     tag_states = np.where(
         rows.phase[:, None] == DOWN,
         NEAR_ZERO * rows.near_zero,
         np.where(dead, np.where(rows.missing, MISSING, FROZEN), alive),
     )
-    # One byte a tag, three a row and those of the lab's value, so that each distinct situation is put into words once.
+    # One number a tag, three a row and the lab's value, so that each distinct situation is put into words once.
     states = np.column_stack([rows.phase, np.maximum(severity, unchecked.any(1)), lab_states, tag_states]).astype(
-        np.int8
+        np.int16
     )
     values = np.full(len(states), contradiction)
-    situations = np.ascontiguousarray(np.hstack([states, values[:, None].view(np.int8)]))
+    situations = np.ascontiguousarray(np.hstack([states, values[:, None].view(np.int16)]))
     _, first, codes = np.unique(
-        situations.view(f"V{situations.shape[1]}")[:, 0], return_index=True, return_inverse=True
+        situations.view(f"V{situations[0].nbytes}")[:, 0], return_index=True, return_inverse=True
     )
     return RowStatus([_verdict(mixture.config, contributions, states[row], values[row]) for row in first], codes)
 
@@ -123,17 +130,20 @@ def _outside(mixture: MixtureSnapshot, reconciler: InputReconciler, values: Floa
     checked = reconciler.inputs.checked
     if not np.count_nonzero(excess := checked.excess(values)):
         return np.zeros(excess.shape, bool)
-    width = checked.high - checked.low
-    # The contributions are of a tag's spread at lab results, which stops in training leave far below its deviation.
-    spread = np.minimum(width / RANGE_DEVIATIONS, 1)
+    width, spread = checked.high - checked.low, _spread(checked)
     effect = np.minimum(excess, reconciler.margin[..., 0, :]) ** 2 * mixture.contributions
     far = excess > RANGE_MARGIN * width
     crowd = far.sum(1, keepdims=True) >= max(CROWD_SHARE * np.isfinite(mixture.config.statistics.scale).sum(), 2)
     return (effect > RANGE_TOLERANCE * np.asarray(mixture.mean_square)[..., None] * spread**2) | (far & crowd)
 
 
+def _spread(checked: CheckedConditions) -> Floats:
+    """The contributions are of a tag's spread at lab results, which stops in training leave far below its deviation."""
+    return np.minimum((checked.high - checked.low) / RANGE_DEVIATIONS, 1)
+
+
 def _verdict(
-    config: FittedConfig, contributions: Floats, situation: NDArray[np.int8], contradiction: float
+    config: FittedConfig, contributions: Floats, situation: NDArray[np.int16], contradiction: float
 ) -> tuple[str, str]:
     """Reasons start with our words, never a tag's name, so a spreadsheet cannot take one for a formula."""
     (phase, severity, lab_state, *states), statistics = situation.tolist(), config.statistics
@@ -142,7 +152,8 @@ def _verdict(
         columns = sorted(np.flatnonzero(situation[3:] & state), key=lambda column: -contributions[column])
         more = f" and {len(columns) - NAMED_TAGS} more" if len(columns) > NAMED_TAGS else ""
         tags = [statistics.tags[column] for column in columns[:NAMED_TAGS]]
-        return ", ".join(tags if state == OUTSIDE else map(config.traced, tags)) + more  # a range is no part's fault
+        is_range = state in (OUTSIDE, COMBINED)  # which is no part's fault
+        return ", ".join(tags if is_range else map(config.traced, tags)) + more
 
     if phase == EXCLUDED:
         return "bad", "excluded period"

@@ -164,3 +164,20 @@ def test_scrambled_tags_stay_degraded_however_wide_the_interval(plant, sensor, t
     assert live.health.degraded
     assert live.health.running_error > 3 * healthy.fit_error
     assert live.health == live.sensor.snapshot().health
+
+
+def test_a_new_combination_of_known_readings_is_uncertain_until_a_result_is_sampled_there():
+    random, clock = np.random.default_rng(0), pd.date_range("2024-01-01", periods=3000, freq="min")
+    first = np.arange(3000) // 100 % 2  # the two feeds take turns, until both run at once
+    feeds = pd.DataFrame(random.uniform(0, 2, (150, 2)).repeat(20, 0) * np.c_[first, 1 - first], clock, ["a", "b"])
+    feeds.iloc[2600:] = 1.8
+    feeds += 50 + 0.02 * random.normal(size=feeds.shape)
+    lab = (feeds.sum(axis=1) + 0.05 * random.normal(size=3000)).rename("q").iloc[[*range(10, 2600, 20), 2800]]
+    record = mts.read(feeds, lab.to_frame())
+    sensor = mts.SoftSensor("q", "10min", model="lssvm").fit(record, clock[2000])
+    rows = sensor.predict(record)
+    assert good(rows[clock[2001] : clock[2599]]) > 0.97
+    unchecked = rows[clock[2600] : clock[2809]]
+    assert set(unchecked["status"]) == {"uncertain"}
+    assert set(unchecked["reason"]) <= {f"new combination of readings: {tags}" for tags in ("a, b", "b, a")}
+    assert good(rows[clock[2810] :]) == 1

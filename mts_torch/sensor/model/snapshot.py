@@ -65,7 +65,8 @@ class MixtureSnapshot:
     def of_rows(snapshots: list["MixtureSnapshot"], owners: Rows) -> "MixtureSnapshot":
         """One for rows that each have their own, at `owners` in order. They must share their posteriors and lead."""
         by_row: dict[str, Any] = {name: np.array([getattr(own, name) for own in snapshots])[owners] for name in BY_ROW}
-        return replace(snapshots[0], doubts=LabDoubts.of_rows([own.doubts for own in snapshots], owners), **by_row)
+        doubts = LabDoubts.of_rows([own.doubts for own in snapshots], owners)
+        return replace(snapshots[0], labs=snapshots[-1].labs, doubts=doubts, **by_row)
 
     @property
     def posteriors(self) -> list[Posterior]:
