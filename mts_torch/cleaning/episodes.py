@@ -27,7 +27,7 @@ def plant_states(x: NDArray[np.float64], odd_rows: NDArray[np.intp], blamed: NDA
     usual: dict[int, float] = {}
     for run in map(slice, firsts[lasting], ends[lasting]):
         alive = np.zeros(x.shape[1], bool)
-        for tag in np.flatnonzero(blamed[run].any(0)):
+        for tag in np.flatnonzero(blamed[run].any(0)).tolist():
             usual[tag] = usual.get(tag) or _mean_step(x[:, tag])
             alive[tag] = 0 < _mean_step(x[odd_rows[run], tag]) <= ROUGH * usual[tag]
         if np.median(blamed[run][:, alive].sum(1)) >= 2:

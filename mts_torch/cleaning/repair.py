@@ -128,7 +128,7 @@ def _blank_gross_errors(table: Values) -> None:
     for place, (median, spread) in enumerate(zip(medians, spreads.tolist(), strict=True)):
         gross[:, place] = np.abs(table[:, place] - median) > GROSS_STDS * (spread or np.inf)
     shared = gross.sum(1) > 1
-    for place in np.flatnonzero(gross.any(0)):
+    for place in np.flatnonzero(gross.any(0)).tolist():
         rows = np.flatnonzero(~np.isnan(table[:, place]))
         edges = np.flatnonzero(np.diff(gross[rows, place], prepend=False, append=False))
         for first, end in edges.reshape(-1, 2):
