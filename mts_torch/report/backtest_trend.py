@@ -46,7 +46,8 @@ def main_trend(result: Backtest, unit: str) -> Figure:
     layout = plot["layout"]
     layout["xaxis"]["anchor"] = "y2"
     layout["yaxis"] |= {"domain": [0.19, 0.8 if far.any() else 1]}
-    strip = {"tickvals": [0, 1, 2, 3], "ticktext": list(STRIP), "tickfont": {"size": 10}, "range": [-0.6, 3.6]}
+    rows = len(STRIP) - masked.empty  # an empty row would say that none was masked, which a history does not know
+    strip = {"tickvals": [0, 1, 2, 3], "ticktext": list(STRIP), "tickfont": {"size": 10}, "range": [-0.6, rows - 0.4]}
     layout["yaxis2"] = {**strip, "domain": [0, 0.16], "fixedrange": True, "automargin": True, "zeroline": False}
     if far.any():
         title = {"text": "Off scale", "font": {"size": 11}}

@@ -22,7 +22,7 @@ def figure(traces: list[Trace], x_title: str, y_title: str, height: int, **layou
 
     def axis(title: str) -> dict[str, Any]:
         titled = {"title": {"text": wrapped(title)}} if title else {}
-        return {**titled, "automargin": True, "gridcolor": "#eceef1"}
+        return {**titled, "automargin": True, "exponentformat": "none", "gridcolor": "#eceef1"}
 
     legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "traceorder": "normal"}
     frame = {"height": height, "margin": {"l": 8, "r": 8, "t": 8, "b": 8}, "legend": legend}
