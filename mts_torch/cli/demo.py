@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from mts_torch.cli.backtest import BACKTEST_FILES, describe_backtest, write_backtest
-from mts_torch.cli.extras import needing_serve
 from mts_torch.cli.output import progress_bars, say
 from mts_torch.cli.sensor_options import add_device_argument
 from mts_torch.cli.serve import log_to_the_terminal, say_now
 from mts_torch.errors import InputError
+from mts_torch.extras import needing_serve
 from mts_torch.files import replacing
 
 CREDIT = "A simulated reactor with 30 minutes of dead time, a fouling catalyst, and a lab that reports 2 hours late."

@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mts_torch.cli.extras import needing_serve
 from mts_torch.cli.output import say
 from mts_torch.errors import InputError
+from mts_torch.extras import needing_serve
 from mts_torch.files import distinct_names, replacing
 
 if TYPE_CHECKING:

@@ -106,7 +106,8 @@ def _dispatch(words: list[str]) -> int | None:
     command = import_module(f"mts_torch.cli.{name}")
     if name == "lightning":
         return command.run(words[1:])  # Lightning parses its own arguments
-    parser = Parser(prog=f"mts {name}", description=f"{COMMANDS[name].capitalize()}.", allow_abbrev=False)
+    purpose = COMMANDS[name]
+    parser = Parser(prog=f"mts {name}", description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False)
     command.add_arguments(parser)
     arguments = parser.parse_args(words[1:])
     _expand_wildcards(arguments)

@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mts_torch.cli.extras import needing_serve
 from mts_torch.cli.history import chosen_targets
 from mts_torch.cli.output import say
 from mts_torch.errors import InputError
+from mts_torch.extras import needing_serve
 from mts_torch.files import InUseError, locked
 
 if TYPE_CHECKING:

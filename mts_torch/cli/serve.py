@@ -5,8 +5,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mts_torch.cli.extras import needing_serve
 from mts_torch.cli.output import say
+from mts_torch.extras import needing_serve
 
 
 def add_arguments(parser: ArgumentParser) -> None:

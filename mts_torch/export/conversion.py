@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.errors import InputError
+from mts_torch.extras import how_to_install
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -37,7 +38,7 @@ class Reference(NamedTuple):
 
 def check_packages() -> None:
     if missing := [name for name in PACKAGES if find_spec(name) is None]:
-        raise InputError(f"Writing ONNX needs {', '.join(missing)}. Install the extra: pip install 'mts_torch[onnx]'.")
+        raise InputError(f"Writing ONNX needs {', '.join(missing)}. {how_to_install('onnx')}")
 
 
 def convert(module: nn.Module, reference: Reference, kind: str) -> "ModelProto":

@@ -16,6 +16,7 @@ from torch import Tensor
 from mts_torch.cleaning.denoiser import Denoiser
 from mts_torch.cleaning.imputer import GaussianImputer
 from mts_torch.errors import InputError
+from mts_torch.extras import how_to_install
 from mts_torch.fuzzy.multirate import MultiRateFuzzy
 from mts_torch.kernel.ensemble import LSSVMEnsemble
 from mts_torch.kernel.lssvm import LSSVM
@@ -27,9 +28,7 @@ try:
     from sklearn.metrics import r2_score
     from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 except ImportError as error:
-    raise ImportError(
-        "The adapters need scikit-learn 1.6 or later. Install the extra: pip install 'mts_torch[sklearn]'."
-    ) from error
+    raise ImportError(f"The adapters need scikit-learn 1.6 or later. {how_to_install('sklearn')}") from error
 
 Array = NDArray[Any]
 

@@ -233,5 +233,5 @@ def test_other_models_are_refused(model, message, tmp_path):
 @pytest.mark.parametrize("package", ["onnx", "onnxruntime", "onnxscript"])
 def test_without_a_package_the_extra_is_named(sensor, tmp_path, monkeypatch, package):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(mts.InputError, match=rf"needs {package}\. .*mts_torch\[onnx\]"):
+    with pytest.raises(mts.InputError, match=rf"needs {package}\. .*pip install '\.\[onnx\]'"):
         mts.export_onnx(sensor, tmp_path / "model.onnx")

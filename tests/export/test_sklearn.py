@@ -88,5 +88,5 @@ def test_a_failed_fit_names_the_column_and_leaves_no_model(table):
 
 def test_without_scikit_learn_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
-    with pytest.raises(ImportError, match=r"mts_torch\[sklearn\]"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[sklearn\]'"):
         runpy.run_path(adapters.__file__)
