@@ -80,7 +80,7 @@ def _densest_group(white: Tensor, fewest: int) -> Tensor:
 
 
 def _is_one_bad_tag(z: Tensor, group: Tensor, home: Tensor, covariance: Tensor, known: Regimes) -> bool:
-    """Whether one tag alone sets the group apart, and behaves as a faulty sensor would.
+    """Whether one tag alone sets the group apart, and behaves as a faulty instrument would.
 
     That is: it is rare and comes and goes from row to row, or is frozen, or has left tags that it otherwise follows.
     """

@@ -1,7 +1,7 @@
 """Which empty cells of an export are gaps, and the even clocks on which to fill them.
 
 A tag that is logged every other row has no gap in the rows between, and a row that only holds a lab result is no gap
-in the sensors. Times are int64 in any unit, and never decrease.
+in the tags. Times are int64 in any unit, and never decrease.
 """
 
 from collections.abc import Iterator

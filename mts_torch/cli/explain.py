@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mts_torch.cli.output import progress_bars, protect, say
 from mts_torch.cli.reading import add_reading_arguments, read_record
-from mts_torch.cli.sensor_options import add_device_argument, load_sensor
+from mts_torch.cli.sensor_options import add_device_argument
 from mts_torch.files import replacing
 
 
@@ -23,8 +23,9 @@ def run(arguments: Namespace) -> None:
     protect([*arguments.files, arguments.model], [arguments.out])
 
     from mts_torch.report.csv_file import write_csv
+    from mts_torch.sensor.loading import load_sensor
 
-    sensor = load_sensor(arguments.model, arguments.device)
+    sensor = load_sensor(arguments.model, device=arguments.device)
     record = read_record(arguments, like=sensor, skip_empty=True)
     with progress_bars() as progress:
         parts = sensor.explain(record, arguments.since, arguments.end, progress=progress)

@@ -33,8 +33,9 @@ def run(arguments: Namespace) -> None:
     protect([*arguments.files, arguments.model], [arguments.out])
 
     from mts_torch.export.formula_file import export_formula
-    from mts_torch.export.frozen import has_sensor, sensor_of
+    from mts_torch.export.frozen import sensor_of
     from mts_torch.export.onnx_file import export_onnx
+    from mts_torch.sensor.loading import has_sensor
     from mts_torch.storage.model_file import load
 
     model = load(arguments.model)

@@ -7,11 +7,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mts_torch.cli.extras import needing_serve
 from mts_torch.cli.output import describe_failures, progress_bars, protect, say
 from mts_torch.cli.reading import add_reading_arguments, read_record
-from mts_torch.cli.sensor_options import BOUNDS, add_device_argument, as_sensor, one_each
+from mts_torch.cli.sensor_options import BOUNDS, add_device_argument, one_each
 from mts_torch.errors import InputError
+from mts_torch.extras import needing_serve
 from mts_torch.files import locked, replacing
 
 if TYPE_CHECKING:
@@ -116,13 +116,13 @@ def _serve(
     """Write one model's drafts, and return what to say of them."""
     from mts_torch.cli.job_summary import summary
     from mts_torch.report.csv_file import write_csv
+    from mts_torch.sensor.loading import as_sensor, has_sensor
     from mts_torch.sensor.serving.exports import checked_export, refuse_stray_end
-    from mts_torch.sensor.soft_sensor import SoftSensor
     from mts_torch.sensor.stream import Stream
     from mts_torch.storage.model_file import load, to_bytes
 
     model = load(job.model, device=arguments.device)
-    if job.model == arguments.model and not trail and not isinstance(getattr(model, "sensor", model), SoftSensor):
+    if job.model == arguments.model and not trail and not has_sensor(model):
         from mts_torch.cli.predict_table import predict_table
 
         return predict_table(model, job.model, arguments, drafts[job.out])

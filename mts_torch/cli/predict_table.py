@@ -11,7 +11,7 @@ from mts_torch.runs.tables import TableModel, predict_record
 
 
 def predict_table(model: Any, path: Path, arguments: Namespace, draft: Path) -> list[str]:
-    """Write the outputs of the model from `path` at each sensor time, and return what to say of them."""
+    """Write the outputs of the model from `path` at each row's time, and return what to say of them."""
     kind = type(model).__name__
     if not isinstance(model, TableModel):
         raise InputError(f"{path} holds a {kind}, not a soft sensor. Make one with `mts fit`.")

@@ -118,28 +118,12 @@ def one_each(option: str, values: list[Any], count: int) -> list[Any]:
 def make_group(options: dict[str, dict[str, Any]], reference: Path | None) -> tuple["SensorGroup", "SoftSensor | None"]:
     """The unfitted sensors, and the reference if one is named."""
     from mts_torch.sensor.group import SensorGroup
+    from mts_torch.sensor.loading import load_sensor
     from mts_torch.sensor.soft_sensor import SoftSensor
 
     group = SensorGroup(SoftSensor(**own) for own in options.values())
     device = next(iter(options.values())).get("device")
-    return group, None if reference is None else load_sensor(reference, device)
-
-
-def load_sensor(path: Path, device: str | None) -> "SoftSensor":
-    """The soft sensor in a file, which may also be a saved stream."""
-    from mts_torch.storage.model_file import load
-
-    return as_sensor(load(path, device=device), path)
-
-
-def as_sensor(model: Any, path: Path) -> "SoftSensor":
-    """The soft sensor that a model from `path` is or holds."""
-    from mts_torch.sensor.soft_sensor import SoftSensor
-
-    sensor = getattr(model, "sensor", model)
-    if not isinstance(sensor, SoftSensor):
-        raise InputError(f"{path} holds a {type(model).__name__}, not a soft sensor. Make one with `mts fit`.")
-    return sensor
+    return group, None if reference is None else load_sensor(reference, device=device)
 
 
 def _pair(text: str, example: str) -> tuple[str, str]:

@@ -11,16 +11,12 @@ from mts_torch.errors import InputError
 from mts_torch.export.bias import BiasUpdate, recommend
 from mts_torch.export.calculated import watched_history
 from mts_torch.sensor.arrivals import Floats
+from mts_torch.sensor.loading import has_sensor, unwrapped
 from mts_torch.sensor.snapshot import SensorSnapshot
 from mts_torch.sensor.soft_sensor import SoftSensor
 
 MATTERING_SHARE = 0.01  # of the variance that all tags cause in the estimate
 SETTLED_INTERVALS = 20  # between lab results; by then the quick drifts have faded
-
-
-def has_sensor(model: Any) -> bool:
-    """Whether the model is a soft sensor or a stream."""
-    return isinstance(getattr(model, "sensor", model), SoftSensor)
 
 
 def sensor_of(model: Any) -> SoftSensor:
@@ -30,7 +26,7 @@ def sensor_of(model: Any) -> SoftSensor:
             f"Only a soft sensor has a formula or a backtest, not a {type(model).__name__}. "
             "Export a regressor as ONNX, without data."
         )
-    return getattr(model, "sensor", model)
+    return unwrapped(model)
 
 
 class SensorModule(nn.Module):

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 
 from mts_torch.export.bias import BiasUpdate, composite_usage
 from mts_torch.export.conversion import Reference, check_packages, convert
-from mts_torch.export.frozen import SETTLED_INTERVALS, FrozenSensor, SensorModule, has_sensor
+from mts_torch.export.frozen import SETTLED_INTERVALS, FrozenSensor, SensorModule
 from mts_torch.export.regressors import freeze
 from mts_torch.export.trial import Exported, run_frozen, try_out
 from mts_torch.files import replacing
 from mts_torch.records.clock import describe_duration, to_index
 from mts_torch.records.record import Record
 from mts_torch.sensor.backtest.json_values import as_json
+from mts_torch.sensor.loading import has_sensor
 from mts_torch.sensor.progress import Progress, quiet
 
 COMPARED_HISTORIES, COMPARED_READINGS = 32, 2**20  # the most, of each
@@ -36,7 +37,7 @@ Outputs, each (batch): estimate; lower and upper, its 90% interval; unbiased, th
 When a lab result arrives, take the unbiased that you logged at its sample time, and unless either is NaN or infinite:
   bias += {gain:g} * clip(lab - unbiased - bias, -{limit:g}, {limit:g}){composite}
 It refuses spikes, holds the last valid reading and bounds each input. It does not learn, find shutdowns or
-  frozen or faulty sensors, fill in for a dead one or widen the interval for any of these."""
+  frozen or faulty tags, fill in for a dead one or widen the interval for any of these."""
 DEAD_TIMES_USAGE = "\n    Shift no column: the model itself goes back by each tag's dead time."
 
 REGRESSOR_USAGE = """\

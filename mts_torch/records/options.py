@@ -29,7 +29,7 @@ class Options:
         quality: What quality codes mean: "opc-da", "opc-ua", "zero-good", "one-good", or the good ones: "good=3,100".
         missing: Numbers that mean no value.
         keep: Tags whose numbers are taken as they stand: no sentinels, quality flags or recovery of lab results.
-        lab: Tags that hold lab results, held or interpolated, although they could pass for sensors.
+        lab: Tags that hold lab results, held or interpolated, although they could pass for fast tags.
         held_delay: How long after sampling a held or interpolated lab column reaches each result.
         skip_empty: Skip a source that has a header but no rows, as long as another has some.
         number_rows: If no source has times, take the rows in order; see `Record.numbered`.

@@ -56,7 +56,7 @@ def read(*sources: Readable, like: Any = None, **options: Any) -> Record:
     """Read plant exports as they come: text, Excel, Parquet, archives, folders and DataFrames.
 
     Args:
-        sources: Sensors and lab results, together or apart, in any order.
+        sources: Tags and lab results, together or apart, in any order.
         like: A fitted sensor, stream or group. The sources are read as its training data was, which a short export
             cannot show by itself. `options` overrule it.
         options: The attributes of `mts_torch.records.options.Options`, such as `timezone` and `day_first`.

@@ -18,7 +18,7 @@ from mts_torch.records.options import quote
 from mts_torch.records.record import Record
 from mts_torch.records.scans import scan_times
 
-LEAST_SHARE = 0.25  # of the fullest tag's rows, below which a column is a lab's and not a sensor's
+LEAST_SHARE = 0.25  # of the fullest tag's rows, below which a column is a lab's and not an instrument's
 HELD_PERIODS = 1.5
 MOST_BLOCKS = 90
 STAGGERED_TAGS, STAGGERED_CELLS = 100, 10**8  # above either, staggered tags are put on the clock of their scans
@@ -151,7 +151,7 @@ def _sensors(channels: list[Channel], counts: dict[str, int], rows: int, main: T
 
 
 def _is_lab(channel: Channel, main: Times) -> bool:
-    """Whether it comes now and then, beside sensors that keep a beat."""
+    """Whether it comes now and then, beside tags that keep a beat."""
     return len(channel.times) < 0.75 * len(main) and _keeps_a_beat(main) and not _keeps_a_beat(channel.times)
 
 

@@ -32,13 +32,13 @@ TURBINE_ROWS = 4000
 
 
 class PlantData(LightningDataModule):
-    """Sensors and lab results, in the form that the module's model takes: training, then validation, then test.
+    """Tags and lab results, in the form that the module's model takes: training, then validation, then test.
 
     Training has what was known at `until`. Validation has the results that were sampled after that and known at
     `test_from`, and the test those sampled later still. Prediction has every row.
 
     Args:
-        files: Sensors and lab results, together or apart. With none, a simulated reactor, or turbine for an AANN.
+        files: Tags and lab results, together or apart. With none, a simulated reactor, or turbine for an AANN.
         target: The lab quantity. It, `lab_delay` and `inputs` take the place of a soft sensor's own.
         lab_delay: From sample to result, such as 2h or 0. Needed unless the results have reported times.
         inputs: The tags to use. By default all that are not from the lab; a soft sensor chooses among them.

@@ -85,7 +85,7 @@ class SiteData(PlantData):
     """A site's files for a `GroupTraining`. Training has what was known at `until`, and the test all that came later.
 
     Args:
-        files: Sensors and lab results, together or apart. With none, a simulated site.
+        files: Tags and lab results, together or apart. With none, a simulated site.
         until: A time, or a share of each target's lab results. None trains on everything.
         reading: Options of `mts.read`, such as timezone and day_first.
     """

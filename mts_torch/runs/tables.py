@@ -65,7 +65,7 @@ def output_table(model: Any, x: Any, outputs: Tensor) -> pd.DataFrame:
 
 @torch.no_grad()
 def predict_record(model: TableModel, record: Record) -> pd.DataFrame:
-    """The outputs at each sensor time. A model that was fitted without names takes all the columns, in order."""
+    """The outputs at each row's time. A model that was fitted without names takes all the columns, in order."""
     check_single(model, model.batch is not None, "a prediction from files")
     try:
         x = input_table(model, record, model.names or list(record))

@@ -62,7 +62,7 @@ class CycledSensor:
 
     @property
     def health(self) -> Health:
-        return self._state.mixture.snapshot().health.in_units(self.config.std)
+        return self._state.health
 
     def last_row(self) -> Row | None:
         """The estimate for its present, if there is one."""

@@ -61,7 +61,7 @@ class Formulas:
     def fitted(
         self, tags: list[str], record: Record, delays: Mapping[str, int], times: Times, until: int | None
     ) -> Calculations:
-        """Those that it takes to have `tags`, with their parts' habits up to `until`. `times` are the sensor rows'."""
+        """Those that it takes to have `tags`, with their parts' statistics up to `until`. `times` are the rows'."""
         if not (needed := self._all.behind(tags)):
             return Calculations()
         parts = self.measured(own.name for own in needed)

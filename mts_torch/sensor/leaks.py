@@ -78,7 +78,7 @@ def find_leaks(channels: Sequence[Channel], times: Times, results: list[LabResul
     """The leaks among some channels, judged by what was known at `until`.
 
     Args:
-        times: Of the sensor rows.
+        times: Of the tags' rows.
         results: In the order in which they became known.
     """
     times = times[between(times, None, until)]

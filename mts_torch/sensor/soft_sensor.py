@@ -1,4 +1,4 @@
-"""SoftSensor: a slow, late lab quantity estimated at every sensor time."""
+"""SoftSensor: a slow, late lab quantity estimated at every row's time."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -139,7 +139,7 @@ class SoftSensor(FittedModule):
     def fit(
         self, record: Record, until: Time | None = None, *, reference: Self | None = None, progress: Progress = quiet
     ) -> Self:
-        """Learn from what was known at or before `until`, by default the last sensor time.
+        """Learn from what was known at or before `until`, by default the time of the last row.
 
         Args:
             reference: A sister unit's sensor with the same tag names and units. Its best network joins the
@@ -175,7 +175,7 @@ class SoftSensor(FittedModule):
 
     @job
     def predict(self, record: Record, *, progress: Progress = quiet) -> pd.DataFrame:
-        """estimate, lower, upper, status and reason at each sensor time, learning lab results as they became known.
+        """estimate, lower, upper, status and reason at each row's time, learning lab results as they became known.
 
         It carries on from the end of training and leaves the sensor as it was. Earlier rows are in sample, with
         the status "training". With `spec`, a last column `off_spec` is the probability that a lab result would be

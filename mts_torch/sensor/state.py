@@ -13,6 +13,7 @@ from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.inputs.pipeline import InputPipeline
 from mts_torch.sensor.inputs.statistics import FOREVER
 from mts_torch.sensor.labs.store import LabStore
+from mts_torch.sensor.model.health import Health
 from mts_torch.sensor.model.mixture import OnlineMixture
 from mts_torch.sensor.model.network_member import Factories
 from mts_torch.sensor.snapshot import SensorSnapshot
@@ -90,6 +91,11 @@ class SensorState(nn.Module):
     @property
     def now(self) -> int:
         return self.inputs.now
+
+    @property
+    def health(self) -> Health:
+        """In the target's units."""
+        return self.mixture.snapshot().health.in_units(self.config.std)
 
     def take_over(self, other: "SensorState") -> None:
         """Go on with another state's config and owners."""

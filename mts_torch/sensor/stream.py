@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from mts_torch.records.conventions import Conventions
 from mts_torch.records.record import Record
 from mts_torch.sensor import attribution
 from mts_torch.sensor.arrivals import Floats, LabResult
+from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.estimates import published
 from mts_torch.sensor.labs.held_back import held_back_table
 from mts_torch.sensor.model.health import Health
@@ -50,8 +50,20 @@ class SpecifiedEstimate(NamedTuple):
     off_spec: float
 
 
+class _Prepared(NamedTuple):
+    """What a stream keeps between calls, for speed.
+
+    Attributes:
+        replay: Its estimator serves until the next result.
+        columns: Each measured tag's: those on offer first, and a last one for all that the sensor does not read.
+    """
+
+    replay: Replay
+    columns: dict[str, int]
+
+
 class Stream(FittedModule):
-    """Takes sensor rows and lab results as they come. Get one from `SoftSensor.stream`; `mts.save` keeps it whole.
+    """Takes rows of tags and lab results as they come. Get one from `SoftSensor.stream`; `mts.save` keeps it whole.
 
     A call that raises an InputError changes nothing.
 
@@ -64,7 +76,7 @@ class Stream(FittedModule):
         super().__init__(sensor.device)
         self.sensor = sensor
         self.receipt: exports.Receipt | None = None
-        self._kept_replay: Replay | None = None
+        self._kept: _Prepared | None = None
 
     def config(self) -> dict[str, Any]:
         return self.sensor.config()
@@ -76,8 +88,7 @@ class Stream(FittedModule):
     @property
     def health(self) -> Health:
         """The running error beside that of the fit, and whether the sensor has degraded."""
-        state = self.sensor.fitted_state()
-        return state.mixture.snapshot().health.in_units(state.config.std)
+        return self.sensor.fitted_state().health
 
     def step(self, time: Time, values: Mapping[str, Any]) -> Estimate | SpecifiedEstimate:
         """Take the readings that have become known by `time`, and estimate.
@@ -86,7 +97,7 @@ class Stream(FittedModule):
             values: By tag. Leave out a tag that has no new reading, or give None or NaN.
         """
         state = self.sensor.fitted_state()
-        moment, raw = to_nanoseconds(time, state.config.zone), self._row(values)
+        moment, raw = to_nanoseconds(time, state.config.zone), self._row(state, values)
         if state.parked:
             timelines.rejoin(state, moment, moment)
         if moment < state.now:
@@ -94,7 +105,7 @@ class Stream(FittedModule):
             raise InputError(f"The step at {time} goes back in time: the sensor is at {now}. Give steps in order.")
         if moment - state.now > timelines.shortest_jump(state.config):
             timelines.park(state, moment)
-        replay = self._replay(state)
+        replay = self._prepared(state).replay
         for piece in state.inputs.delayed_rows(moment):
             replay.advance(*piece)
         (issued,) = replay.advance(np.array([moment]), self._offered(state, moment, raw))
@@ -134,14 +145,14 @@ class Stream(FittedModule):
             raise InputError(f"A result sampled at {sampled_at} cannot be known at {known_at}. Check both times.")
         period = None if composite is None else to_duration(composite)
         result = LabResult(sampled, known, number, known_at is not None, bool(replaces), period)
-        (fate,) = self._replay(state).offer([result])
+        (fate,) = self._prepared(state).replay.offer([result])
         return "learnt" if fate in ("replicate", "correction") else fate
 
     def withdraw(self, sampled_at: Time, value: float | None = None) -> None:
         """Take back the lab results for a sample time, or the one with this value. They are not learnt again."""
         state = self.sensor.fitted_state()
         number = None if value is None else _number(state.config.target, value)
-        self._replay(state).withdraw([(to_nanoseconds(sampled_at, state.config.zone), number)])
+        self._prepared(state).replay.withdraw([(to_nanoseconds(sampled_at, state.config.zone), number)])
 
     def held_back(self) -> pd.DataFrame:
         """The lab results that are not learnt, by sample time: value, expected and reason."""
@@ -174,37 +185,29 @@ class Stream(FittedModule):
         """
         return attribution.explain_recent(self.sensor.fitted_state(), start, end, change)
 
-    def _replay(self, state: SensorState) -> Replay:
-        """It is kept between calls, since its estimator serves until the next result. Loading makes a new config."""
-        kept = self._kept_replay
-        if kept is None or kept.state is not state or kept.config is not state.config:
-            kept = self._kept_replay = Replay(state)
+    def _prepared(self, state: SensorState) -> _Prepared:
+        """It is made anew for another state or config, as after loading."""
+        kept = self._kept
+        if kept is None or kept.replay.state is not state or kept.replay.config is not state.config:
+            kept = self._kept = _Prepared(Replay(state), _columns(state.config))
         return kept
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_kept_replay": None}
-
-    @cached_property
-    def _columns(self) -> dict[str, int]:
-        """Each measured tag's column: those on offer first, and a last one for all that the sensor does not read."""
-        config = self.sensor.state.config
-        columns = {
-            tag: column for column, tag in enumerate(dict.fromkeys([*config.offer.tags, *config.offer.measured]))
-        }
-        return {tag: columns.get(tag, -1) for tag in config.conventions.tags}
+        return super().__getstate__() | {"_kept": None}
 
     def _offered(self, state: SensorState, moment: int, row: Floats) -> Floats:
         """The row's tags on offer, with the calculated ones filled in."""
         offer = state.config.offer
         if offer.calculations.inputs:
-            values = state.inputs.calculate(moment, row[:, [self._columns[tag] for tag in offer.calculations.parts]])
+            columns = self._prepared(state).columns
+            values = state.inputs.calculate(moment, row[:, [columns[tag] for tag in offer.calculations.parts]])
             for name, value in zip(offer.calculations.by_name, values[0], strict=True):
                 if name in offer.tags:
                     row[0, offer.tags.index(name)] = value
         return row[:, : len(offer.tags)].copy()
 
-    def _row(self, values: Mapping[str, Any]) -> Floats:
-        config, columns = self.sensor.state.config, self._columns
+    def _row(self, state: SensorState, values: Mapping[str, Any]) -> Floats:
+        config, columns = state.config, self._prepared(state).columns
         if not hasattr(values, "items"):
             raise InputError(f"The readings are a {type(values).__name__}. Give a mapping from tag to value.")
         row = [math.nan] * (len(config.offer.tags) + len(config.calculations.parts) + 1)
@@ -221,9 +224,11 @@ class Stream(FittedModule):
                 raise InputError(f"The sensor {known} tag {tag!r}. It reads {', '.join(map(repr, config.measured))}.")
         return np.array([row[:-1]])
 
-    def _before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
-        self.__dict__.pop("_columns", None)
-        super()._before_loading(state_dict, prefix)
+
+def _columns(config: FittedConfig) -> dict[str, int]:
+    offer = config.offer
+    columns = {tag: column for column, tag in enumerate(dict.fromkeys([*offer.tags, *offer.measured]))}
+    return {tag: columns.get(tag, -1) for tag in config.conventions.tags}
 
 
 def _number(tag: str, value: Any) -> float:

@@ -65,7 +65,7 @@ class _Known(NamedTuple):
     """What was known at the end of training.
 
     Attributes:
-        times: Of the sensor rows.
+        times: Of the tags' rows.
         seen, results: Every lab result; and those that stand and were sampled while the sensors logged.
     """
 
@@ -84,7 +84,7 @@ def prepare_training_data(
     progress: Progress,
     grid_rows: int = GRID_ROWS,
 ) -> TrainingData:
-    """Look at what was known by `until` (by default, the last sensor time).
+    """Look at what was known by `until` (by default, the time of the last row).
 
     Args:
         keep: Tags that stay watched, each with the dead time that it has at a sister unit, or 0.

@@ -1,4 +1,4 @@
-"""A fit's pass over the sensor rows. It knows no lab result, so the sensors of a group can share it."""
+"""A fit's pass over the tags' rows. It knows no lab result, so the sensors of a group can share it."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -13,11 +13,13 @@ NAP = 0.1  # seconds
 
 
 class Tick(NamedTuple):
-    """Attributes:
-    time: A multiple of the period.
-    due: That moment by `time.monotonic`, in seconds.
-    missed: How many ticks were skipped before it.
-    doubt: Why `time` may be wrong; "" if the clock is believed.
+    """The moment of one cycle.
+
+    Attributes:
+        time: A multiple of the period.
+        due: That moment by `time.monotonic`, in seconds.
+        missed: How many ticks were skipped before it.
+        doubt: Why `time` may be wrong; "" if the clock is believed.
     """
 
     time: int

@@ -9,15 +9,15 @@ from typing import NamedTuple
 from mts_torch.errors import InputError
 from mts_torch.records.clock import describe_duration, describe_time
 from mts_torch.sensor.cycled import CycledSensor
+from mts_torch.sensor.loading import load_sensor
 from mts_torch.sensor.model.network_member import Factories
 from mts_torch.sensor.periods import longest_hold
-from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.service.model_clock import ModelClock
 from mts_torch.service.running import RunningSensor
 from mts_torch.service.site import Site
 from mts_torch.service.trail.entries import Entries, Event, Version
 from mts_torch.service.trail.store import Trail
-from mts_torch.storage.model_file import load, to_bytes
+from mts_torch.storage.model_file import to_bytes
 
 STEPS_AT_ONCE = 2000
 
@@ -37,9 +37,9 @@ def load_models(site: Site, trail: Trail, now: int, networks: Factories | None) 
         with path.open("rb") as file:
             origin = hashlib.file_digest(file, "sha256").hexdigest()
         if (version := by_origin.get(origin)) is not None:
-            model = _load(site.state / version.file, networks)
+            model = CycledSensor(load_sensor(site.state / version.file, networks=networks))
         else:
-            model = _load(path, networks)
+            model = CycledSensor(load_sensor(path, networks=networks))
             version = Version(model.config.target, now, "deployed", "", 0, origin, model.now)
             _refuse_future(path, model, site, now)
         if version.target in found:
@@ -66,13 +66,6 @@ def resume(site: Site, trail: Trail, models: Sequence[Deployed], now: int) -> li
     for sensor in sensors:
         sensor.model.warm()
     return sensors
-
-
-def _load(path: Path, networks: Factories | None) -> CycledSensor:
-    model = load(path, networks=networks)
-    if not isinstance(sensor := getattr(model, "sensor", model), SoftSensor):
-        raise InputError(f"{path} holds a {type(model).__name__}, not a soft sensor. Make one with `mts fit`.")
-    return CycledSensor(sensor)
 
 
 def _present(model: CycledSensor, site: Site) -> int:

@@ -11,10 +11,12 @@ SHORTEST_TABLE = 86400 * SECOND
 
 
 class Change(NamedTuple):
-    """Attributes:
-    due: The time of the first row that may know it.
-    withdrawn: Why the result is taken back; "" if it is new.
-    again: It has been entered before, and needs no record if the sensor still has it.
+    """A result to enter, or to take back.
+
+    Attributes:
+        due: The time of the first row that may know it.
+        withdrawn: Why the result is taken back; "" if it is new.
+        again: It has been entered before, and needs no record if the sensor still has it.
     """
 
     row: LabRow

@@ -76,9 +76,11 @@ class Needs:
 
 
 class TagSource(Protocol):
-    """Attributes:
-    polled: Whether it gives one row a cycle, stamped by the service's clock, with each value as it is known then.
-        If not, it gives rows at their own times, dated as an export would be.
+    """Where the rows of tags come from.
+
+    Attributes:
+        polled: Whether it gives one row a cycle, stamped by the service's clock, with each value as it is known then.
+            If not, it gives rows at their own times, dated as an export would be.
     """
 
     polled: bool

@@ -12,9 +12,11 @@ from mts_torch.service.trail.store import Trail
 
 @dataclass(frozen=True)
 class SensorView:
-    """Attributes:
-    spec: The specification limits as (low, high), or None.
-    waiting: How many lab results have been read and are not learnt yet.
+    """One target's latest output and health.
+
+    Attributes:
+        spec: The specification limits as (low, high), or None.
+        waiting: How many lab results have been read and are not learnt yet.
     """
 
     target: str
@@ -27,9 +29,11 @@ class SensorView:
 
 @dataclass(frozen=True)
 class LinkView:
-    """Attributes:
-    fault: Why it is down; "" while it is up.
-    since: When it last went up or down.
+    """Whether the tags, the lab, the outputs or the trail can be reached.
+
+    Attributes:
+        fault: Why it is down; "" while it is up.
+        since: When it last went up or down.
     """
 
     fault: str
@@ -38,13 +42,15 @@ class LinkView:
 
 @dataclass(frozen=True)
 class SiteView:
-    """Attributes:
-    time: Of the last finished cycle; None before the first.
-    stale_at: The `time.monotonic()` from which that cycle is too old for any status but `bad`.
-    cycles, missed: Finished and skipped since the start.
-    seconds: From the last cycle's time until its outputs were written.
-    links: Those of "tags", "lab", "publish" and "trail" that the site has.
-    tag_faults: From `TagSource.faults`.
+    """The whole service after one cycle.
+
+    Attributes:
+        time: Of the last finished cycle; None before the first.
+        stale_at: The `time.monotonic()` from which that cycle is too old for any status but `bad`.
+        cycles, missed: Finished and skipped since the start.
+        seconds: From the last cycle's time until its outputs were written.
+        links: Those of "tags", "lab", "publish" and "trail" that the site has.
+        tag_faults: From `TagSource.faults`.
     """
 
     period: int

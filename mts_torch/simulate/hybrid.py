@@ -12,7 +12,7 @@ Array = NDArray[np.float64]
 
 
 class HybridRecord(NamedTuple):
-    """The measured output, the input, the output without sensor noise, and each row's mode; all (samples,)."""
+    """The measured output, the input, the output without measurement noise, and each row's mode; all (samples,)."""
 
     y: Array
     u: Array

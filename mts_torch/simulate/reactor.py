@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 class Plant(NamedTuple):
-    """A simulated record: sensors and lab results by sample time, the target at every sensor time, and the delay."""
+    """A simulated record: tags and lab results by sample time, the target at every row's time, and the delay."""
 
     sensors: pd.DataFrame
     lab: pd.DataFrame

@@ -9,7 +9,7 @@ from mts_torch.simulate.reactor import lagged, reactor
 
 
 class Site(NamedTuple):
-    """Sensors, lab results by sample time with a column for each target, and the targets at every sensor time."""
+    """Tags, lab results by sample time with a column for each target, and the targets at every row's time."""
 
     sensors: pd.DataFrame
     lab: pd.DataFrame

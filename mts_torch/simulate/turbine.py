@@ -50,7 +50,7 @@ def steady_grid() -> Array:
 
 
 def readings(load: Array, heat: Array, ambient: Array) -> Array:
-    """What the six sensors read without noise. Load and heat are shares of full load; ambient is within -1 and 1."""
+    """What the six tags read without noise. Load and heat are shares of full load; ambient is within -1 and 1."""
     return np.column_stack(
         [
             130 * load,

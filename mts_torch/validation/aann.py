@@ -1,4 +1,4 @@
-"""The autoassociative network (Kramer 1991): five layers that squeeze the sensors through a bottleneck."""
+"""The autoassociative network (Kramer 1991): five layers that squeeze the tags through a bottleneck."""
 
 import math
 from collections.abc import Callable
@@ -37,11 +37,11 @@ ENCODER, DECODER, WHOLE = range(2), range(2, 4), range(4)
 
 
 class AANN(FittedModule):
-    """xhat = W4 tanh(W3 h + b3) + b4, where h = W2 tanh(W1 x + b1) + b2, on standardised sensors.
+    """xhat = W4 tanh(W3 h + b3) + b4, where h = W2 tanh(W1 x + b1) + b2, on standardised tags.
 
-    A plain module, which any loop can train; until `fit` it leaves the sensors unscaled. `fit` trains it on whole
+    A plain module, which any loop can train; until `fit` it leaves the tags unscaled. `fit` trains it on whole
     tables under Lightning: one table, or a batch of them that gets a network each. A row with a gap gives NaN and
-    passes no gradient. The output keeps much of a sensor's bias, so correct readings with `SensorValidator`.
+    passes no gradient. The output keeps much of a tag's bias, so correct readings with `SensorValidator`.
 
     Args:
         sensors: The number of columns.
@@ -99,7 +99,7 @@ class AANN(FittedModule):
     @job
     @torch.inference_mode(False)
     def fit(self, x: Any, weights: Any = None) -> Self:
-        """Learn to reproduce x, (rows, sensors) or (batch, rows, sensors), leaving out rows with gaps.
+        """Learn to reproduce x, (rows, tags) or (batch, rows, tags), leaving out rows with gaps.
 
         `weights`, (rows,) or (batch, rows), weigh the loss.
         """
@@ -123,20 +123,20 @@ class AANN(FittedModule):
 
     @precise
     def forward(self, x: Any) -> Tensor:
-        """The reconstruction of x, (..., sensors), in its units.
+        """The reconstruction of x, (..., tags), in its units.
 
-        A batch of networks takes (batch, ..., sensors), or one table for them all; so do the other methods.
+        A batch of networks takes (batch, ..., tags), or one table for them all; so do the other methods.
         """
         return self._by_row(x, lambda rows: self.scaler.inverse(self.reconstruct(self._standardised(rows))))
 
     @precise
     def encode(self, x: Any) -> Tensor:
-        """The values h of the bottleneck for x, (..., sensors), as (..., bottleneck)."""
+        """The values h of the bottleneck for x, (..., tags), as (..., bottleneck)."""
         return self._by_row(x, lambda rows: self._through(ENCODER, self._standardised(rows)))
 
     @precise
     def decode(self, h: Any) -> Tensor:
-        """The sensors, in their units, that values of the bottleneck stand for: (..., bottleneck) to (..., sensors)."""
+        """The tags, in their units, that values of the bottleneck stand for: (..., bottleneck) to (..., tags)."""
         h = self.as_tensor(h)
         if h.shape[-1:] != (self.bottleneck,):
             raise InputError(f"h has shape {tuple(h.shape)}. Give (..., {self.bottleneck}), as encode does.")
@@ -144,7 +144,7 @@ class AANN(FittedModule):
 
     @precise
     def error(self, x: Any) -> Tensor:
-        """Each row's RMSE over the sensors, in standard deviations of the training rows."""
+        """Each row's RMSE over the tags, in standard deviations of the training rows."""
 
         def rmse(rows: Tensor) -> Tensor:
             z = self._standardised(rows)
@@ -157,7 +157,7 @@ class AANN(FittedModule):
         return self._through(WHOLE, z)
 
     def linearise(self, z: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
-        """One network's `reconstruct(z)`, (rows, sensors), and its slopes along (rows, count, sensors) directions."""
+        """One network's `reconstruct(z)`, (rows, tags), and its slopes along (rows, count, tags) directions."""
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             weight = weight.to(z.dtype)
             z, directions = nn.functional.linear(z, weight, bias.to(z.dtype)), directions @ weight.T

@@ -160,7 +160,7 @@ def _corrected(x: Tensor, verdict: Verdict, faults: list[Fault], validator: Sens
 
 
 def _errors(x: Tensor, places: list[Place], validator: SensorValidator) -> Iterator[Tensor]:
-    """Each stretch's readings less what the others imply, with every sensor at fault blanked."""
+    """Each stretch's readings less what the others imply, with every tag at fault blanked."""
     table = x.clone()
     for column, first, last in places:
         table[first : last + 1, column] = torch.nan
@@ -176,7 +176,7 @@ def _suspect_rows(validator: SensorValidator, x: Tensor, sparing: bool) -> Tenso
     suspect = torch.zeros_like(places, dtype=torch.bool)
     for start, end in UNSEEN:
         known = (places < int(start * len(rows))) | (places >= int(end * len(rows)))
-        with suppress(InputError):  # too few rows, or sensors, in this part
+        with suppress(InputError):  # too few rows, or tags, in this part
             reference = sample[known & ~suspect]
             pilot = quick_copy(validator).fit(reference)
             verdict = pilot.check(sample)

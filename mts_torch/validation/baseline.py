@@ -18,7 +18,7 @@ PARTS = 3  # of the reference, each left out whole
 WINDOW_SHARE, LEAST_WINDOW = 0.04, 20
 CLEAR_SPREADS, CLEAR_DRIFTS = 4.0, 2.0
 AGEING_STDS, AGEING_SPREADS = 0.5, 15.0  # below both, an offset may be a plant that ages
-LOOSE = 0.25  # of its standard deviation: a sensor with more spread has causes of its own, which may be all that moved
+LOOSE = 0.25  # of its standard deviation: a tag with more spread has causes of its own, which may be all that moved
 RESTING_SHARE = 0.1
 EDGE = 0.15  # of the reference's readings, at either end
 NEIGHBOURS = 20  # more than a transient leaves on its way through
@@ -49,7 +49,7 @@ class HealthyBaseline:
         """Each column's least error that is well beyond the lasting offsets of one part from the other parts."""
         window, drift = max(round(WINDOW_SHARE * len(self.rows)), LEAST_WINDOW), torch.zeros_like(self.validator.spread)
         for part in range(PARTS):
-            with suppress(InputError):  # too few rows, or sensors, without this part
+            with suppress(InputError):  # too few rows, or tags, without this part
                 model = quick_copy(self.validator).fit(self.rows[self.parts != part])
                 verdict = model.check(self.rows[self.parts == part])
                 deviations = verdict.deviation.masked_fill(verdict.strange.unsqueeze(1), torch.nan)
@@ -72,7 +72,7 @@ class HealthyBaseline:
         self.clear = self.least_clear
 
     def rests(self, column: int) -> bool:
-        """Whether the sensor often repeats its value when healthy, as a set point or a valve at its stop does."""
+        """Whether the tag often repeats its value when healthy, as a set point or a valve at its stop does."""
         return bool((self._readings(column).diff() == 0).double().mean() > RESTING_SHARE)
 
     def overruns(self, column: int, reading: float, implied: float) -> bool:
@@ -85,7 +85,7 @@ class HealthyBaseline:
         return (reading < least and implied < low) or (reading > most and implied > high)
 
     def covers(self, x: Tensor, column: int) -> bool:
-        """Whether the other sensors put a fair share of the rows x at operating points that the reference holds.
+        """Whether the other tags put a fair share of the rows x at operating points that the reference holds.
 
         Elsewhere a nonlinearity that the model has never seen looks just like a fault.
         """

@@ -24,7 +24,7 @@ class Blame(NamedTuple):
 
 
 def blame(odds_of: FaultOdds, z: Tensor, limit: Tensor, suspect: Tensor, most: int) -> Blame:
-    """Blame up to `most` sensors in each row of z, (rows, sensors) with NaN for gaps, whose odds pass `limit`."""
+    """Blame up to `most` tags in each row of z, (rows, tags) with NaN for gaps, whose odds pass `limit`."""
     gaps, margin = z.isnan(), FURTHER_MARGIN - limit.clamp_max(0)
     reconstructed, before = odds_of(z.nan_to_num(), gaps, suspect, NEWTON_STEPS)
     faulty, after = torch.zeros_like(gaps), Scan(*(part.clone() for part in before))
@@ -36,24 +36,24 @@ def blame(odds_of: FaultOdds, z: Tensor, limit: Tensor, suspect: Tensor, most: i
 
     rows, picks = torch.arange(len(z), device=z.device), []
     for turn in range(most):
-        odds, sensors = after.log_odds[rows].max(1)
+        odds, tags = after.log_odds[rows].max(1)
         passed = odds > limit + margin * bool(turn)
-        rows, sensors = rows[passed], sensors[passed]
+        rows, tags = rows[passed], tags[passed]
         if not len(rows):
             break
-        picks.append((rows, sensors))
-        faulty[rows, sensors] = True
-        reconstructed[rows, sensors] -= after.deviations[rows, sensors]
+        picks.append((rows, tags))
+        faulty[rows, tags] = True
+        reconstructed[rows, tags] -= after.deviations[rows, tags]
         rescan(rows)
     # Two faults together can look most like a third, which is cleared once they are found.
-    for rows, sensors in picks[:-1]:
+    for rows, tags in picks[:-1]:
         several = faulty[rows].sum(1) > 1
-        rows, sensors = rows[several], sensors[several]
-        places = torch.arange(len(rows), device=z.device), sensors
+        rows, tags = rows[several], tags[several]
+        places = torch.arange(len(rows), device=z.device), tags
         restored, free = reconstructed[rows], gaps[rows] | faulty[rows]
-        restored[places], free[places] = z[rows, sensors], False
+        restored[places], free[places] = z[rows, tags], False
         cleared = odds_of(restored, free, suspect, NEWTON_STEPS)[1].log_odds[places] <= limit + margin
-        rows, sensors = rows[cleared], sensors[cleared]
-        faulty[rows, sensors], reconstructed[rows, sensors] = False, z[rows, sensors]
+        rows, tags = rows[cleared], tags[cleared]
+        faulty[rows, tags], reconstructed[rows, tags] = False, z[rows, tags]
         rescan(rows)
     return Blame(faulty, reconstructed, before, after)

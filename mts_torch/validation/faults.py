@@ -18,7 +18,7 @@ DRIFT_SHARE = 0.7  # of a drift's final size that counts, since so few rows give
 RIVAL_SHARE = 0.2  # of the blame
 OVERRUN = 1.5  # times the least clear error, for a reading that has left the learnt range
 LONG_SHARE = 0.2  # of the record
-MOST_SCATTER = 0.25  # of a long fault's size, and of the sensor's own movement
+MOST_SCATTER = 0.25  # of a long fault's size, and of the tag's own movement
 LASTING_SHARE, LASTING_SPREADS = 1 / 3, 2.0  # a fault goes on while its error is beyond both
 
 STEPPED = "it holds a steady value, as a set point or a standby machine does"
@@ -27,16 +27,16 @@ Place = tuple[int, int, int]  # column, first row, last row
 
 
 class Fault(NamedTuple):
-    """One sensor at odds with the others for a while.
+    """One tag at odds with the others for a while.
 
     Attributes:
-        column: The sensor.
+        column: The tag.
         first, last: Rows, both included.
         size: The median of its reading less what the others imply, in its units.
         final_size: The same over the last tenth.
         kind: "bias", "drift", "stuck" or "erratic".
-        doubt: Why the plant, and not the sensor, may have changed; "" for a clear fault.
-        rival: Another sensor that would explain the rows about as well, or None.
+        doubt: Why the plant, and not the tag, may have changed; "" for a clear fault.
+        rival: Another tag that would explain the rows about as well, or None.
     """
 
     column: int
@@ -73,11 +73,11 @@ def dense_stretches(flags: Tensor, read: Tensor, least: int) -> list[tuple[int, 
 
 
 def lasting(validator: SensorValidator, x: Tensor, verdict: Verdict, shortest: int) -> list[Place]:
-    """Where a sensor is flagged densely for `shortest` rows. Gross errors need only ten."""
+    """Where a tag is flagged densely for `shortest` rows. Gross errors need only ten."""
     gross, found = (GROSS_SPREADS * validator.spread).maximum(GROSS_STDS * validator.scaler.std), []
     for column in verdict.faulty.any(0).nonzero()[:, 0].tolist():
         read, left = ~verdict.corrected[:, column].isnan(), verdict.size[:, column].abs() > gross[column]
-        # A sensor that is sampled in few rows is asked for as few flags.
+        # A tag that is sampled in few rows is asked for as few flags.
         own = max(round(shortest * float(read.double().mean())), min(shortest, LEAST_ROWS))
         stretches = dense_stretches(verdict.faulty[:, column], read, own)
         for first, last in stretches:
@@ -88,7 +88,7 @@ def lasting(validator: SensorValidator, x: Tensor, verdict: Verdict, shortest: i
 
 
 def describe(place: Place, x: Tensor, verdict: Verdict, errors: Tensor, baseline: HealthyBaseline) -> Fault:
-    """Size up a stretch from `lasting`. `errors` are its readings less what the other sensors imply."""
+    """Size up a stretch from `lasting`. `errors` are its readings less what the other tags imply."""
     column, first, last = place
     rows = slice(first, last + 1)
     read = ~x[rows, column].isnan()
@@ -123,10 +123,10 @@ def describe(place: Place, x: Tensor, verdict: Verdict, errors: Tensor, baseline
 
 
 def until_recovery(faults: list[Fault], verdict: Verdict, spread: Tensor, shortest: int) -> list[Fault]:
-    """The faults, each carried on until its sensor agrees with the others again.
+    """The faults, each carried on until its tag agrees with the others again.
 
     It takes more to blame a row than to see that an error is still there: flags also stop when the plant leaves the
-    states that were learnt, or when further sensors go wrong.
+    states that were learnt, or when further tags go wrong.
     """
     found: list[Fault] = []
     latest: dict[int, int] = {}
@@ -178,7 +178,7 @@ def _kept_its_size(values: Tensor, errors: Tensor, record_rows: int) -> bool:
 
 
 def _while_stuck(values: Tensor, first: int, last: int) -> tuple[int, int]:
-    """A stretch of one repeated value, widened to the whole repeat: a stuck sensor is right now and then."""
+    """A stretch of one repeated value, widened to the whole repeat: a stuck tag is right now and then."""
     moved = ((values != values[first]) & ~values.isnan()).nonzero()[:, 0]
     before, after = moved[moved < first], moved[moved > first]
     end = int(after[0]) if len(after) else len(values)

@@ -1,4 +1,4 @@
-"""Checking a record of any width: a wide one is audited in groups of related sensors."""
+"""Checking a record of any width: a wide one is audited in groups of related tags."""
 
 from typing import Any
 

@@ -1,11 +1,11 @@
-"""Which sensor is wrong, and by how much: plain functions of standardised rows.
+"""Which tag is wrong, and by how much: plain functions of standardised rows.
 
 Healthy rows, once straightened, follow a mixture of heavy-tailed Gaussians, each of which whitens the residuals of
-one operating region. A fault on sensor j moves a row along that sensor alone, so its odds are
+one operating region. A fault on tag j moves a row along that tag alone, so its odds are
 
     p(row without j) p(size of the fault) / p(row).
 
-Every row is judged by itself. Derivatives pass through everything but the choice of sensors.
+Every row is judged by itself. Derivatives pass through everything but the choice of tags.
 """
 
 import math
@@ -23,12 +23,12 @@ LONGEST_STEP = 3.0
 CANDIDATES = 3
 CANDIDATE_GAP = 6.0  # in log odds behind the first
 
-# Takes rows (rows, sensors) and directions (rows, count, sensors) to the straightened rows and directions.
+# Takes rows (rows, tags) and directions (rows, count, tags) to the straightened rows and directions.
 Straighten = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class Regions(NamedTuple):
-    """Log of weight / sqrt(det covariance), (regions,); means (regions, sensors); and inverse covariances."""
+    """Log of weight / sqrt(det covariance), (regions,); means (regions, tags); and inverse covariances."""
 
     log_heights: Tensor
     means: Tensor
@@ -39,8 +39,8 @@ class Projection(NamedTuple):
     """Rows moved along some directions to their best fit in each region.
 
     Attributes:
-        weighted: Precision times the residual that is left, (regions, rows, sensors).
-        curvature: The diagonal of the precision that is left, (regions, rows or 1, sensors).
+        weighted: Precision times the residual that is left, (regions, rows, tags).
+        curvature: The diagonal of the precision that is left, (regions, rows or 1, tags).
         squares: The squared Mahalanobis distance that is left, (regions, rows).
         log_heights: (regions, rows or 1).
         shifts: How far along each direction the row was off, (regions, rows, count).
@@ -54,7 +54,7 @@ class Projection(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """Each sensor's log odds of a fault and its reading less what the others imply, and each row's log density."""
+    """Each tag's log odds of a fault and its reading less what the others imply, and each row's log density."""
 
     log_odds: Tensor
     deviations: Tensor
@@ -88,7 +88,7 @@ def project(regions: Regions, rows: Tensor, directions: Tensor) -> Projection:
 def reconstruct(
     regions: Regions, straighten: Straighten | None, z: Tensor, free: Tensor, steps: int = NEWTON_STEPS
 ) -> tuple[Tensor, Projection]:
-    """Rows with their `free` sensors, (rows, count) of indices, set to what the others imply, by Gauss-Newton."""
+    """Rows with their `free` tags, (rows, count) of indices, set to what the others imply, by Gauss-Newton."""
     units = z.new_zeros(*free.shape, z.shape[1]).scatter_(2, free.unsqueeze(2), 1.0)
     for step in range(steps if straighten and free.shape[1] else 1):
         projection = project(regions, *(straighten(z, units) if straighten else (z, units)))
@@ -100,7 +100,7 @@ def reconstruct(
 
 
 def scan(projection: Projection, readings: int) -> Scan:
-    """Try a fault on every sensor, in closed form, given the number of readings that the projection left in place."""
+    """Try a fault on every tag, in closed form, given the number of readings that the projection left in place."""
     weighted, curvature, squares, log_heights, _ = projection
     curvature = curvature.clamp_min(1e-9)
     sizes = weighted / curvature
@@ -120,8 +120,8 @@ def log_density(projection: Projection, readings: int) -> Tensor:
 def log_prior(sizes: Tensor) -> Tensor:
     """The log density of a fault's size, up to a constant.
 
-    Sensors that track each other closely also drift apart by many times their noise. Doubting small faults keeps
-    them from using up the false alarms that loosely tied sensors need.
+    Tags that track each other closely also drift apart by many times their noise. Doubting small faults keeps
+    them from using up the false alarms that loosely tied tags need.
     """
     squares = sizes.square().clamp_min(1e-30)
     return 2 * (squares / (squares + DRIFT_SCALE) / (1 + squares / FAULT_SCALE)).log()
@@ -136,15 +136,15 @@ def fault_odds(
     suspect: Tensor,
     steps: int = NEWTON_STEPS,
 ) -> tuple[Tensor, Scan]:
-    """The reconstructed rows, and the odds of one more fault on each sensor; -inf for those that cannot be blamed.
+    """The reconstructed rows, and the odds of one more fault on each tag; -inf for those that cannot be blamed.
 
     Args:
         regions: The healthy rows' distribution.
         straighten: Removes the nonlinear residual that an AANN has learnt; None for a model without one.
-        checkable: (sensors,).
-        z: (rows, sensors), finite. Its free values are only a start.
-        free: (rows, sensors), the readings to ignore: gaps, and faults already found.
-        suspect: The closed form is linear, so above these log odds the leading sensors are tried in full.
+        checkable: (tags,).
+        z: (rows, tags), finite. Its free values are only a start.
+        free: (rows, tags), the readings to ignore: gaps, and faults already found.
+        suspect: The closed form is linear, so above these log odds the leading tags are tried in full.
         steps: Of Gauss-Newton for the free values; one is enough from a good start.
     """
     moved, odds, deviations, density = *(torch.empty_like(z) for _ in range(3)), z.new_empty(len(z))
@@ -160,7 +160,7 @@ def fault_odds(
 
 
 def by_count(free: Tensor) -> Iterator[tuple[Tensor | slice, Tensor]]:
-    """The rows that have equally many free sensors, and those sensors' indices."""
+    """The rows that have equally many free tags, and those tags' indices."""
     counts = free.sum(1)
     distinct = counts.unique().tolist()
     for count in distinct:
@@ -171,18 +171,18 @@ def by_count(free: Tensor) -> Iterator[tuple[Tensor | slice, Tensor]]:
 
 def _refine(regions: Regions, straighten: Straighten, z: Tensor, free: Tensor, found: Scan, suspect: Tensor) -> Scan:
     """The scan with the leading odds and sizes of suspect rows worked out in full."""
-    best, sensors = found.log_odds.topk(min(CANDIDATES, z.shape[1]))
+    best, tags = found.log_odds.topk(min(CANDIDATES, z.shape[1]))
     rows, ranks = ((best[:, :1] > suspect) & (best > best[:, :1] - CANDIDATE_GAP)).nonzero().unbind(1)
     if not len(rows):
         return found
-    sensors = sensors[rows, ranks]
-    places = sensors.unsqueeze(1)
-    start = z[rows].scatter_add(1, places, -found.deviations[rows, sensors].unsqueeze(1))
+    tags = tags[rows, ranks]
+    places = tags.unsqueeze(1)
+    start = z[rows].scatter_add(1, places, -found.deviations[rows, tags].unsqueeze(1))
     reconstructed, projection = reconstruct(regions, straighten, start, torch.cat([free[rows], places], 1))
-    sizes = z[rows, sensors] - reconstructed.gather(1, places)[:, 0]
+    sizes = z[rows, tags] - reconstructed.gather(1, places)[:, 0]
     without = log_density(projection, z.shape[1] - free.shape[1] - 1)
-    odds = found.log_odds.index_put((rows, sensors), without + log_prior(sizes) - found.log_density[rows])
-    return Scan(odds, found.deviations.index_put((rows, sensors), sizes), found.log_density)
+    odds = found.log_odds.index_put((rows, tags), without + log_prior(sizes) - found.log_density[rows])
+    return Scan(odds, found.deviations.index_put((rows, tags), sizes), found.log_density)
 
 
 def _log_densities(log_heights: Tensor, squares: Tensor, dimensions: int) -> Tensor:

@@ -40,7 +40,7 @@ def principal_start(z: Tensor, random: Layers) -> Layers:
     """Random features of the leading scores, with least squares for the two linear layers.
 
     Args:
-        z: (..., rows, sensors), standardised. Rows of NaN are left out.
+        z: (..., rows, tags), standardised. Rows of NaN are left out.
         random: From `random_start`.
     """
     (_, _, spread, _), (first, _, third, _) = random

@@ -1,4 +1,4 @@
-"""Alarm limits, and which sensors can be checked at all, from rows that the model has not seen."""
+"""Alarm limits, and which tags can be checked at all, from rows that the model has not seen."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from mts_torch.validation.isolation import Regions, Scan, Straighten, fault_odds
 from mts_torch.validation.regions import STRETCHES
 
-UNEXPLAINED = 0.9  # of a sensor's variance, above which the others say too little about it
+UNEXPLAINED = 0.9  # of a tag's variance, above which the others say too little about it
 TIGHT = 0.02  # of its variance: closer than unrelated tags come by drifting together
 CLIP = 3.0  # standard deviations, so that a few rows do not decide
 SUSPECT_SHARE = 3  # times the false alarms: the healthy rows that get the full search
@@ -37,7 +37,7 @@ class HeldOut(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    """The limits (of blame, of suspicion, and of log density a reading), and each sensor's RMS deviation."""
+    """The limits (of blame, of suspicion, and of log density a reading), and each tag's RMS deviation."""
 
     limits: Tensor
     spread: Tensor
@@ -62,7 +62,7 @@ def calibrate(held_out: HeldOut, false_alarms: float) -> Calibration:
 
 
 def redundant(z: Tensor, deviations: Tensor) -> Tensor:
-    """Whether the other sensors explain each one, given its held-out deviations. Both are (rows, sensors) in order.
+    """Whether the other tags explain each one, given its held-out deviations. Both are (rows, tags) in order.
 
     Slow tags seem related whenever they drift at once, so they must also explain its changes within a stretch.
     """

@@ -9,7 +9,7 @@ from mts_torch.validation.aann import AANN
 
 
 class AANNBatchTraining(NetworkTraining):
-    """Trains an `AANN` on batches of x, or of (corrupted x, x), with errors in each sensor's standard deviations.
+    """Trains an `AANN` on batches of x, or of (corrupted x, x), with errors in each tag's standard deviations.
 
     A fit first takes the scaling and the recipe's starting weights from the training set.
 

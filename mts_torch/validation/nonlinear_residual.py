@@ -1,4 +1,4 @@
-"""The curved part of the relations between sensors, as an AANN learns it."""
+"""The curved part of the relations between tags, as an AANN learns it."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ class NonlinearResidual(FittedModule):
 
     Taking that away leaves the row's leading scores and the AANN's residual: a flat cloud, which whitens well. The
     network sees those scores alone, so the change keeps volumes and cannot hide a fault by passing it through. Where
-    the sensors are linear it is about 0, and so cannot spoil rows beyond those that it has seen.
+    the tags are linear it is about 0, and so cannot spoil rows beyond those that it has seen.
     """
 
     network: AANN | None
@@ -45,8 +45,8 @@ class NonlinearResidual(FittedModule):
 
     def fit(self, z: Tensor, steps: int | None, recipe: str, seed: int) -> Tensor:
         """Train on an even selection of complete rows, if there are enough of them, and return those rows' indices."""
-        sensors, published = z.shape[1], recipe == "paper"
-        width = min(len(principal_components(z).reaching(VARIANCE_SHARE).shares), sensors - 2, WIDEST)
+        tags, published = z.shape[1], recipe == "paper"
+        width = min(len(principal_components(z).reaching(VARIANCE_SHARE).shares), tags - 2, WIDEST)
         count = min(int(ROW_SHARE * len(z)), MOST_ROWS)
         if count < ROWS_PER_WIDTH * width and not published:
             return z.new_empty(0, dtype=torch.long)
@@ -61,16 +61,16 @@ class NonlinearResidual(FittedModule):
             "steps": steps or (PAPER_STEPS if published else STEPS),
             "leading_only": not published,
         }
-        network = AANN(sensors, width, max(16, 2 * width), **options, recipe=recipe, seed=seed, device=self.device)
+        network = AANN(tags, width, max(16, 2 * width), **options, recipe=recipe, seed=seed, device=self.device)
         self.network = network.fit(chosen.rows).requires_grad_(False)
-        identity = torch.eye(sensors, dtype=z.dtype, device=z.device)
+        identity = torch.eye(tags, dtype=z.dtype, device=z.device)
         hidden = identity if published else identity - network.visible(identity, network.scaler(chosen.rows))
         back = order.argsort()
         self.outlet = (hidden * network.scaler.std)[back][:, back]
         network.reorder(back)
         self.slope = torch.zeros_like(identity)
         if not published:
-            # Without its mean slope, a fault moves the straightened row along its own sensor, as the scan assumes.
+            # Without its mean slope, a fault moves the straightened row along its own tag, as the scan assumes.
             sample = z[spaced(len(z), SLOPE_ROWS, z.device)]
             self.slope = identity - self._straighten(sample, identity.expand(len(sample), -1, -1))[1].mean(0)
         return chosen.indices
@@ -79,7 +79,7 @@ class NonlinearResidual(FittedModule):
         return torch.zeros_like(z) if self.network is None else z - self._straighten(z, z.unsqueeze(1)[:, :0])[0]
 
     def _straighten(self, z: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
-        """Rows less their nonlinear residual, and what moves along (rows, count, sensors) directions become."""
+        """Rows less their nonlinear residual, and what moves along (rows, count, tags) directions become."""
         assert self.network is not None
         near, scaler = z.clamp(-REACH, REACH), self.network.scaler
         moves = directions * (near == z).unsqueeze(1)

@@ -23,7 +23,7 @@ class Objective:
 
     Args:
         layers: The parameters to train.
-        z: (batch, rows, sensors), standardised. Rows of NaN pad the tables.
+        z: (batch, rows, tags), standardised. Rows of NaN pad the tables.
         weights: (batch, rows), with a mean of 1 over each table's rows, and 0 on its padding.
         visible: As `AANN.visible`.
         ranks: The processes that share the rows.

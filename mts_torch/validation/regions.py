@@ -48,13 +48,13 @@ def without_gross_errors(z: Tensor) -> tuple[Tensor, Tensor]:
         precision, completed = torch.linalg.inv(whole.covariances[0]), _completed(z, whole)
         residuals = completed - whole.means
         weighted = residuals @ precision
-        contribution, sensors = (weighted.square() / precision.diagonal()).max(1)
+        contribution, tags = (weighted.square() / precision.diagonal()).max(1)
         rows = (
             (contribution > GROSS) & (2 * contribution > torch.linalg.vecdot(weighted, residuals) - z.shape[1])
         ).nonzero()[:, 0]
         if last or not len(rows):
             break
-        z = z.index_put((rows, sensors[rows]), z.new_tensor(torch.nan))
+        z = z.index_put((rows, tags[rows]), z.new_tensor(torch.nan))
     return z, completed
 
 
@@ -64,7 +64,7 @@ def folds(rows: int, device: torch.device) -> Tensor:
 
 
 def fit_regions(z: Tensor, most: int, generator: torch.Generator) -> Mixture:
-    """Up to `most` regions of z, (rows, sensors) with gaps, and last the whole. One region gives the whole alone."""
+    """Up to `most` regions of z, (rows, tags) with gaps, and last the whole. One region gives the whole alone."""
     whole, count = _whole(z), min(most, len(z) // (ROWS_PER_SENSOR * z.shape[1]))
     if count < 2:
         return whole
@@ -95,7 +95,7 @@ def pooled(mixtures: Sequence[Mixture]) -> Regions:
 
 
 def _whole(z: Tensor) -> Mixture:
-    """One Gaussian. A sensor with no reading here is taken as independent of the rest."""
+    """One Gaussian. A tag with no reading here is taken as independent of the rest."""
     start = pairwise_start(z)
     start.covariances.diagonal(dim1=1, dim2=2).add_(z.isnan().all(0))
     gaps = float(z.isnan().sum(0).max()) / len(z)  # each step leaves about this share of the error

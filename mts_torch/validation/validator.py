@@ -1,4 +1,4 @@
-"""Sensor validation: which sensor is wrong, and what it should read."""
+"""Sensor validation: which tag is wrong, and what it should read."""
 
 import copy
 from collections.abc import Callable
@@ -44,7 +44,7 @@ from mts_torch.validation.regions import (
 )
 
 LEAST_SENSORS, LEAST_ROWS = 3, 40
-FARTHEST = 1e6  # standard deviations; squares beyond this would drown the other sensors in rounding
+FARTHEST = 1e6  # standard deviations; squares beyond this would drown the other tags in rounding
 TRUSTED = 3.5
 BLOCK_VALUES = 2**18
 RUN_ROWS, RUN_SHARE = 25, 0.2  # flags this dense are a lasting fault, which a refit must not learn
@@ -60,9 +60,9 @@ class Verdict(NamedTuple):
         corrected: x, with each blamed reading replaced by what the sound ones imply. Gaps stay gaps.
         size: The reading less its correction; 0 unless faulty.
         deviation: Every reading less what the row's other sound readings imply. NaN where it was not used.
-        log_odds: Of a fault on this sensor alone, less the limit: a row is flagged only if one is positive.
+        log_odds: Of a fault on this tag alone, less the limit: a row is flagged only if one is positive.
         strange: For each row, whether it is unlike the training rows even when corrected: the plant has changed, or
-            too many sensors are wrong. Its blame is then doubtful.
+            too many tags are wrong. Its blame is then doubtful.
     """
 
     faulty: Tensor
@@ -84,10 +84,10 @@ def blank_verdict(x: Tensor) -> Verdict:
 
 
 class SensorValidator(FittedModule):
-    """Checks each sensor against the others, one row at a time.
+    """Checks each tag against the others, one row at a time.
 
-    An AANN, trained on a selected few of the rows, straightens the relations between sensors. What is left is whitened
-    region by region. A few Gauss-Newton steps then find the sensor whose removal best explains an odd row.
+    An AANN, trained on a selected few of the rows, straightens the relations between tags. What is left is whitened
+    region by region. A few Gauss-Newton steps then find the tag whose removal best explains an odd row.
 
     Args:
         false_alarms: The most that the limit flags of held-out healthy rows, as a share.
@@ -177,7 +177,7 @@ class SensorValidator(FittedModule):
 
     @job
     def fill(self, x: Any) -> Tensor:
-        """x, (..., columns), with each gap set to what the row's readings imply: blank a sensor to see its value.
+        """x, (..., columns), with each gap set to what the row's readings imply: blank a tag to see its value.
 
         Differentiable in x.
         """
@@ -190,7 +190,7 @@ class SensorValidator(FittedModule):
     def update(self, x: Any) -> Verdict:
         """Check the next rows, (rows, columns) in time order, and then learn from them, so as to follow drift.
 
-        A sensor is left out for as long as its flags are dense, so a lasting fault is not absorbed. The regions and
+        A tag is left out for as long as its flags are dense, so a lasting fault is not absorbed. The regions and
         limits are fitted again; the AANN stays.
         """
         order, x = self._order(x), as_rows(self, x, self.spread, self.names)
@@ -229,7 +229,7 @@ class SensorValidator(FittedModule):
         return self.scaler(x)[:, self.used].clamp_(-FARTHEST, FARTHEST)
 
     def _trusted(self, x: Tensor) -> Tensor:
-        """Standardised. A sensor that cannot be checked is ignored when far out, or others would get its blame."""
+        """Standardised. A tag that cannot be checked is ignored when far out, or others would get its blame."""
         z = self._standardised(x)
         return z.masked_fill_(~self.checkable[self.used] & (z.abs() > TRUSTED), torch.nan)
 
@@ -282,7 +282,7 @@ class SensorValidator(FittedModule):
         found = blame(odds_of, z, limit, suspect, self.most_faults)
         blamed, sound = found.faulty.sum(1), (~(found.faulty | z.isnan())).sum(1)
         verdict.strange[:] = (found.after.log_density < least_density * sound) & (sound > 0)
-        # If blaming a third of the sensors leaves the row strange, it is the plant that has moved.
+        # If blaming a third of the tags leaves the row strange, it is the plant that has moved.
         moved = (verdict.strange & (blamed > 1) & (2 * blamed >= sound)).unsqueeze(1)
         faulty = found.faulty & ~moved
         corrected = torch.where(faulty, found.reconstructed * std + mean, x)

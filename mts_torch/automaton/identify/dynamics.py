@@ -99,7 +99,7 @@ class _DynamicsSearch:
         return torch.tensor(sorted(set(regressors)), dtype=torch.long, device=self.device)
 
     def _near(self, regressors: list[int]) -> Tensor:
-        """Without the outputs' far lags, which average sensor noise but blur the rows after a switch."""
+        """Without the outputs' far lags, which average measurement noise but blur the rows after a switch."""
         return self._indices([each for each in regressors if each in self.core or each % self.columns >= self.outputs])
 
 

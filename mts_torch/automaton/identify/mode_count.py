@@ -33,7 +33,7 @@ def search_mode_counts(
             return False
         if gain > penalty + PLAIN_GAIN:
             return True
-        # Sensor noise makes the first rows after a switch look like a mode of their own, but only one step ahead.
+        # Measurement noise makes the first rows after a switch look like a mode of their own, but only one step ahead.
         return run_error(more) < RUN_SHARE * run_error(fewer)
 
     best = latest = em.best(torch.ones_like(em.counted))

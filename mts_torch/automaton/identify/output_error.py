@@ -80,7 +80,7 @@ class SimulationTrials:
 def tune_in_known_modes(models: ModeModels, trials: SimulationTrials) -> float:
     """Set `simulation_weights` to the least simulation error given each row's mode, and return that error.
 
-    Sensor noise in the regressors biases least squares, which a run on its own outputs then compounds.
+    Measurement noise in the regressors biases least squares, which a run on its own outputs then compounds.
     """
     if len(models.regressors):
         models.simulation_weights = _descended(

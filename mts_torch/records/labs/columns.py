@@ -14,14 +14,14 @@ from mts_torch.records.labs.series import ENOUGH, SLOWER_THAN_SENSORS, keep_to_a
 from mts_torch.records.options import Notes
 
 FIRST_RESULTS = 10  # tell two schedules apart
-SLOWER = 8  # times the sensors' period, from which a column on an exact clock is a lab's and not an analyser's
+SLOWER = 8  # times the tags' period, from which a column on an exact clock is a lab's and not an analyser's
 
 
 def recover_lab_columns(channels: dict[str, Channel], declared: Sequence[str], notes: Notes) -> None:
     """Leave only the real results in interpolated lab columns, and in those that the user declared to be a lab's.
 
     Other held columns stay whole: nothing tells them from set points, and holding does not look ahead. So do
-    sensors that were interpolated to a finer grid: a lab is slower than something else in its record.
+    tags that were interpolated to a finer grid: a lab is slower than something else in its record.
     """
     reduce_declared(channels, declared, notes)
     inputs = [c for c in channels.values() if not (c.verbatim or c.state_of or c.recovered)]

@@ -37,7 +37,7 @@ class Lines:
         """Whether the lines are too straight for noise and their corners too sharp for a smooth signal.
 
         Args:
-            surely_lab: Most inputs are sensors, so it takes more to call one interpolated than a lab's column.
+            surely_lab: Most inputs are instruments, so it takes more to call one interpolated than a lab's column.
         """
         sizes = np.diff(self.corners)
         if len(sizes) < FEWEST or (sizes - 1)[self.sloped].sum() < 0.25 * sizes[self.sloped | (sizes == 1)].sum():
@@ -63,7 +63,7 @@ class Lines:
         return bool(np.median(np.abs(heights(self.x[self.corners], self.y[self.corners]))) >= SHARP * self.step)
 
     def are_like_a_lab(self) -> bool:
-        """Whether they are not a set point's ramps, a counter, a test wave or a sensor's compressed archive.
+        """Whether they are not a set point's ramps, a counter, a test wave or a tag's compressed archive.
 
         An archive keeps a point whenever the signal turns; a lab keeps to a schedule, or at least is slow.
         """

@@ -33,7 +33,7 @@ def usable_rows(times: Times, values: Floats) -> Rows:
 
 
 def is_noisy(values: Floats) -> bool:
-    """A quick look that rules out most sensors: held or interpolated values turn back only at results."""
+    """A quick look that rules out most tags: held or interpolated values turn back only at results."""
     moves = np.diff(values[:256])
     return bool(len(moves) > 100 and np.count_nonzero(moves[1:] * moves[:-1] < 0) > 0.48 * len(moves))
 

@@ -200,7 +200,7 @@ def _periods(started: Stamps, ends: Integers, zone: str | None, table: str, note
 
 
 def _with_known(channel: Channel, known: Integers, least_share: float) -> Channel:
-    """Sensors that share a table with lab results have values in rows that nobody reported."""
+    """Tags that share a table with lab results have values in rows that nobody reported."""
     reported = known[~np.isnan(channel.values)] != NONE
     return replace(channel, known=known) if reported.sum() > least_share * len(reported) else channel
 

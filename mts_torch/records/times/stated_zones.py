@@ -71,7 +71,7 @@ def _named_zone(text: str) -> int | str | None:
 
 
 def _holds_zones(column: Column, follows_times: bool) -> bool:
-    """Whether a column gives each row's zone. A furnace's zone and a sensor's offset do not."""
+    """Whether a column gives each row's zone. A furnace's zone and an instrument's offset do not."""
     if column.has_numbers():
         if not named(words.UTC_OFFSET, column.name):
             return False

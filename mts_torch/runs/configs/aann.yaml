@@ -1,4 +1,4 @@
-# An autoassociative network, which reproduces each sensor from all of them.
+# An autoassociative network, which reproduces each tag from all of them.
 #   mts lightning fit --config aann --data.files sensors.csv --model.model.bottleneck 3
 model:
   class_path: mts_torch.validation.lightning_module.AANNTraining

@@ -1,4 +1,4 @@
-"""Raw readings to held, standardised values: spikes, shutdowns, drawn lines and dead sensors never reach the model."""
+"""Raw readings to held, standardised values: spikes, shutdowns, drawn lines and dead tags never reach the model."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

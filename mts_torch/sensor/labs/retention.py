@@ -13,7 +13,7 @@ from mts_torch.sensor.labs.outliers import coarse
 LATEST_SHARE = 0.3  # are never thinned: the weights, the interval and the status rest on them
 COMPARED, NEIGHBOUR = 500, 10  # a row is compared with so many, and its distance is that of the tenth nearest
 LASTING = 5  # results in a row that must share a rare condition
-MOST_RARITY = 8.0  # or the results of a sensor fault could fill the store
+MOST_RARITY = 8.0  # or the results of an instrument fault could fill the store
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 

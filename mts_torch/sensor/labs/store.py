@@ -143,7 +143,7 @@ class LabStore:
             if late or (novelty is not Novelty.NEW and result.period is None)
             else None
         )
-        if stored:  # the sensor rows may be gone, but the earlier result for that time has their lag features
+        if stored:  # the tags' rows may be gone, but the earlier result for that time has their lag features
             row = replace(row, lag_features=stored.lag_features, dead=stored.dead)
             reason = "" if config.allows(result.value) else reason
         elif late:

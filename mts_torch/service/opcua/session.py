@@ -66,8 +66,10 @@ def parse_node(text: str, purpose: str) -> ua.NodeId:
 
 
 class Session:
-    """Attributes:
-    summary: How it is secured, and who is logged in.
+    """A client that is logged in to a server.
+
+    Attributes:
+        summary: How it is secured, and who is logged in.
     """
 
     def __init__(self, server: Server) -> None:

@@ -21,9 +21,11 @@ def _fingerprint_or_file(value: Any, as_file: ValidatorFunctionWrapHandler) -> A
 
 
 class Server(Section):
-    """Attributes:
-    server_certificate: A file, or as a string the certificate's fingerprint. That it is missing is told on
-        connecting, when the message can show the certificate that the server offers.
+    """An OPC UA server, and how to log in to it.
+
+    Attributes:
+        server_certificate: A file, or as a string the certificate's fingerprint. That it is missing is told on
+            connecting, when the message can show the certificate that the server offers.
     """
 
     url: str

@@ -41,9 +41,11 @@ UNREADABLE = {
 
 
 class Poll(NamedTuple):
-    """Attributes:
-    time, started: By the server's clock.
-    ahead: By how much that is ahead of this machine's.
+    """One reading of all nodes.
+
+    Attributes:
+        time, started: By the server's clock.
+        ahead: By how much that is ahead of this machine's.
     """
 
     readings: list[ua.DataValue]

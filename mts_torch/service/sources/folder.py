@@ -58,17 +58,21 @@ class _File:
 
 
 class Folder:
-    """Attributes:
-    problems: By file, why all or part of it is left out.
-    refusal: The last problem with a table that does not fit the models, or is damaged.
+    """Reads each export in a folder when it is new or has changed.
+
+    Attributes:
+        problems: By file, why all or part of it is left out.
+        refusal: The last problem with a table that does not fit the models, or is damaged.
     """
 
     def __init__(
         self, path: Path, needs: Needs, zone: str, wanted: Collection[str], needed: Collection[str], quiet: int = 0
     ) -> None:
-        """Args:
-        needed: Those of the `wanted` channels in whose unit a change refuses the file. Others are left out then.
-        quiet: For how long a file must have been unchanged.
+        """Nothing is read yet.
+
+        Args:
+            needed: Those of the `wanted` channels in whose unit a change refuses the file. Others are left out then.
+            quiet: For how long a file must have been unchanged.
         """
         self.path, self._zone, self._wanted, self._needed, self._quiet = path, zone, set(wanted), set(needed), quiet
         self._ways = _ways_of_reading(needs)

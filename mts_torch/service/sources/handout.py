@@ -40,9 +40,11 @@ def after(readings: Readings, time: int) -> Readings:
 
 
 class Handout:
-    """Attributes:
-    period: Between the rows that the quickest sensor was fitted on.
-    overlap: How much older than the latest row a value may be when it comes.
+    """Remembers what a source has given, so that each value is given once.
+
+    Attributes:
+        period: Between the rows that the quickest sensor was fitted on.
+        overlap: How much older than the latest row a value may be when it comes.
     """
 
     def __init__(self, needs: Needs, zone: str) -> None:

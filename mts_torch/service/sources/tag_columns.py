@@ -22,9 +22,11 @@ Columns = Mapping[str, np.ndarray]  # of objects, by their names as the query sp
 
 
 class TagColumns:
-    """Attributes:
-    seen: The tags that the query has had a column or a row for.
-    is_long: It has a row for each value.
+    """Finds the tags in a query's rows.
+
+    Attributes:
+        seen: The tags that the query has had a column or a row for.
+        is_long: It has a row for each value.
     """
 
     def __init__(self, tags: Sequence[str], needs: Needs) -> None:

@@ -16,9 +16,11 @@ TYPES |= {"expected": float, "fate": str, "withdrawn": "Int64", "key": str, "per
 
 @dataclass
 class Result:
-    """Attributes:
-    steps: Of its entries.
-    known, expected: Of the first. One that came with the model, and was only withdrawn here, has no `known`.
+    """One lab result, and what has become of it.
+
+    Attributes:
+        steps: Of its entries.
+        known, expected: Of the first. One that came with the model, and was only withdrawn here, has no `known`.
     """
 
     row: LabRow

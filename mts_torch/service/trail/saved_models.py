@@ -9,11 +9,11 @@ import numpy as np
 from mts_torch.errors import InputError
 from mts_torch.sensor.arrivals import Floats
 from mts_torch.sensor.config import FittedConfig
+from mts_torch.sensor.loading import load_sensor
 from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.service.model_clock import ModelClock
 from mts_torch.service.trail.entries import Version
 from mts_torch.service.trail.store import Trail
-from mts_torch.storage.model_file import load
 
 
 class SavedModel(NamedTuple):
@@ -37,8 +37,7 @@ class SavedModel(NamedTuple):
 
 
 def saved_model(trail: Trail, version: Version) -> SavedModel:
-    model = load(trail.folder / version.file)
-    sensor = getattr(model, "sensor", model)
+    sensor = load_sensor(trail.folder / version.file)
     zone = None if sensor.fitted_state().config.zone else trail.zone or None
     return SavedModel(version, sensor, ModelClock(zone, version.anchor))
 
