@@ -86,6 +86,7 @@ PAPERS = {
     "adaptive": Part("adaptive:adaptive", "Shi & Cheng: static and incremental LSSVM ensembles"),
     "cleaning": Part("cleaning:cleaning", "Li, Yang, Wu, Li, Chen & Fu: imputation and denoising"),
     "selection": Part("selection:selection", "He, Wang, Chen, Ren & Si: choosing the rows for an AANN"),
+    "validation": Part("selection:validation", "that paper's AANN beside SensorValidator, when a tag is biased"),
     "automaton": Part("automaton:automaton", "the hybrid automaton beside one SVR"),
 }
 COMMANDS = {

@@ -1,4 +1,4 @@
-"""`mts check`: which sensors went wrong, when, and what they should have read."""
+"""`mts check`: which tags went wrong, when, and what they should have read."""
 
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
@@ -17,10 +17,10 @@ MOST_LINES = 10
 def add_arguments(parser: ArgumentParser) -> None:
     add_table_arguments(parser, FAULTS)
     add = parser.add_argument
-    add("--until", metavar="TIME", help="the last time, or row, known to be healthy; else the first half is learnt")
-    add("--shortest", type=int, metavar="ROWS", help="that a fault must last; 1%% of the record by default")
-    add("--refit", type=int, metavar="ROWS", help="follow drift: learn from the sound readings once in so many rows")
-    add("--false-alarms", type=float, default=0.03, metavar="SHARE", help="of healthy rows that are flagged singly")
+    add("--until", metavar="TIME", help="the last time or row known to be healthy; by default, half the record")
+    add("--shortest", type=int, metavar="ROWS", help="how long a fault must last; 1%% of the record by default")
+    add("--refit", type=int, metavar="ROWS", help="follow slow changes in the plant by refitting after this many rows")
+    add("--false-alarms", type=float, default=0.03, metavar="SHARE", help="the share of healthy rows that may name a suspect tag; %(default)s by default")
 
 
 def run(arguments: Namespace) -> None:

@@ -14,9 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--action",
         choices=["blank", "replace", "drop", "keep"],
         default="blank",
-        help="empty the odd values (the default), replace them by the expected ones, drop their rows, or keep all",
+        help="empty the flagged values (the default), replace them by the expected ones, drop their rows, or keep all",
     )
-    parser.add_argument("--clusters", type=int, metavar="N", help="the number of regimes; by default it is found")
+    parser.add_argument("--clusters", type=int, metavar="N", help="the number of regimes; found from the data by default")
 
 
 def run(arguments: Namespace) -> None:

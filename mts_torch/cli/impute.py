@@ -12,7 +12,7 @@ FILLS = "fills.csv"
 def add_arguments(parser: ArgumentParser) -> None:
     add_table_arguments(parser, FILLS)
     add = parser.add_argument
-    add("--longest-gap", type=int, metavar="VALUES", help="leave gaps of more missing values than this empty")
+    add("--longest-gap", type=int, metavar="VALUES", help="leave a gap empty if it is longer than this many values")
     add("--no-guesses", action="store_true", help="leave a value empty if its fill is little better than the average")
     add("--every-row", action="store_true", help="fill slower tags between their samples too")
 

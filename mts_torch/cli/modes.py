@@ -21,9 +21,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_table_arguments(parser, ROWS, MODEL)
     add = parser.add_argument
     add("--outputs", nargs="+", metavar="TAG", help="the tags that show the modes; by default all but the inputs")
-    add("--inputs", nargs="+", default=[], metavar="TAG", help="tags that drive them: modes are then linear dynamics")
-    add("--modes", type=int, metavar="COUNT", help="with inputs, how many; without, the most")
-    add("--lags", type=int, metavar="ROWS", help="of the past that each mode's law reads")
+    add("--inputs", nargs="+", default=[], metavar="TAG", help="tags that drive the outputs, such as valves")
+    add("--modes", type=int, metavar="COUNT", help="the number of modes; without --inputs, the most that may be found")
+    add("--lags", type=int, metavar="ROWS", help="how many past rows each mode's model reads; found by default")
 
 
 def run(arguments: Namespace) -> None:
@@ -50,9 +50,9 @@ def run(arguments: Namespace) -> None:
     if study.transitions:
         for mode, share, visits, stay, *levels in study.mode_table(3).itertuples(index=False):
             means = ", ".join(f"{tag} {level:.4g}" for tag, level in zip(study.telling, levels, strict=False))
-            say(f"  Mode {mode}: {share} of the rows; {visits:,} x about {stay}; {means}")
+            say(f"  Mode {mode}: {share} of the rows; visits: {visits:,}; usual stay: {stay}; means: {means}")
     for each in sorted(study.transitions, key=lambda each: -each.seen)[:MOST_LINES]:
-        say(f"  {each.source} -> {each.target}, {each.seen:,} x: {study.guard(each)}")
+        say(f"  {each.source} -> {each.target} ({each.seen:,} seen): {study.guard(each)}")
     name_report(arguments)
 
 

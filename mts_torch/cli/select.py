@@ -9,11 +9,11 @@ from mts_torch.cli.table_command import REPORT, RESULT, add_table_arguments, nam
 def add_arguments(parser: ArgumentParser) -> None:
     add_table_arguments(parser)
     add = parser.add_argument
-    add("--share", type=float, help="of the rows to keep; 0.1 unless --count is given")
+    add("--share", type=float, help="the share of the rows to keep; 0.1 unless --count is given")
     add("--count", type=int, metavar="ROWS", help="the number of rows to keep")
     add("--no-steady", action="store_true", help="keep transients too: for a dynamic model, or rows out of order")
-    add("--hold", type=int, default=60, metavar="ROWS", help="dropped after a clear transient: the settling time")
-    add("--stride", type=int, metavar="ROWS", help="over which the noise is correlated; found from the data by default")
+    add("--hold", type=int, default=60, metavar="ROWS", help="the plant's settling time; 60 rows by default")
+    add("--stride", type=int, metavar="ROWS", help="how long the noise stays correlated; found from the data by default")
     add("--oversample", action="store_true", default=None, help="add synthetic rows to thin operating regions")
 
 

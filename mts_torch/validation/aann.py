@@ -77,7 +77,7 @@ class AANN(FittedModule):
         super().__init__(device)
         self.sensors, self.bottleneck = check_count("sensors", sensors, 2), check_count("bottleneck", bottleneck)
         if bottleneck >= sensors:
-            raise InputError(f"A bottleneck of {bottleneck} would pass all {sensors} sensors. Give a narrower one.")
+            raise InputError(f"A bottleneck of {bottleneck} would pass all {sensors} columns. Give a narrower one.")
         self.hidden, self.steps = check_count("hidden", hidden, bottleneck), check_count("steps", steps)
         self.recipe, self.seed = check_choice("recipe", recipe, RECIPES), check_seed(seed)
         self.learning_rate = optional(check_positive, "learning_rate", learning_rate)
@@ -170,7 +170,7 @@ class AANN(FittedModule):
         """The complete rows of x, and their weights with a mean of 1. In a batch, NaN rows of weight 0 pad them."""
         x = as_tables(self, x)
         if x.shape[-1] != self.sensors:
-            raise InputError(f"x has shape {tuple(x.shape)}, but this AANN has {self.sensors} sensors. Give that many.")
+            raise InputError(f"x has shape {tuple(x.shape)}, but this AANN has {self.sensors} columns. Give that many.")
         weights = torch.ones_like(x[..., 0]) if weights is None else self.as_tensor(weights).detach()
         if weights.shape != x.shape[:-1]:
             raise InputError(

@@ -118,7 +118,7 @@ def describe(place: Place, x: Tensor, verdict: Verdict, errors: Tensor, baseline
     elif typical < baseline.clear[column] and (kind != "stuck" or baseline.rests(column)):
         doubt = "a healthy plant can drift this far"
     elif rival is not None and not jumped:
-        doubt = "another sensor would explain it as well"
+        doubt = "another tag would explain it as well"
     return Fault(column, first, last, size, late, kind, doubt, rival)
 
 

@@ -154,7 +154,7 @@ class SensorValidator(FittedModule):
         used = ((scaler.std > 0) & ((~x.isnan()).sum(0) >= LEAST_ROWS // 2)).nonzero()[:, 0]
         if len(used) < LEAST_SENSORS:
             raise InputError(
-                f"Too few sensors: {x.shape[1]} given, {len(used)} moving and sampled often enough. "
+                f"Too few tags: {x.shape[1]} given, {len(used)} moving and sampled often enough. "
                 f"Give at least {LEAST_SENSORS} related ones: with fewer, nothing says which of them is wrong."
             )
         z, completed = without_gross_errors(scaler(x)[:, used])

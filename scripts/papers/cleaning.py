@@ -1,6 +1,6 @@
 """The imputation and denoising experiments of Li, Yang, Wu, Li, Chen & Fu, on stand-ins for their private data.
 
-Prints the tables and writes the figures to cleaning.html.
+Prints the tables and draws cleaning.png.
 """
 
 from collections.abc import Callable
@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import plotly.express as px
 import torch
-from plotly.graph_objects import Figure
 
 import mts_torch as mts
 from benchmarks.harness.data import wisconsin
-from benchmarks.harness.figures import write_figures
+from benchmarks.harness.figures import BLUE, GREEN, GREY, IMAGES, ORANGE, PURPLE, SKY, picture
 from benchmarks.harness.measuring import timed
 from benchmarks.harness.scores import fill_rmse, rates, rmse
 from benchmarks.harness.tables import show
@@ -29,11 +27,23 @@ IMPUTERS = {name: {"recipe": "paper", "search": search} for name, search in SEAR
 SHARES = 0.1, 0.2, 0.3
 COUNTS = 3, 10, 15, 20, 25, 30
 MAP_ROUNDS = 30
+SEARCH_STYLES = {
+    "chaotic GA": {"color": ORANGE, "label": "paper's recipe"},
+    "GA": {"color": SKY, "label": "plain genetic search"},
+    "EM": {"color": BLUE, "label": "default"},
+}
+DETECTOR_STYLES = {
+    "default": {"color": BLUE},
+    "paper": {"color": ORANGE},
+    "FCM": {"color": GREY, "label": "plain fuzzy c-means"},
+    "k-means": {"color": GREEN, "label": "k-means"},
+    "self-organising map": {"color": PURPLE, "label": "self-organising map"},
+}
 
 
-def searching(seeds: int) -> list[Figure]:
-    """Convergence and parameter error of the three searches, with 20% missing."""
-    results, curves = [], []
+def searching(seeds: int) -> dict[str, list[float]]:
+    """Convergence and parameter error of the three searches, with 20% missing. Returns the first seed's histories."""
+    results, histories = [], {}
     for seed in range(seeds):
         x, mean, covariance = chain(seed=seed)
         gappy = torch.from_numpy(hide(x, seed=seed)[0])
@@ -52,22 +62,17 @@ def searching(seeds: int) -> list[Figure]:
                     "error of covariance": rmse(spread, covariance),
                 }
             )
-            curves += [(name, step + 1, value) for step, value in enumerate(history) if not seed]
-    table = pd.DataFrame(results).groupby("search", sort=False).mean()
-    show(table, "Searches", ".3f")
-    curve = pd.DataFrame(curves, columns=["search", "iteration", "log-likelihood"])
-    return [
-        px.line(curve, "iteration", "log-likelihood", color="search", title="Convergence, first seed"),
-        px.bar(table[["error of mean", "error of covariance"]], barmode="group", title="Parameter error (RMS)"),
-    ]
+            histories.setdefault(name, history)
+    show(pd.DataFrame(results).groupby("search", sort=False).mean(), "Searches", ".3f")
+    return histories
 
 
 def impute(x: np.ndarray, seed: int, options: dict[str, str]) -> np.ndarray:
     return mts.GaussianImputer(seed=seed, **options).fit(x).transform(x).numpy()
 
 
-def imputing(seeds: int) -> list[Figure]:
-    results, entries = [], {}
+def imputing(seeds: int) -> None:
+    results = []
     for seed in range(seeds):
         x = chain(seed=seed)[0]
         for share in SHARES:
@@ -75,17 +80,8 @@ def imputing(seeds: int) -> list[Figure]:
             for name, options in IMPUTERS.items():
                 filled, seconds = timed(impute, gappy, seed, options)
                 results.append((name, f"{share:.0%}", seconds, fill_rmse(filled, x, hidden)))
-                entries.setdefault(name, (filled - x)[hidden][:60])
     table = pd.DataFrame(results, columns=["imputer", "missing", "seconds", "RMSE"])
-    table = table.pivot_table(["RMSE", "seconds"], "imputer", "missing", sort=False)
-    show(table, "Imputation", ".3f")
-    return [
-        px.line(
-            pd.DataFrame(entries).rename_axis("missing entry"), markers=True, title="Error of each fill, 10% missing"
-        ),
-        px.bar(table["RMSE"].T, barmode="group", title="RMSE by share missing"),
-        px.bar(table["seconds"].T, barmode="group", title="Seconds to fit and fill"),
-    ]
+    show(table.pivot_table(["RMSE", "seconds"], "imputer", "missing", sort=False), "Imputation", ".3f")
 
 
 def mean_rule(z: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
@@ -123,7 +119,8 @@ def flags(method: str, x: np.ndarray, count: int, seed: int) -> torch.Tensor:
     return mts.Denoiser(count if method == "paper" else None, recipe=method, seed=seed).fit(x).flag(x)
 
 
-def detecting(title: str, make: Callable[[int], tuple[np.ndarray, np.ndarray]], seeds: int) -> list[Figure]:
+def detecting(title: str, make: Callable[[int], tuple[np.ndarray, np.ndarray]], seeds: int) -> pd.DataFrame:
+    """The means over the seeds, with a row for each method and measure, and a column for each count of clusters."""
     results = []
     for seed in range(seeds):
         x, is_noise = make(seed)
@@ -133,15 +130,28 @@ def detecting(title: str, make: Callable[[int], tuple[np.ndarray, np.ndarray]], 
                 results.append((method, count, *rates(found.numpy(), is_noise), seconds))
     measures = ["found", "false alarms", "seconds"]
     table = pd.DataFrame(results, columns=["method", "clusters", *measures])
-    show(table.pivot_table(measures, "method", "clusters", sort=False).stack(0), title, ".3f")
-    means = table.groupby(["method", "clusters"], sort=False, as_index=False).mean().melt(["method", "clusters"])
-    figure = px.line(means, "clusters", "value", color="method", facet_col="variable", markers=True, title=title)
-    return [figure.update_yaxes(matches=None, showticklabels=True)]
+    means = table.pivot_table(measures, "method", "clusters", sort=False).stack(0)
+    show(means, title, ".3f")
+    return means
 
 
-def cleaning(data: Path | None = None, *, seeds: int = 8, out: Path = Path("results")) -> None:
-    figures = searching(seeds) + imputing(seeds)
-    figures += detecting("Three clusters and noise", lambda seed: clusters_with_noise(seed=seed), seeds)
+def draw(path: Path, histories: dict[str, list[float]], detection: pd.DataFrame) -> None:
+    with picture(path, "abc") as (search, found, false):
+        for name, history in histories.items():
+            search.plot(range(1, len(history) + 1), history, **SEARCH_STYLES[name])
+        search.set(title="Fitting the Gaussian", xlabel="iteration", ylabel="log-likelihood")
+        for axes, measure, title in (found, "found", "Outliers found"), (false, "false alarms", "Normal rows flagged"):
+            for method, style in DETECTOR_STYLES.items():
+                axes.plot(100 * detection.loc[method, measure], marker="o", **style)
+            axes.set(title=title, xlabel="clusters", ylabel="%", ylim=(0, 102))
+
+
+def cleaning(data: Path | None = None, *, seeds: int = 8, out: Path = IMAGES) -> None:
+    """With a data folder, the outliers are those of the Wisconsin table; without, they are simulated."""
+    histories = searching(seeds)
+    imputing(seeds)
     if data:
-        figures += detecting("Wisconsin", lambda seed: wisconsin(data, seed), seeds)
-    write_figures(out / "cleaning.html", *figures)
+        detection = detecting("Wisconsin", lambda seed: wisconsin(data, seed), seeds)
+    else:
+        detection = detecting("Three clusters and noise", lambda seed: clusters_with_noise(seed=seed), seeds)
+    draw(out / "cleaning.png", histories, detection)

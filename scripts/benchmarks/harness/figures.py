@@ -73,11 +73,3 @@ def _add_legend(figure: Figure, labelled: dict[str, Any]) -> None:
         if columns == 1 or legend.get_window_extent().width < figure.bbox.width:
             return
         legend.remove()
-
-
-def write_figures(path: Path, *figures: Any) -> None:
-    plots = (each.to_html(full_html=False, include_plotlyjs=each is figures[0], default_height=420) for each in figures)
-    page = f'<!doctype html><meta charset="utf-8"><title>{path.stem}</title>{"".join(plots)}'
-    with replacing(path) as (draft,):
-        draft.write_text(page, encoding="utf-8")
-    print(f"Figures: {path}")
