@@ -81,8 +81,7 @@ class Service:
         self._learner.close(deadline)
         entries = Entries(events=[*self._events, Event(self._clock.now(), "", "stopped", "")])
         entries.versions = self._learner.versions()
-        if not self._recorder.close(entries, time.monotonic() + CLOSING_SECONDS):
-            log.error("The audit trail lacks the last cycles. %s", self._recorder.fault)
+        self._recorder.close(entries, time.monotonic() + CLOSING_SECONDS)
         for feed in self._tags, self._lab:
             feed.close(time.monotonic() + 1)
 
@@ -122,7 +121,7 @@ class Service:
             return ""
         if tags.upcoming is not None:
             return "catching up on earlier rows"
-        return "the tags are late" if tags.polled else f"no new row for {describe_duration(age)}"
+        return "the tags are late" if tags.polled or tags.late else f"no new row for {describe_duration(age)}"
 
     def _record(self, entries: Entries, deadline: float) -> None:
         entries.events, self._events = self._events + entries.events, []
@@ -138,8 +137,8 @@ class Service:
             self._publishing.collect(deadline)
 
     def _show(self, tick: Tick) -> None:
-        faults = {"tags": self._tags.fault, "trail": self._recorder.fault or self._learner.fault}
-        faults |= {"lab": self._lab.fault} if self._site.lab else {}
+        faults = {"tags": self._tags.link_fault, "trail": self._recorder.fault or self._learner.fault}
+        faults |= {"lab": self._lab.fault or self._fleet.unlearnt} if self._site.lab else {}
         faults |= {"publish": self._publishing.fault} if self._publisher else {}
         links = {name: self._link(name, fault) for name, fault in faults.items()}
         if bool(tick.doubt) != bool(self._doubt):

@@ -17,6 +17,7 @@ from mts_torch.service.running import RunningSensor
 from mts_torch.service.site import Site
 from mts_torch.service.trail.entries import Entries, Event, Version
 from mts_torch.service.trail.store import Trail
+from mts_torch.service.worker import passing_over_errors
 from mts_torch.storage.model_file import to_bytes
 
 STEPS_AT_ONCE = 2000
@@ -64,7 +65,8 @@ def resume(site: Site, trail: Trail, models: Sequence[Deployed], now: int) -> li
         for sensor in sensors:
             sensor.catch_up(batch)
     for sensor in sensors:
-        sensor.model.warm()
+        with passing_over_errors():
+            sensor.model.warm()
     return sensors
 
 

@@ -14,16 +14,14 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, 
 from mts_torch.errors import InputError
 from mts_torch.service.database import Database
 from mts_torch.service.links import Outage
+from mts_torch.service.logins import LoginError, Logins
 from mts_torch.service.settings import password
 
 CONNECT_TIMEOUT = 5  # seconds, as is the next
 STATEMENT_TIMEOUT = 30
-# A server that answers, and will not have this user or has no such database; or a file that is no database.
-TURNED_AWAY = re.compile(
-    "authentication|password|pg_hba|does not exist|access denied|login failed|unknown database|logon denied"
-    "|unable to open database|not a database",
-    re.IGNORECASE,
-)
+REFUSED_LOGIN = re.compile("authentication|password|access denied|login failed|logon denied", re.IGNORECASE)
+# A server that answers, and will not have this host or has no such database; or a file that is no database.
+TURNED_AWAY = re.compile("pg_hba|does not exist|unknown database|unable to open database|not a database", re.IGNORECASE)
 PACKAGES = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 
 
@@ -38,7 +36,8 @@ def make_engine(database: Database, *, read_only: bool = False, timeout: float =
         url = _with_password(make_url(database.url), password(database.password_env))
         kind = url.get_backend_name()
         make = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql, "mariadb": _mysql}.get(kind, _other)
-        return make(url, read_only, timeout)
+        engine = make(url, read_only, timeout)
+        return engine if kind == "sqlite" else _sparing_the_account(engine, database)
     except InputError:
         raise
     except ImportError as error:
@@ -93,6 +92,22 @@ def _is_an_outage(error: exc.SQLAlchemyError, cause: BaseException) -> bool:
         return code not in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_READONLY) and code & 255 != sqlite3.SQLITE_CONSTRAINT
     lost = isinstance(error, exc.DBAPIError) and error.connection_invalidated
     return lost or isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError)
+
+
+def _sparing_the_account(engine: Engine, database: Database) -> Engine:
+    logins = Logins()
+
+    @event.listens_for(engine, "do_connect")
+    def log_in(dialect: Any, _: Any, arguments: Any, keywords: Any) -> Any:
+        with logins.attempt():
+            try:
+                return dialect.connect(*arguments, **keywords)
+            except dialect.loaded_dbapi.Error as error:
+                if not REFUSED_LOGIN.search(words := own_words(error, database)):
+                    raise
+                raise LoginError(f"{database.url} cannot be opened: {words}. Check the url and password_env.") from None
+
+    return engine
 
 
 def _with_password(url: URL, secret: str | None) -> URL:

@@ -8,9 +8,12 @@ from mts_torch.service.lab_feed import LabFeed
 from mts_torch.service.learner import Learner
 from mts_torch.service.links import Output, Readings
 from mts_torch.service.running import Lesson, RunningSensor
+from mts_torch.service.settings import SECOND
 from mts_torch.service.tag_feed import TagFeed
 from mts_torch.service.trail.entries import Entries, Event, ResultEntry, Step
 from mts_torch.service.worker import describe
+
+RETRY_AFTER = 600 * SECOND
 
 
 class Fleet:
@@ -34,6 +37,15 @@ class Fleet:
         self._number, self._now = last_step, now
         self.latest: dict[str, Output | None] = {sensor.target: sensor.last_output() for sensor in sensors}
         self.failures: dict[str, str] = {}
+        self._lesson_failures: dict[str, str] = {}
+
+    @property
+    def unlearnt(self) -> str:
+        """Says so while some result waits because learning it ended in an error."""
+        for target, failure in self._lesson_failures.items():
+            if self._lab.changes[target].failing:
+                return f"A result of {target!r} could not be learnt, and will be tried again: {failure}"
+        return ""
 
     def take_rows(self, old_before: int, deadline: float, entries: Entries) -> None:
         """Take the rows that wait, as far as this `time.monotonic()` allows.
@@ -55,7 +67,8 @@ class Fleet:
                     return
                 before = None if polled else min(self._lab.next_due(upcoming) or old_before, old_before)
             rows = self._tags.take(before)
-            if (inputs := self._lab.input_row(upcoming, besides=rows.tags)) is not None:
+            new = rows.times[rows.times > min(own.now for own in self.sensors)]  # the others only bring late values
+            if len(new) and (inputs := self._lab.input_row(int(new[0]), besides=rows.tags)) is not None:
                 self._step(inputs, False, 0, entries)
             self._step(rows, not polled, 1 if polled else len(rows), entries)
 
@@ -73,12 +86,11 @@ class Fleet:
         entries.steps.append(step)
         for sensor in self.sensors:
             target = sensor.target
-            try:
-                done = sensor.advance(step, last)
-            except Exception as error:  # the others must go on
-                self.failures[target] = describe(error, news=target not in self.failures)
-                continue
-            self.failures.pop(target, None)
+            done = sensor.advance(step, last)
+            if done.error is not None:
+                self.failures[target] = describe(done.error, news=target not in self.failures)
+            else:
+                self.failures.pop(target, None)
             if done.outputs:
                 self.latest[target] = done.outputs[-1]
             if dated_back:  # a polled row counts only if it is in time for its cycle, which then records it
@@ -100,6 +112,10 @@ class Fleet:
             for key, fate in lesson.revised.items()
             if (row := changes.entered(key)) is not None
         ]
+        changes.try_again(lesson.failed, known + RETRY_AFTER)
+        if lesson.failure:
+            self._lesson_failures[sensor.target] = lesson.failure
+            entries.events.append(Event(self._now(), sensor.target, "learning failed", lesson.failure))
         if lesson.news is not None:
             entries.events.append(Event(self._now(), sensor.target, *lesson.news))
             self._learner.save(sensor, lesson.news[0])

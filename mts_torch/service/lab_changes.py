@@ -36,9 +36,15 @@ class LabChanges:
         self._standing, self._delay = {row.identity: row for row in standing}, delay
         self._waiting: list[Change] = []
         self._doubted: list[Change] = []
+        self._failed: list[Change] = []
+        self._withdrawn: dict[Identity, Change] = {}
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + len(self._failed)
+
+    @property
+    def failing(self) -> bool:
+        return bool(self._failed)
 
     def entered(self, key: Identity) -> LabRow | None:
         return self._standing.get(key)
@@ -50,6 +56,7 @@ class LabChanges:
     def follow(self, rows: list[LabRow], listing: Listing, since: int, now: int, present: int) -> None:
         """Compare with the target's `rows` of a listing that was read at `now`. The sensor is at `present`."""
         self._standing = {key: row for key, row in self._standing.items() if row.sampled >= since}
+        self._withdrawn = {key: change for key, change in self._withdrawn.items() if change.row.sampled >= since}
         listed = {row.identity: row for row in reversed(rows)}
         dues = {change.row.identity: change.due for change in self._waiting}
         new = [
@@ -66,8 +73,13 @@ class LabChanges:
         self._waiting = sorted([*withdrawals, *new, *unread], key=lambda c: (c.due, not c.withdrawn, c.row.sampled))
 
     def enter_again(self) -> None:
-        """The sensor has gone back to an earlier state, which may lack some."""
+        """The sensor has gone back to an earlier state, which may lack some results, and have some that were withdrawn."""
         self._doubted = [Change(row, row.sampled, again=True) for row in self._standing.values()]
+        self._doubted[:0] = [change._replace(due=0, again=True) for change in self._withdrawn.values()]
+
+    def try_again(self, changes: Iterable[Change], due: int) -> None:
+        """These were taken, and could not be learnt."""
+        self._failed += [change._replace(due=due) for change in changes]
 
     def next_due(self, after: int) -> int | None:
         """When a change can next be taken, for rows that have reached `after`."""
@@ -80,15 +92,22 @@ class LabChanges:
         def is_due(change: Change) -> bool:
             return change.due <= upcoming and (change.row.sampled <= present or bool(change.withdrawn))
 
-        due = [change for change in (*self._doubted, *self._waiting) if is_due(change)]
-        if due:
-            self._doubted, self._waiting = ([c for c in own if not is_due(c)] for own in (self._doubted, self._waiting))
-        for change in due:
+        news = [change for change in self._waiting if is_due(change)]
+        overtaken = {change.row.identity for change in news}
+        old = [c for c in (*self._doubted, *self._failed) if is_due(c) and c.row.identity not in overtaken]
+        if news or old:
+            self._doubted, self._failed, self._waiting = (
+                [c for c in own if not (is_due(c) or c.row.identity in overtaken)]
+                for own in (self._doubted, self._failed, self._waiting)
+            )
+        for change in news:
             if change.withdrawn:
                 self._standing.pop(change.row.identity, None)
-            elif not change.again:
+                self._withdrawn[change.row.identity] = change
+            else:
                 self._standing[change.row.identity] = change.row
-        return due
+                self._withdrawn.pop(change.row.identity, None)
+        return old + news
 
 
 def _withdrawal(row: LabRow, new: list[Change]) -> Change:

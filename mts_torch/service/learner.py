@@ -33,6 +33,7 @@ class Learner:
         self._saved, self._done = SimpleQueue[Version](), Condition()
         self._checkpoint_at = dict.fromkeys(sensors, time.monotonic() + CHECKPOINT_SECONDS)
         self._results = dict.fromkeys(sensors, 0)
+        self._unsaved: dict[RunningSensor, str] = {}  # the kind of a version that could not be saved; the thread's own
         self._thread = Thread(target=self._work, name="learner", daemon=True)
         self._thread.start()
 
@@ -76,12 +77,14 @@ class Learner:
                 self._done.notify_all()
 
     def _save(self, sensor: RunningSensor, kind: str) -> None:
+        unsaved = self._unsaved.pop(sensor, kind)
+        kind = unsaved if kind == "checkpoint" else kind
         try:
             model, step = sensor.saved()
             file = self._trail.write_model(sensor.target, to_bytes(model.sensor))
         except Exception as error:
             self.fault = describe(error, news=not self.fault)
-            self._checkpoint_at[sensor] = time.monotonic() + RETRY_SECONDS
+            self._checkpoint_at[sensor], self._unsaved[sensor] = time.monotonic() + RETRY_SECONDS, kind
             return
         self.fault = ""
         self._saved.put(sensor.version._replace(time=self._now(), kind=kind, file=file, step=step, number=None))

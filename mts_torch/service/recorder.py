@@ -1,5 +1,6 @@
 """Writing the trail without waiting for it, and keeping what it cannot take yet."""
 
+import logging
 import time
 from functools import partial
 
@@ -9,6 +10,7 @@ from mts_torch.service.worker import Worker
 
 MOST_BYTES, ENTRY_BYTES = 200 * 2**20, 400
 PRUNE_SECONDS = 60
+log = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -44,14 +46,14 @@ class Recorder:
             self._prune_at = time.monotonic() + PRUNE_SECONDS
             self._worker.start(partial(self._write, [], now))
 
-    def close(self, entries: Entries, deadline: float) -> bool:
-        """Returns whether the trail has everything."""
+    def close(self, entries: Entries, deadline: float) -> None:
         self.record(entries, deadline)
         self._collect(deadline)
         self.record(Entries(), deadline)
         self._collect(deadline)
+        if self._kept:
+            log.error("The audit trail lacks the last cycles. %s", self.fault or "It did not answer in time.")
         self._worker.close(lambda: None, deadline)
-        return not self._kept
 
     def _collect(self, deadline: float) -> None:
         if count := self._worker.collect(deadline):

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count
 from threading import Event, current_thread, main_thread
 
 import torch
@@ -26,6 +27,7 @@ from mts_torch.service.site import Site
 from mts_torch.service.trail.store import Trail
 
 SWITCH_SECONDS = 0.0005  # for how long the learner or the page may keep the interpreter from the cycle
+TRAIL_RETRY_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +43,10 @@ def serve(
     stop = stop or Event()
     with ExitStack() as held:
         held.enter_context(_sharing_the_interpreter())
-        service, clock = _start(site, networks, held)
+        trail = held.enter_context(closing(Trail(site.state, site.trail, site.timezone)))
+        if not _wait_for(trail, stop):
+            return
+        service, clock = _start(site, trail, networks, held)
         held.enter_context(_stopping_on_signals(stop))
         held.callback(service.close)
         line = f"Running {', '.join(service.view.sensors)} every {describe_duration(site.period)}."
@@ -71,9 +76,24 @@ def check(site: Site, *, networks: Factories | None = None) -> Iterator[str]:
         yield from page.check(site.page)
 
 
-def _start(site: Site, networks: Factories | None, held: ExitStack) -> tuple[Service, Clock]:
+def _wait_for(trail: Trail, stop: Event) -> bool:
+    """The sensors' state is in it, and after a power cut its server may come up last. False if `stop` comes first."""
+    for attempt in count():
+        try:
+            with _in_section("trail"):
+                trail.database.reach()
+            break
+        except Outage as error:
+            if not attempt:
+                log.warning("%s The service starts once it answers.", error)
+        if stop.wait(TRAIL_RETRY_SECONDS):
+            return False
+    return True
+
+
+def _start(site: Site, trail: Trail, networks: Factories | None, held: ExitStack) -> tuple[Service, Clock]:
     """All that can be wrong with the site is found before anything is written, a first certificate aside."""
-    clock, trail = Clock(site.period), held.enter_context(closing(Trail(site.state, site.trail, site.timezone)))
+    clock = Clock(site.period)
     try:
         held.enter_context(locked(site.state / "service", wait=0))
     except InUseError:

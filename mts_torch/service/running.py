@@ -1,8 +1,9 @@
 """One sensor of a running service: the model that takes the rows, and the copy that learns beside it."""
 
 import math
+import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from threading import Lock
 from typing import NamedTuple
@@ -19,10 +20,11 @@ from mts_torch.service.lab_changes import Change
 from mts_torch.service.links import Identity, LabRow, Output, joined
 from mts_torch.service.model_clock import ModelClock
 from mts_torch.service.trail.entries import Step, Version
-from mts_torch.service.worker import describe
+from mts_torch.service.worker import describe, passing_over_errors
 
 REFUSED = "refused: "  # the start of a fate that never reached the model
 HELD_BACK = "held back: "
+LOOK_REST = 3600  # seconds after a look at all tags that failed
 
 
 @dataclass
@@ -30,16 +32,20 @@ class Lesson:
     """What a copy of the model has learnt.
 
     Attributes:
-        model: None if it failed.
-        fates: Each change's, with the estimate that it was compared with.
+        model: None if it could learn nothing.
+        fates: Of each change that it took, with the estimate that it was compared with.
         news: "re-tuned" or "fitted anew", and more about it; else nothing.
         revised: The new fate of each result that later ones have confirmed or contradicted.
+        failed: The changes that ended in an error, which may pass, so that they are to be tried again.
+        failure: The last error.
     """
 
     model: CycledSensor | None
     fates: list[tuple[Change, str, float]]
     news: tuple[str, str] | None = None
     revised: dict[Identity, str] = field(default_factory=dict)
+    failed: Sequence[Change] = ()
+    failure: str = ""
 
 
 class Advance(NamedTuple):
@@ -48,11 +54,13 @@ class Advance(NamedTuple):
     Attributes:
         lesson: The one that has taken the model's place, if any, and the time from which it counts.
         went_back: The model has returned to its state from before a jump in time.
+        error: What the rows ended in. A lesson has taken the model's place all the same.
     """
 
     outputs: list[Output]
     lesson: tuple[Lesson, int] | None
     went_back: bool
+    error: Exception | None
 
 
 class RunningSensor:
@@ -74,7 +82,7 @@ class RunningSensor:
         self._model, self._step, self._lock = model, version.step, Lock()
         self._missed: list[Step] | None = None  # by the copy, once it has been made
         self._lesson: Lesson | None = None
-        self._looks = True  # not after a failed lesson, or a look that fails would be tried at every row
+        self._looks_from = -math.inf  # by `time.monotonic`; a look that fails stays due
 
     @property
     def model(self) -> CycledSensor:
@@ -92,47 +100,54 @@ class RunningSensor:
 
     @property
     def look_is_due(self) -> bool:
-        return self._looks and self._model.look_is_due
+        return time.monotonic() > self._looks_from and self._model.look_is_due
 
     @property
     def lesson_is_ready(self) -> bool:
         return self._lesson is not None
 
     def last_output(self) -> Output | None:
-        row = self._model.last_row()
-        return row and self._output(row)
+        with passing_over_errors():
+            row = self._model.last_row()
+            return row and self._output(row)
+        return None
 
     def advance(self, step: Step, last: int) -> Advance:
         """Take a step's rows, and estimate for the `last` so many. A lesson that is ready counts from the first."""
         with self._lock:
             adopted, times, before = None, step.readings.times, self.now
             if self._lesson is not None and times[-1] > before:
-                adopted = self._lesson, int(times[times.searchsorted(before, "right")])
-                self._adopt(*adopted)
+                known = int(times[times.searchsorted(before, "right")])
+                adopted = self._adopt(self._lesson, known), known
             if self._missed is not None:
                 self._missed.append(step)
             self._step = step.number
-            outputs = [self._output(row) for row in self._take(self._model, [step], last)]
-            return Advance(outputs, adopted, self.now < before)
+            try:
+                outputs = [self._output(row) for row in self._take(self._model, [step], last)]
+            except Exception as error:
+                return Advance([], adopted, self.now < before, error)
+            return Advance(outputs, adopted, self.now < before, None)
 
     def learn(self, changes: Sequence[Change]) -> None:
-        """Have a copy look at all tags if that is due, and take the changes. The rows go on meanwhile."""
-        try:
-            with self._lock:
-                copy, self._missed = self._model.copy(), []
-            before, woken = self._held_back_fates(copy), copy.look()
-            fates = [(change, *self._enter(copy, change.row, change.withdrawn)) for change in changes]
-            copy.warm()
-        except Exception as error:
-            fate = f"{REFUSED}{describe(error)}"
-            self._lesson = Lesson(None, [(change, fate, math.nan) for change in changes])
-            return
-        news = ("re-tuned", "") if copy.tunings else None
-        news = ("fitted anew", f"It now reads {', '.join(woken)}.") if woken else news
-        before |= {change.row.identity: fate for change, fate, _ in fates if fate.startswith(HELD_BACK)}
-        after = self._held_back_fates(copy)
-        revised = {key: after.get(key, "learnt") for key in before.keys() ^ after.keys()}
-        self._lesson = Lesson(copy, fates, news, revised)
+        """Have a copy look at all tags if that is due, and take the changes. The rows go on meanwhile.
+
+        An error may leave the copy half changed, so a new one starts again without the part that failed.
+        """
+        left, failed, failure, lesson = list(changes), list[Change](), "", None
+        while lesson is None:
+            looks, fates = self.look_is_due, list[tuple[Change, str, float]]()
+            try:
+                lesson = self._taught(left, fates, looks=looks)
+            except Exception as error:
+                failure = describe(error, news=not failure)
+                if looks and not fates:
+                    self._looks_from = time.monotonic() + LOOK_REST
+                elif len(fates) < len(left):
+                    failed.append(left.pop(len(fates)))
+                else:
+                    lesson, failed = Lesson(None, []), list(changes)
+                    self._looks_from = time.monotonic() + LOOK_REST
+        self._lesson = replace(lesson, failed=failed, failure=failure)
 
     def catch_up(self, steps: Sequence[Step]) -> None:
         """Do again what the trail records, before the service starts."""
@@ -141,14 +156,16 @@ class RunningSensor:
             skipping = step.number <= self.version.skips_until or not len(step.readings)
             entries = [e for e in step.results if e.row.analysis == self.target and not e.fate.startswith(REFUSED)]
             if entries := [entry for entry in entries if entry.withdrawn or not skipping]:
-                self._take(model, rest)
+                self._take_again(model, rest)
                 for entry in entries:
-                    self._enter(model, entry.row, entry.fate if entry.withdrawn else "")
+                    with passing_over_errors():
+                        self._enter(model, entry.row, entry.fate if entry.withdrawn else "")
                 model.hand_over(self.clock.time_to_model(entries[0].known))
-                self._take(model, [step])
-                model.look()
+                self._take_again(model, [step])
+                with passing_over_errors():
+                    model.look()
             rest, self._step = [] if entries else [*rest, step], step.number
-        self._take(model, rest)
+        self._take_again(model, rest)
 
     def saved(self) -> tuple[CycledSensor, int]:
         """A copy of the model, and the last step that it has taken."""
@@ -161,17 +178,41 @@ class RunningSensor:
         return [HeldBack(self.clock.to_utc(own.sampled), own.value, own.expected, own.reason) for own in found]
 
     def explain(self, start: int, change: float | None) -> dict[str, float]:
-        with self._lock:
-            moment = pd.Timestamp(self.clock.time_to_model(start), tz=self._model.config.zone)
-            return Stream(self._model.sensor).explain_recent(moment, change=change).to_dict()
+        model, _ = self.saved()  # so that no cycle waits for the answer
+        moment = pd.Timestamp(self.clock.time_to_model(start), tz=model.config.zone)
+        return Stream(model.sensor).explain_recent(moment, change=change).to_dict()
 
-    def _adopt(self, lesson: Lesson, known: int) -> None:
+    def _taught(self, changes: Sequence[Change], fates: list[tuple[Change, str, float]], *, looks: bool) -> Lesson:
+        """Adds to `fates` one by one, so that they show how far it came."""
+        with self._lock:
+            copy, self._missed = self._model.copy(), []
+        before, woken = self._held_back_fates(copy), copy.look() if looks else []
+        for change in changes:
+            fates.append((change, *self._enter(copy, change.row, change.withdrawn)))
+        copy.warm()
+        news = ("re-tuned", "") if copy.tunings else None
+        news = ("fitted anew", f"It now reads {', '.join(woken)}.") if woken else news
+        before |= {change.row.identity: fate for change, fate, _ in fates if fate.startswith(HELD_BACK)}
+        after = self._held_back_fates(copy)
+        revised = {key: after[key] for key in after.keys() - before.keys()}
+        if freed := before.keys() - after.keys():  # those that were only forgotten are not in its table
+            labs = copy.sensor.snapshot().labs
+            stored = zip(map(self.clock.to_utc, labs.sampled.tolist()), labs.reading.tolist(), strict=True)
+            revised |= dict.fromkeys(freed & {(self.target, *own) for own in stored}, "learnt")
+        return Lesson(copy, fates, news, revised)
+
+    def _adopt(self, lesson: Lesson, known: int) -> Lesson:
+        """Returns the lesson, or what is left of it if its model cannot take over."""
         missed, self._missed, self._lesson, self.learning = self._missed or [], None, None, False
-        if lesson.model is not None:
-            self._take(lesson.model, missed)
+        if lesson.model is None:
+            return lesson
+        try:
+            self._take_again(lesson.model, missed)
             lesson.model.hand_over(self.clock.time_to_model(known))
-            self._model = lesson.model
-        self._looks = lesson.model is not None
+        except Exception as error:
+            return Lesson(None, [], failed=[*(own[0] for own in lesson.fates), *lesson.failed], failure=describe(error))
+        self._model = lesson.model
+        return lesson
 
     def _held_back_fates(self, model: CycledSensor) -> dict[Identity, str]:
         return {
@@ -199,6 +240,16 @@ class RunningSensor:
                 times = self.clock.to_model(part.times)
                 rows += model.take_rows(part.tags, times, part.values, dated_back=dated_back, last=last)
         return rows if last else []
+
+    def _take_again(self, model: CycledSensor, steps: Sequence[Step]) -> None:
+        """Steps that a model has been given before, when one that failed did not keep it from the next."""
+        if len(steps) > 1:
+            with passing_over_errors():
+                self._take(model, steps)
+                return
+        for step in steps:
+            with passing_over_errors():
+                self._take(model, [step])
 
     def _output(self, row: Row) -> Output:
         estimate, lower, upper, off_spec = [*row.numbers, math.nan][:4]

@@ -8,6 +8,7 @@ from functools import partial
 from mts_torch.service.links import Readings, TagSource
 from mts_torch.service.worker import Worker
 
+LATE_CYCLES, LATE_SECONDS = 3, 35  # on end, after which a polled source is down; filling a gap takes less
 MOST_ROWS, MOST_VALUES = 2000, 10**6  # of a step, which must not hold up a cycle
 
 
@@ -27,10 +28,19 @@ class TagFeed:
         self.tag_faults: Mapping[str, str] = {}
         self._worker = Worker[tuple[Readings, Mapping[str, str]]]("tags")
         self._waiting = deque[tuple[Readings, float]]()
+        self._late_cycles, self._in_time_at = 0, time.monotonic()
 
     @property
     def fault(self) -> str:
         return self._worker.fault
+
+    @property
+    def link_fault(self) -> str:
+        """A polled source that stays too late for its cycles is of no more use than one that is down."""
+        stays_late = self._late_cycles >= LATE_CYCLES and time.monotonic() > self._in_time_at + LATE_SECONDS
+        if self.fault or not (self.polled and stays_late):
+            return self.fault
+        return "The tags keep coming too late for their cycle. Check the server, or lengthen the period."
 
     @property
     def late(self) -> bool:
@@ -51,6 +61,9 @@ class TagFeed:
         if not self._worker.busy:
             self._worker.start(partial(self._read, min(self._since, now), now))
             self._collect(deadline)
+        self._late_cycles += 1
+        if not self.late:
+            self._late_cycles, self._in_time_at = 0, time.monotonic()
 
     def take(self, before: int | None = None) -> Readings:
         """The next rows that wait: at least one, and then those that are earlier than `before`."""

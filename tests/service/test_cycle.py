@@ -2,6 +2,7 @@
 
 import threading
 import time
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from mts_torch.sensor.cycled import CycledSensor
 from mts_torch.service import recorder
 from mts_torch.service.clock import Tick
 from mts_torch.service.links import Outage
+from mts_torch.service.worker import Worker
 from tests.plants import NUMBERS, SPLIT
 from tests.service.bench import PERIOD, PLANT, TARGET, Bench, assert_as_predicted, fitted
 
@@ -100,11 +102,28 @@ def test_a_source_that_hangs_is_bad_and_does_not_hold_up_the_cycle(tmp_path, mon
     monkeypatch.setattr(bench.tags, "read", lambda *given: free.wait() and read(*given))
     with monkeypatch.context() as patch:
         patch.setattr("mts_torch.service.cycle.LONGEST_CYCLE", 0.2)
+        patch.setattr("mts_torch.service.tag_feed.LATE_SECONDS", 0)
+        patch.setattr(bench.service, "_overdue", 600)
         bench.run(2)
+        assert not bench.service.view.links["tags"].fault
+        bench.run()
+    assert "keep coming too late" in bench.service.view.links["tags"].fault
     assert bench.service.view.sensors[TARGET].output[4:6] == ("bad", "the tags are late")
     free.set()
     assert bench.run().status == "good"
-    assert bench.estimates()["status"].tolist() == ["good", "good", "bad", "bad", "good"]
+    assert bench.estimates()["status"].tolist() == ["good", "good", "bad", "bad", "bad", "good"]
+    assert not bench.service.view.links["tags"].fault
+
+
+def test_a_call_that_hangs_is_a_fault_of_its_link(monkeypatch):
+    worker, free = Worker("lab"), threading.Event()
+    worker.start(free.wait)
+    assert not worker.fault
+    monkeypatch.setattr("mts_torch.service.worker.HUNG_SECONDS", -1)
+    assert "no answer for" in worker.fault
+    free.set()
+    worker.close(lambda: None, time.monotonic() + 60)
+    assert not worker.fault
 
 
 def test_a_cycle_that_was_held_up_does_not_say_good(bench):
@@ -200,7 +219,7 @@ def test_one_sensor_that_fails_is_bad_and_named(bench, monkeypatch):
     assert bench.run()[4:6] == ("bad", "the sensor has failed: ZeroDivisionError; the log has the details")
 
 
-def test_another_analysis_of_the_lab_reaches_the_sensor_as_a_tag_once_it_is_reported(tmp_path):
+def test_another_analysis_of_the_lab_reaches_the_sensor_as_a_tag_once_it_is_reported(tmp_path, monkeypatch):
     lab = PLANT.lab.assign(density=PLANT.truth.shift(-16).reindex(PLANT.lab.index).round(3)).dropna()
     record = mts.read(PLANT.sensors, lab)
     sensor = mts.SoftSensor(TARGET, PLANT.lab_delay, inputs=["density", "feed_flow"]).fit(record, SPLIT)
@@ -213,3 +232,13 @@ def test_another_analysis_of_the_lab_reaches_the_sensor_as_a_tag_once_it_is_repo
     gaps = (bench.estimates()[NUMBERS] - sensor.predict(record)[NUMBERS]).dropna().abs()
     assert gaps["estimate"].median() < 0.05 * lab[TARGET].std()
     assert "density" not in " ".join(bench.estimates()["reason"])
+
+    (tmp_path / "table").mkdir()  # whose reads begin with an earlier row, as when values come late
+    late = Bench(tmp_path / "table", sensor, polled=False, lab=lab, lab_inputs=["density"])
+    read = late.tags.read
+    monkeypatch.setattr(late.tags, "read", lambda since, now: read(since - 1, now))
+    late.run(DAY // 2)
+    steps = [step.readings for step in late.trail.steps_after(0)]
+    given = [(before, rows) for before, rows in pairwise(steps) if rows.tags == ("density",)]
+    assert given
+    assert all(rows.times[0] > before.times[-1] for before, rows in given)

@@ -1,4 +1,6 @@
+import math
 import traceback
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
@@ -102,3 +104,17 @@ def test_the_password_comes_from_the_environment_and_is_never_shown(postgres, mo
         run(database, "select 1")
     assert not isinstance(refusal.value, Outage)
     assert "hunter2" not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_a_refused_password_is_not_tried_again_for_a_while(postgres, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("LIMS_PASSWORD", "new")
+    engine = make_engine(Database(url=postgres.url("postgres", "changed"), password_env="LIMS_PASSWORD"))
+    with pytest.raises(InputError, match="password authentication failed"):
+        engine.connect()
+    with postgres.connect(postgres.url("postgres")) as connection:
+        connection.execute("create user changed password 'new'")
+    with pytest.raises(InputError, match="password authentication failed.*next try is in 1 min"):
+        engine.connect()
+    monkeypatch.setattr("mts_torch.service.logins.time", SimpleNamespace(monotonic=lambda: math.inf))
+    engine.connect().close()
+    engine.dispose()

@@ -120,6 +120,14 @@ def test_results_that_age_out_of_the_labs_table_are_not_voided():
     assert follow(LabChanges(rows[-1:], 0), [], 9 * DAY) == [(9, "voided")]
 
 
+def test_a_sensor_that_goes_back_to_an_earlier_state_gets_the_withdrawals_again_too():
+    rows = [LabRow(TARGET, day * DAY, 1.0) for day in (1, 2, 3)]
+    changes = LabChanges(rows, 0)
+    assert follow(changes, rows[:2], 3 * DAY) == [(3, "voided")]
+    changes.enter_again()
+    assert follow(changes, rows[:1], 3 * DAY) == [(3, "voided"), (1, ""), (2, "voided")]
+
+
 def test_a_result_waits_for_its_reported_time_and_so_does_the_one_that_it_corrects():
     old = LabRow(TARGET, DAY, 1.0)
     changes, new = LabChanges([old], 0), [LabRow(TARGET, DAY, 2.0, 3 * DAY)]

@@ -12,6 +12,7 @@ from asyncua import ua
 
 from mts_torch.errors import InputError
 from mts_torch.service.links import Outage
+from mts_torch.service.logins import Logins
 from mts_torch.service.opcua.certificates import make_certificate
 from mts_torch.service.opcua.session import Session
 from mts_torch.service.opcua.settings import Server
@@ -37,6 +38,7 @@ class Connection:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._opening: asyncio.Task[Session] | None = None
         self._farewells: set[asyncio.Task[None]] = set()
+        self._logins = Logins()
 
     def call(self, job: Callable[[Session], Awaitable[T]], wait: float | None = None) -> T:
         """The job's result. Nothing of it is sent after `wait` seconds, which by default suit a cycle."""
@@ -93,12 +95,13 @@ class Connection:
         return await asyncio.shield(self._opening)  # a slow handshake may outlast one call, and serve the next
 
     async def _open(self) -> Session:
-        session = Session(self.server)
-        try:
-            await session.open(self._state)
-        except BaseException:
-            self._abandon(session)
-            raise
+        with self._logins.attempt():
+            session = Session(self.server)
+            try:
+                await session.open(self._state)
+            except BaseException:
+                self._abandon(session)
+                raise
         return session
 
     def _abandon(self, session: Session) -> None:

@@ -17,6 +17,7 @@ from asyncua.ua.ua_binary import nodeid_to_binary
 
 from mts_torch.errors import InputError
 from mts_torch.service.links import Outage
+from mts_torch.service.logins import LoginError
 from mts_torch.service.opcua.certificates import DER, Identity, described, new_identity, own_identity, verify
 from mts_torch.service.opcua.settings import Server
 from mts_torch.service.settings import password
@@ -189,7 +190,7 @@ class Session:
         code = ua.StatusCode(error.code).name if isinstance(error, ua.UaStatusCodeError) else "it hung up"
         if code.startswith(LOGIN_REFUSALS):
             who = f"the user {user!r} or the password" if user else "a session without a user"
-            raise InputError(f"{url} refused {who} ({code}). Check user and password_env.") from None
+            raise LoginError(f"{url} refused {who} ({code}). Check user and password_env.") from None
         if identity is None or (code.startswith("Bad") and not code.startswith(CERTIFICATE_REFUSALS)):
             return
         if identity.file is None:

@@ -17,7 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from mts_torch.errors import InputError
 from mts_torch.files import replacing
 from mts_torch.service.database import Database
-from mts_torch.service.engines import file_uri, make_engine, own_words
+from mts_torch.service.engines import explained, file_uri, make_engine, own_words
 from mts_torch.service.links import Outage
 from mts_torch.service.trail import tables
 from mts_torch.service.trail.settings import TrailSettings
@@ -102,6 +102,12 @@ class AuditDatabase:
         yield
         if unlocked and self.file.stat().st_mtime_ns != before:
             raise Outage(f"The audit trail in {self.name} changed while it was read. Run the command again.")
+
+    def reach(self) -> None:
+        """Connect to its server, if it has one. Unlike the rest, it raises `Outage` only if that does not answer."""
+        if self.file is None:
+            with explained(self._database):
+                self.engine.connect().close()
 
     def insert_new(self, table: Table) -> Insert:
         """An insert that leaves the rows as they are that the table has."""

@@ -37,9 +37,12 @@ def follow(entries: Iterable[tuple[int, ResultEntry]]) -> list[Result]:
     Args:
         entries: In the order recorded, each with its step.
     """
-    results, standing = [], {}
+    results, standing, seen = [], {}, set()
     for step, entry in entries:
         key = entry.row.identity
+        if entry.withdrawn and key in seen and key not in standing:
+            continue  # taken back once more, from a state that the sensor went back to
+        seen.add(key)
         if key not in standing:
             standing[key] = Result(entry.row, [], None if entry.withdrawn else entry.known, entry.expected, "")
             results.append(standing[key])

@@ -53,6 +53,14 @@ def test_the_password_reaches_no_log(link, caplog):
     assert PASSWORD not in caplog.text
 
 
+def test_a_refused_login_is_not_tried_again_in_the_next_cycle(link):
+    source = link(user="other")
+    with pytest.raises(InputError, match=r"Check user and password_env\.$"):
+        source.read(0, 1)
+    with pytest.raises(InputError, match="refused the user.*next try is in 1 min"):
+        source.read(1, 2)
+
+
 def test_the_message_for_an_unnamed_server_certificate_has_the_line_to_add(link, identities):
     with pytest.raises(InputError, match=r"not named in the site file.*CN=plant.*thumbprint [0-9A-F]{40}") as raised:
         link(server_certificate=None).read(0, 1)
