@@ -20,7 +20,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--until", metavar="TIME", help="the last time or row known to be healthy; by default, half the record")
     add("--shortest", type=int, metavar="ROWS", help="how long a fault must last; 1%% of the record by default")
     add("--refit", type=int, metavar="ROWS", help="follow slow changes in the plant by refitting after this many rows")
-    add("--false-alarms", type=float, default=0.03, metavar="SHARE", help="the share of healthy rows that may name a suspect tag; %(default)s by default")
+    add(
+        "--false-alarms",
+        type=float,
+        default=0.03,
+        metavar="SHARE",
+        help="the share of healthy rows that may name a suspect tag; %(default)s by default",
+    )
 
 
 def run(arguments: Namespace) -> None:

@@ -16,7 +16,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="blank",
         help="empty the flagged values (the default), replace them by the expected ones, drop their rows, or keep all",
     )
-    parser.add_argument("--clusters", type=int, metavar="N", help="the number of regimes; found from the data by default")
+    parser.add_argument(
+        "--clusters", type=int, metavar="N", help="the number of regimes; found from the data by default"
+    )
 
 
 def run(arguments: Namespace) -> None:

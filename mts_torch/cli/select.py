@@ -13,7 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--count", type=int, metavar="ROWS", help="the number of rows to keep")
     add("--no-steady", action="store_true", help="keep transients too: for a dynamic model, or rows out of order")
     add("--hold", type=int, default=60, metavar="ROWS", help="the plant's settling time; 60 rows by default")
-    add("--stride", type=int, metavar="ROWS", help="how long the noise stays correlated; found from the data by default")
+    add(
+        "--stride", type=int, metavar="ROWS", help="how long the noise stays correlated; found from the data by default"
+    )
     add("--oversample", action="store_true", default=None, help="add synthetic rows to thin operating regions")
 
 

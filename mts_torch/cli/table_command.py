@@ -22,7 +22,13 @@ RESULT, REPORT = "result.csv", "report.html"
 def add_table_arguments(parser: ArgumentParser, *more_files: str) -> None:
     """Add FILE..., --out, --tags, --recipe, --seed, --device and the reading options."""
     add = parser.add_argument
-    add("--out", type=Path, required=True, metavar="DIR", help=f"the folder for {', '.join((RESULT, *more_files, REPORT))}")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help=f"the folder for {', '.join((RESULT, *more_files, REPORT))}",
+    )
     add("--tags", nargs="+", metavar="TAG", help="the tags to work on; by default all but lab columns and states")
     add("--recipe", choices=["default", "paper"], default="default", help="paper: the method as it was published")
     add("--seed", type=int, default=0, help="the seed of every random choice; 0 by default")

@@ -73,7 +73,7 @@ class LabChanges:
         self._waiting = sorted([*withdrawals, *new, *unread], key=lambda c: (c.due, not c.withdrawn, c.row.sampled))
 
     def enter_again(self) -> None:
-        """The sensor has gone back to an earlier state, which may lack some results, and have some that were withdrawn."""
+        """The sensor has gone back to an earlier state, which may lack results, or have withdrawn ones."""
         self._doubted = [Change(row, row.sampled, again=True) for row in self._standing.values()]
         self._doubted[:0] = [change._replace(due=0, again=True) for change in self._withdrawn.values()]
 

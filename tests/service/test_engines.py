@@ -113,7 +113,7 @@ def test_a_refused_password_is_not_tried_again_for_a_while(postgres, monkeypatch
         engine.connect()
     with postgres.connect(postgres.url("postgres")) as connection:
         connection.execute("create user changed password 'new'")
-    with pytest.raises(InputError, match="password authentication failed.*next try is in 1 min"):
+    with pytest.raises(InputError, match=r"password authentication failed.*next try is in 1 min"):
         engine.connect()
     monkeypatch.setattr("mts_torch.service.logins.time", SimpleNamespace(monotonic=lambda: math.inf))
     engine.connect().close()

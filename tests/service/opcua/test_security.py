@@ -57,7 +57,7 @@ def test_a_refused_login_is_not_tried_again_in_the_next_cycle(link):
     source = link(user="other")
     with pytest.raises(InputError, match=r"Check user and password_env\.$"):
         source.read(0, 1)
-    with pytest.raises(InputError, match="refused the user.*next try is in 1 min"):
+    with pytest.raises(InputError, match=r"refused the user.*next try is in 1 min"):
         source.read(1, 2)
 
 
