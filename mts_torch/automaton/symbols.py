@@ -51,12 +51,6 @@ class DMarkovMachine(NamedTuple):
     loss: float
 
 
-def d_markov_machine(symbols: Tensor, depth: int | None = None, alphabet: int = ALPHABET) -> DMarkovMachine:
-    """The machine that gives the next symbol of a series, (rows,). Without `depth`, held-out loss chooses it."""
-    deepest = DEEPEST if depth is None else depth
-    return learn_outcomes(words(symbols, deepest, alphabet)[:-1], symbols[1:], alphabet, depth, alphabet)
-
-
 def learn_outcomes(
     longest_words: Tensor, outcomes: Tensor, kinds: int, depth: int | None = None, alphabet: int = ALPHABET
 ) -> DMarkovMachine:

@@ -70,6 +70,8 @@ class TransferLoss(nn.Module):
 
     def forward(self, network: nn.Module, prediction: Tensor, y: Any) -> Tensor:
         """The loss for `prediction`, which `network` made. y is shaped like it, with NaN where nothing was measured."""
+        if not isinstance(network, nn.Module):
+            raise InputError(f"The network is a {type(network).__name__}. Call loss(network, network(x), y).")
         if (own := _architecture(network)) != self.architecture:
             raise InputError(f"The network has {own}, but the reference has {self.architecture}. Build them alike.")
         y = y if isinstance(y, Tensor) else FittedModule(prediction.device).as_tensor(y)

@@ -203,7 +203,7 @@ class LSSVM(KernelModel):
     def _tune(
         self, x: Tensor, y: Tensor, times: Tensor, usual: Tensor, ranks: Ranks, attributes: dict[str, Any]
     ) -> Plan[None]:
-        """See `fit_scalers` for `usual`. `attributes` are attributes."""
+        """See `fit_scalers` for `usual`. `attributes` are set on the model together with the solution."""
         columns, batched, timed = torch.cat([x, times], -1), x.ndim > 2, bool(times.shape[-1])
         if self._approximates(x.shape[-2], timed) and (batched or needs_derivative(columns) or needs_derivative(y)):
             lack, remedy = ("take no batch", "Fit one table") if batched else ("carry no gradient", "Detach the rows")

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 Factory = Callable[[int], nn.Module]
 
-REACH = 32  # lags; a sensor has fewer
+REACH = 32  # lags; a soft sensor has fewer
 FIRST_WEIGHT = 0.02
 
 

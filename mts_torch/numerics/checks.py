@@ -38,6 +38,12 @@ def check_seed(seed: Any) -> int:
     return int(seed)
 
 
+def check_tensors(**given: Any) -> None:
+    for name, values in given.items():
+        if not isinstance(values, Tensor):
+            raise InputError(f"{name} is a {type(values).__name__}, and a layer takes tensors. Use torch.as_tensor.")
+
+
 def optional(check: Callable[[str, Any], Value], name: str, value: Any) -> Value | None:
     return None if value is None else check(name, value)
 
@@ -125,7 +131,7 @@ def as_rows(
             f"Give ({batch}, rows, {columns}), or (rows, {columns}) for every model."
         )
     if x.shape[-1:] != (columns,):
-        raise InputError(f"x has shape {tuple(x.shape)}. Give (rows, {columns}): the columns that fit was given.")
+        raise InputError(f"x has shape {tuple(x.shape)}. Give (rows, {columns}): the model has {columns} columns.")
     return x
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from mts_torch.errors import InputError
-from mts_torch.numerics.checks import check_count, check_positive
+from mts_torch.numerics.checks import check_count, check_positive, check_tensors
 from mts_torch.numerics.fuzzy_c_means import FuzzyCMeans
 from mts_torch.numerics.memberships import memberships, row_costs
-from mts_torch.numerics.precision import is_autocast, without_autocast
+from mts_torch.numerics.precision import layer_dtype, without_autocast
 
 
 class FuzzyCMeansLayer(nn.Module):
@@ -60,8 +60,9 @@ class FuzzyCMeansLayer(nn.Module):
         return x.reshape(-1, self.inputs)
 
     def _apply_to_rows(self, function: Callable[[Tensor, Tensor, float], Tensor], x: Tensor) -> Tensor:
+        check_tensors(x=x)
         dtype = torch.promote_types(x.dtype, torch.float32)  # a distance is a small difference of large products
-        answer = x.dtype if x.is_floating_point() and not is_autocast(x.device) else dtype
+        answer = layer_dtype(x)
         centres = self.centres.to(x.device, dtype)
         middle = centres.detach().mean(0)
         with without_autocast(x.device):

@@ -72,6 +72,7 @@ class FittedModule(nn.Module):
                 raise InputError(f"The tables have shapes {sorted(shapes)}. Pad the shorter ones with rows of NaN.")
             if all(isinstance(part, Tensor) for part in values):
                 return self.as_tensor(torch.stack(list(values)))
+        _check_no_times(values)
         try:
             if hasattr(values, "iloc"):
                 values = values.to_numpy(np.float64, na_value=np.nan)
@@ -106,6 +107,15 @@ class FittedModule(nn.Module):
             return old.to(new.device) if id(old) in exact and new.dtype != old.dtype else new
 
         return super()._apply(convert, recurse)
+
+
+def _check_no_times(values: Any) -> None:
+    """As numbers they would count in whatever unit each table happens to hold them in, from seconds to nanoseconds."""
+    is_frame = hasattr(values, "iloc") and values.ndim == 2
+    for name, dtype in values.dtypes.items() if is_frame else [(None, getattr(values, "dtype", None))]:
+        if getattr(dtype, "kind", "") in ("M", "m"):
+            place = "The values are" if name is None else f"Column {name!r} holds"
+            raise InputError(f"{place} times, not numbers. Make them the index, or convert them, such as to hours.")
 
 
 def _loading_hook(module: FittedModule, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -31,6 +31,12 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, enabled=False) if is_autocast(device) else nullcontext()
 
 
+def layer_dtype(x: Tensor) -> torch.dtype:
+    """Of a layer's answer: that of x, but at least float32 for integers and under autocast."""
+    follows = x.is_floating_point() and not is_autocast(x.device)
+    return x.dtype if follows else torch.promote_types(x.dtype, torch.float32)
+
+
 def precise(method: Method) -> Method:
     """Mark a public method of a `FittedModule`: it runs with autocast off, and answers in the model's `dtype`.
 

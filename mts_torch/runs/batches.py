@@ -44,8 +44,7 @@ class PlantBatches(PlantData):
         """Read the files, and give an AANN or a deep kernel its number of inputs."""
         if self.owner is module:
             return
-        if isinstance(module, StagedTraining):
-            raise InputError("This module trains on the whole table. Name mts_torch.runs.plant.PlantData as its data.")
+        check_takes_batches(module)
         self.owner, network = module, getattr(module, "network", None)
         tabulated_for = SimpleNamespace(model=network if isinstance(network, AANN) else LSSVM())
         super().attach(tabulated_for)
@@ -72,9 +71,15 @@ class PlantBatches(PlantData):
         return _in_order(super().test_dataloader())
 
     def predict_dataloader(self) -> Any:
-        """DataFrames, so that the predictions keep their times."""
-        parts: Any = [self.table.iloc[start : start + SCORED_ROWS] for start in range(0, len(self.table), SCORED_ROWS)]
+        """Every row, in batches of the training ones' form, with NaN for y."""
+        x = torch.tensor(self.table.to_numpy(float))
+        tables = [x] if isinstance(self.module.model, AANN) else [x, x.new_full((len(x),), torch.nan)]
+        parts: Any = list(zip(*(table.split(SCORED_ROWS) for table in tables), strict=True))
         return DataLoader(parts, batch_size=None)
+
+    def predicted_rows(self, batch_idx: int) -> pd.DataFrame:
+        """A batch of `predict_dataloader`, with its times and tags."""
+        return self.table.iloc[batch_idx * SCORED_ROWS :].iloc[:SCORED_ROWS]
 
     def state_dict(self) -> dict[str, Any]:
         return {"tags": list(self.table.columns)}
@@ -82,6 +87,11 @@ class PlantBatches(PlantData):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.tags = state_dict["tags"]
         self.__dict__.pop("table", None)
+
+
+def check_takes_batches(module: Any) -> None:
+    if isinstance(module, StagedTraining):
+        raise InputError("This module trains on the whole table. Name mts_torch.runs.plant.PlantData as its data.")
 
 
 def _simulated(network: Any) -> tuple[Record, dict[str, Any]]:

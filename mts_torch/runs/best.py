@@ -8,13 +8,16 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import move_data_to_device
 
+from mts_torch.errors import InputError
+
 
 class KeepBest(Callback):
     """Leaves the module with the weights of its lowest validation error; without validation, with its last.
 
     Args:
         monitor: The logged error.
-        when: Asked at the end of the fit whether to go back to those weights. By default always.
+        when: Asked at the end of the fit whether to go back to those weights. By default always, and then
+            `monitor` must be logged.
     """
 
     def __init__(self, monitor: str = "val_rmse", when: Callable[[], bool] | None = None) -> None:
@@ -22,8 +25,12 @@ class KeepBest(Callback):
         self.error, self.weights = math.inf, None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        error = float(trainer.callback_metrics.get(self.monitor, math.inf))
-        if trainer.state.fn == "fit" and not trainer.sanity_checking and error < self.error:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        logged = trainer.callback_metrics
+        if self.monitor not in logged and self.when is None:
+            raise InputError(f"KeepBest monitors {self.monitor!r}, which is not logged. Name one of {list(logged)}.")
+        if (error := float(logged.get(self.monitor, math.inf))) < self.error:
             self.error, self.weights = error, copy.deepcopy(move_data_to_device(pl_module.state_dict(), "cpu"))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

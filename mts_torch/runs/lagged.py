@@ -7,15 +7,13 @@ from typing import Any
 import pandas as pd
 from torch.utils.data import DataLoader
 
-from mts_torch.errors import InputError
 from mts_torch.numerics.checks import check_count, check_seed
 from mts_torch.numerics.packing import pack, unpack
-from mts_torch.runs.batches import SCORED_ROWS
+from mts_torch.runs.batches import SCORED_ROWS, check_takes_batches
 from mts_torch.runs.plant import LAST, PlantData
 from mts_torch.sensor.config import FittedConfig
 from mts_torch.sensor.dataset import LagDataset, every_row, held_out
 from mts_torch.sensor.soft_sensor import SoftSensor
-from mts_torch.training.lightning_module import StagedTraining
 
 
 class LagBatches(PlantData):
@@ -46,8 +44,7 @@ class LagBatches(PlantData):
 
     def attach(self, module: Any = None) -> None:
         """Read the files. The module's network must already suit the number of tags."""
-        if isinstance(module, StagedTraining):
-            raise InputError("This module trains on the whole table. Name mts_torch.runs.plant.PlantData as its data.")
+        check_takes_batches(module)
         super().attach(self._reader)
 
     def setup(self, stage: str) -> None:

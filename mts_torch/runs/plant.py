@@ -84,7 +84,7 @@ class PlantData(LightningDataModule):
         self.attach(self.trainer.lightning_module)
 
     def attach(self, module: Any) -> None:
-        """Read the files, and give a soft sensor its target or an AANN its number of sensors.
+        """Read the files, and give a soft sensor its target or an AANN its number of tags.
 
         Where that changes its options, the module gets a new model.
         """
@@ -148,7 +148,7 @@ class PlantData(LightningDataModule):
         roles, named = self.roles, "inputs" in self.given
         if named and (late := [tag for tag in roles.candidates if roles.delays[tag]]):
             raise InputError(
-                f"{late[0]!r} comes from the lab, and a table has no delays. Leave it out, or use a sensor."
+                f"{late[0]!r} comes from the lab, and a table has no delays. Leave it out, or use a soft sensor."
             )
         timely = {tag: roles.record.channel(tag) for tag in roles.candidates if not roles.delays[tag]}
         if not timely:

@@ -16,9 +16,10 @@ from torch import Tensor
 from mts_torch.errors import InputError, NetworkError
 from mts_torch.files import replacing
 from mts_torch.report.csv_file import write_csv
+from mts_torch.runs.batches import PlantBatches
 from mts_torch.runs.lagged import LagBatches
 from mts_torch.runs.tables import output_table
-from mts_torch.storage.model_file import KINDS, load, save
+from mts_torch.storage.model_file import kind_of, load, save
 from mts_torch.training.lightning_module import StagedTraining
 from mts_torch.training.network_training import NetworkTraining
 
@@ -71,8 +72,7 @@ class WriteModel(Callback):
         if trainer.fast_dev_run and not self.out:  # type: ignore[attr-defined]
             return  # a trial has no log folder, and must not replace a ./model.mts
         model = _model_of(pl_module)
-        place = (type(model).__module__.removeprefix("mts_torch."), type(model).__name__)
-        if place in KINDS.values():
+        if kind_of(model):
             path, remark = _destination(self.out, trainer, "model.mts"), ""
             if trainer.is_global_zero:
                 save(model, path)
@@ -97,6 +97,8 @@ class WritePredictions(Callback):
     ) -> None:
         if isinstance(outputs, Tensor) and outputs.ndim:
             x = batch[0] if isinstance(batch, tuple | list) else batch
+            if isinstance(data := trainer.datamodule, PlantBatches):  # type: ignore[attr-defined]
+                x = data.predicted_rows(batch_idx)
             outputs = output_table(_model_of(pl_module), x, outputs)
         if outputs is not None:
             self.results.append(move_data_to_device(outputs, "cpu"))

@@ -57,17 +57,22 @@ Factories = Mapping[str, Callable[[int], Any]]
 
 def save(model: Any, path: str | PathLike[str]) -> None:
     """Write a fitted model or a stream to one file. An earlier file is replaced only by a whole new one."""
+    contents = to_bytes(model)
     with replacing(Path(path)) as (draft,):
-        draft.write_bytes(to_bytes(model))
+        draft.write_bytes(contents)
+
+
+def kind_of(model: Any) -> str | None:
+    """Its name in a model file, or None if no file can hold it."""
+    place = (type(model).__module__.removeprefix("mts_torch."), type(model).__name__)
+    return next((kind for kind, known in KINDS.items() if known == place), None)
 
 
 def to_bytes(model: Any) -> bytes:
     """The contents of a model's file."""
-    place = (type(model).__module__.removeprefix("mts_torch."), type(model).__name__)
-    kind = next((kind for kind, known in KINDS.items() if known == place), None)
-    if kind is None:
+    if (kind := kind_of(model)) is None:
         raise InputError(
-            f"A {place[1]} cannot be saved. These can: {', '.join(name for _, name in KINDS.values())}. "
+            f"A {type(model).__name__} cannot be saved. These can: {', '.join(name for _, name in KINDS.values())}. "
             "For any other module, use torch.save(module.state_dict(), path)."
         )
     tensors: dict[str, Tensor] = {}

@@ -1,7 +1,7 @@
 """Any network under Lightning's automatic optimisation."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLR
 from torchmetrics import MeanSquaredError
 
 import mts_torch
-from mts_torch.errors import InputError
+from mts_torch.errors import InputError, out_of_memory
 from mts_torch.numerics.checks import check_positive, optional
 from mts_torch.numerics.module import FittedModule
 
@@ -56,6 +56,9 @@ class NetworkTraining(LightningModule):
             raise InputError(f"The network must be a torch.nn.Module, not a {type(network).__name__}.")
         if loss is not None and (isinstance(loss, type) or not callable(loss)):
             raise InputError(f"The loss must be a module or a function, such as torch.nn.MSELoss(), not {loss!r}.")
+        for name, make in ("optimizer", optimizer), ("scheduler", scheduler):
+            if make is not None and not callable(make):
+                raise InputError(f"The {name} is a {type(make).__name__}. Give its class, or a function that makes it.")
         self.network, self.loss = network, nn.MSELoss() if loss is None else loss
         self.make_optimizer, self.make_scheduler, self.lr = optimizer, scheduler, optional(check_positive, "lr", lr)
         self.complete = complete
@@ -69,6 +72,8 @@ class NetworkTraining(LightningModule):
     def compare(self, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         """The network's output for a batch, and the targets in its shape."""
         prediction = self(x)
+        if not isinstance(prediction, Tensor):
+            raise InputError(f"The network gives a {type(prediction).__name__}. Wrap it in one that gives a tensor.")
         if not self.complete and isinstance(x, Tensor) and x.ndim and x.shape[:1] == y.shape[:1]:
             gappy = _rows_with_nan(x)
             if gappy.any() and (unanswered := gappy & _rows_with_nan(prediction)).any():
@@ -120,7 +125,8 @@ class NetworkTraining(LightningModule):
     def configure_optimizers(self) -> Any:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
         if not parameters:
-            raise InputError("The network has no parameter that takes a gradient. Call its requires_grad_() first.")
+            remedy = "Call its requires_grad_() first" if list(self.parameters()) else "Train a layer, or call its fit"
+            raise InputError(f"The network has no parameter that takes a gradient. {remedy}.")
         make = self.make_optimizer
         optimizer = make(parameters) if make else torch.optim.Adam(parameters, LEARNING_RATE)
         for group in optimizer.param_groups if self.lr else ():
@@ -159,6 +165,8 @@ class NetworkTraining(LightningModule):
 
     def log_mean(self, name: str, loss: Tensor, y: Tensor) -> None:
         """An epoch's mean, in which a batch counts for as many values as it has measured."""
+        if loss.numel() != 1:
+            raise InputError(f"The loss has shape {tuple(loss.shape)}. Reduce it to one number, such as its mean.")
         measured = y.numel() if self.complete else int((~y.isnan()).sum())
         self.log(name, loss, on_step=False, on_epoch=True, batch_size=measured, sync_dist=True, prog_bar=True)
 
@@ -184,6 +192,15 @@ class NetworkTraining(LightningModule):
             saved = checkpoint["state_dict"]
             for key in [key for key in saved if key.startswith("loss.")]:
                 del saved[key]
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        try:
+            return super().load_state_dict(state_dict, strict, assign)
+        except RuntimeError as error:
+            if out_of_memory(error):
+                raise
+            cause = " ".join(str(error).split())
+            raise InputError(f"The checkpoint is of another network or loss. Check its path. {cause}") from error
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:

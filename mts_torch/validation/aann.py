@@ -22,7 +22,7 @@ from mts_torch.numerics.derivatives import not_differentiable
 from mts_torch.numerics.jobs import job
 from mts_torch.numerics.module import Device, FittedModule
 from mts_torch.numerics.pca import principal_components
-from mts_torch.numerics.precision import precise
+from mts_torch.numerics.precision import layer_dtype, without_autocast
 from mts_torch.numerics.scaling import Scaler
 from mts_torch.numerics.tables import complete_tables
 from mts_torch.training.ranks import ALONE, Ranks
@@ -39,9 +39,10 @@ ENCODER, DECODER, WHOLE = range(2), range(2, 4), range(4)
 class AANN(FittedModule):
     """xhat = W4 tanh(W3 h + b3) + b4, where h = W2 tanh(W1 x + b1) + b2, on standardised tags.
 
-    A plain module, which any loop can train; until `fit` it leaves the tags unscaled. `fit` trains it on whole
-    tables under Lightning: one table, or a batch of them that gets a network each. A row with a gap gives NaN and
-    passes no gradient. The output keeps much of a tag's bias, so correct readings with `SensorValidator`.
+    Until `fit` it is a layer, which any loop can train: it leaves the tags unscaled, and answers in its input's dtype.
+    `fit` trains it on whole tables under Lightning: one table, or a batch of them that gets a network each. A row with
+    a gap gives NaN and passes no gradient. The output keeps much of a tag's bias, so correct readings with
+    `SensorValidator`.
 
     Args:
         sensors: The number of columns.
@@ -58,6 +59,7 @@ class AANN(FittedModule):
 
     Attributes:
         names: The columns of x if it was a DataFrame; later ones are then read by name.
+        scaled: Whether it has taken its scaling from a training set, and so answers in its own `dtype`.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class AANN(FittedModule):
             raise InputError("learning_rate and target_rmse belong to the paper's recipe. Add recipe='paper'.")
         self.leading_only, self.scaler = bool(leading_only), Scaler(device)
         self.names: list[str] | None = None
+        self.scaled = False
         self.scaler.mean = torch.zeros(sensors, dtype=torch.float64, device=self.device)
         self.scaler.std = self.scaler.mean + 1
         self.weights, self.biases = map(nn.ParameterList, self._random_start())
@@ -121,33 +124,28 @@ class AANN(FittedModule):
         else:
             yield PosteriorStage(objective, self.steps)
 
-    @precise
     def forward(self, x: Any) -> Tensor:
         """The reconstruction of x, (..., tags), in its units.
 
         A batch of networks takes (batch, ..., tags), or one table for them all; so do the other methods.
         """
-        return self._by_row(x, lambda rows: self.scaler.inverse(self.reconstruct(self._standardised(rows))))
+        return self._by_row(x, lambda z: self.scaler.inverse(self.reconstruct(z)))
 
-    @precise
     def encode(self, x: Any) -> Tensor:
         """The values h of the bottleneck for x, (..., tags), as (..., bottleneck)."""
-        return self._by_row(x, lambda rows: self._through(ENCODER, self._standardised(rows)))
+        return self._by_row(x, lambda z: self._through(ENCODER, z))
 
-    @precise
     def decode(self, h: Any) -> Tensor:
         """The tags, in their units, that values of the bottleneck stand for: (..., bottleneck) to (..., tags)."""
-        h = self.as_tensor(h)
+        h = h if isinstance(h, Tensor) else self.as_tensor(h)
         if h.shape[-1:] != (self.bottleneck,):
             raise InputError(f"h has shape {tuple(h.shape)}. Give (..., {self.bottleneck}), as encode does.")
-        return self._by_row(h, lambda rows: self.scaler.inverse(self._through(DECODER, rows.to(self.dtype))), layer=2)
+        return self._by_row(h, lambda rows: self.scaler.inverse(self._through(DECODER, rows)), layer=2)
 
-    @precise
     def error(self, x: Any) -> Tensor:
         """Each row's RMSE over the tags, in standard deviations of the training rows."""
 
-        def rmse(rows: Tensor) -> Tensor:
-            z = self._standardised(rows)
+        def rmse(z: Tensor) -> Tensor:
             return torch.linalg.vector_norm(z - self.reconstruct(z), dim=-1, keepdim=True) / math.sqrt(self.sensors)
 
         return self._by_row(x, rmse).squeeze(-1)
@@ -191,6 +189,7 @@ class AANN(FittedModule):
         z, start = self.scaler.fit(x)(x), self._random_start()
         weights, biases = start if self.recipe == "paper" else principal_start(z, start)
         self._resize(x.shape[:-2])
+        self.scaled = True
         for parameter, value in zip([*self.weights, *self.biases], [*weights, *biases], strict=True):
             parameter.copy_(value)
         self.weights[0].copy_(self.visible(weights[0], z.nan_to_num()))
@@ -208,15 +207,15 @@ class AANN(FittedModule):
     @torch.no_grad()
     def reorder(self, columns: Tensor) -> None:
         """From now on take, and give, x[..., columns] in place of x."""
-        for by_sensor in self.weights[0].T, self.weights[-1], self.biases[-1], self.scaler.mean, self.scaler.std:
-            by_sensor.copy_(by_sensor[columns])
+        for by_tag in self.weights[0].T, self.weights[-1], self.biases[-1], self.scaler.mean, self.scaler.std:
+            by_tag.copy_(by_tag[columns])
         self.names = self.names and [self.names[column] for column in columns.tolist()]
 
     def get_extra_state(self) -> Any:
-        return {"names": self.names}
+        return {"names": self.names, "scaled": self.scaled}
 
     def set_extra_state(self, state: Any) -> None:
-        self.names = state["names"]
+        self.names, self.scaled = state["names"], state.get("scaled", True)  # a state_dict of 0.3.0 does not say
 
     def _before_loading(self, state_dict: dict[str, Any], prefix: str) -> None:
         if (saved := state_dict.get(prefix + "weights.0")) is not None:
@@ -232,20 +231,19 @@ class AANN(FittedModule):
                     parameters[layer] = nn.Parameter(old.new_zeros(batch + old.shape[len(before) :]), old.requires_grad)
 
     def _by_row(self, x: Any, function: Callable[[Tensor], Tensor], layer: int = 0) -> Tensor:
-        """`function`, which takes and gives (batch, rows, width), on the inputs of a layer.
+        """`function`, which takes and gives (batch, rows, width), on the inputs of a layer: for the first, standardised.
 
         It never sees a gap, since a NaN would spoil the gradient of every weight even where the loss masks it.
         """
+        dtype = layer_dtype(x) if isinstance(x, Tensor) and not self.scaled else self.dtype
         batch, like, names = self.batch, self.weights[layer], None if layer else self.names
         x = as_batch_rows(self, x, like, batch, names) if batch else as_rows(self, x, like, names)
         rows = x.reshape(batch or 1, -1, x.shape[-1])
         gaps = rows.isnan().any(2, keepdim=True)
-        result = function(rows.masked_fill(gaps, 0)).masked_fill(gaps, torch.nan)
-        return result.view(*x.shape[:-1], result.shape[2])
-
-    def _standardised(self, rows: Tensor) -> Tensor:
-        """Offsets need float64, and the layers only the network's own dtype."""
-        return self.scaler(rows).to(self.dtype)
+        rows = rows.masked_fill(gaps, 0)
+        with without_autocast(self.device):  # offsets need float64, and the layers only the answer's dtype
+            result = function((rows if layer else self.scaler(rows)).to(dtype)).masked_fill(gaps, torch.nan)
+        return result.view(*x.shape[:-1], result.shape[2]).to(dtype)
 
     def _through(self, layers: range, z: Tensor) -> Tensor:
         count = self.batch or 1

@@ -97,8 +97,8 @@ def audit(
     found = until_recovery(found, verdict, validator.spread, shortest)
     corrected = _corrected(x, verdict, found, validator)
     faults, doubtful = ([fault for fault in found if bool(fault.doubt) == doubted] for doubted in (False, True))
-    by_sensor = validator.checkable, validator.spread, validator.scaler.std
-    return Audit(faults, doubtful, corrected, verdict, reference, baseline.clear, shortest, *by_sensor)
+    by_tag = validator.checkable, validator.spread, validator.scaler.std
+    return Audit(faults, doubtful, corrected, verdict, reference, baseline.clear, shortest, *by_tag)
 
 
 def _reference(

@@ -12,7 +12,7 @@ from mts_torch.validation.audit import Audit, audit
 from mts_torch.validation.faults import Fault
 from mts_torch.validation.validator import SensorValidator, Verdict, blank_verdict
 
-GROUP_SENSORS = 64
+GROUP_TAGS = 64
 
 
 @torch.no_grad()
@@ -22,7 +22,7 @@ def audit_in_groups(validator: SensorValidator, x: Any, **options: Any) -> Audit
     By default those have linear models, since one AANN costs as much as the rest of a wide audit.
     """
     table = as_table(validator, x)
-    groups = related_groups(table, GROUP_SENSORS)
+    groups = related_groups(table, GROUP_TAGS)
     if len(groups) == 1:
         return audit(validator, table, **options)
     config = validator.config()

@@ -12,7 +12,7 @@ from mts_torch.validation.isolation import Regions
 
 FOLDS, STRETCHES = 4, 32  # whole stretches of time are held out, since neighbouring rows share their errors
 EM_STEPS, FEW_GAPS = 8, 0.02
-ROWS_PER_SENSOR = 15  # that a region needs
+ROWS_PER_TAG = 15  # that a region needs
 SHRINKAGE = 0.1  # of each region's covariance, towards the whole's
 WHOLE_WEIGHT = 0.1  # of the one region that spans all rows, and so carries on beyond them
 RIDGE = 1e-3  # as a sum of squares
@@ -65,7 +65,7 @@ def folds(rows: int, device: torch.device) -> Tensor:
 
 def fit_regions(z: Tensor, most: int, generator: torch.Generator) -> Mixture:
     """Up to `most` regions of z, (rows, tags) with gaps, and last the whole. One region gives the whole alone."""
-    whole, count = _whole(z), min(most, len(z) // (ROWS_PER_SENSOR * z.shape[1]))
+    whole, count = _whole(z), min(most, len(z) // (ROWS_PER_TAG * z.shape[1]))
     if count < 2:
         return whole
     local = _improved(z, clustered_start(_completed(z, whole), whole, count, generator), EM_STEPS)

@@ -43,7 +43,7 @@ from mts_torch.validation.regions import (
     without_gross_errors,
 )
 
-LEAST_SENSORS, LEAST_ROWS = 3, 40
+LEAST_TAGS, LEAST_ROWS = 3, 40
 FARTHEST = 1e6  # standard deviations; squares beyond this would drown the other tags in rounding
 TRUSTED = 3.5
 BLOCK_VALUES = 2**18
@@ -152,10 +152,10 @@ class SensorValidator(FittedModule):
         x = without_extremes(x[_informative(x, self.rows)])
         scaler = Scaler(self.device).fit(x)
         used = ((scaler.std > 0) & ((~x.isnan()).sum(0) >= LEAST_ROWS // 2)).nonzero()[:, 0]
-        if len(used) < LEAST_SENSORS:
+        if len(used) < LEAST_TAGS:
             raise InputError(
                 f"Too few tags: {x.shape[1]} given, {len(used)} moving and sampled often enough. "
-                f"Give at least {LEAST_SENSORS} related ones: with fewer, nothing says which of them is wrong."
+                f"Give at least {LEAST_TAGS} related ones: with fewer, nothing says which of them is wrong."
             )
         z, completed = without_gross_errors(scaler(x)[:, used])
         residual, seen = NonlinearResidual(self.device), used[:0]

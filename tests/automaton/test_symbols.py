@@ -2,7 +2,18 @@ import numpy as np
 import pytest
 import torch
 
-from mts_torch.automaton.symbols import d_markov_machine, equal_width_edges, maximum_entropy_edges, symbolise, words
+from mts_torch.automaton.symbols import (
+    DEEPEST,
+    equal_width_edges,
+    learn_outcomes,
+    maximum_entropy_edges,
+    symbolise,
+    words,
+)
+
+
+def next_symbol_machine(symbols, depth=None):
+    return learn_outcomes(words(symbols, depth or DEEPEST, 3)[:-1], symbols[1:], 3, depth, 3)
 
 
 def test_equal_width_symbols_follow_the_formula_and_hold_beyond_the_range():
@@ -30,13 +41,13 @@ def test_the_depth_of_a_source_is_found(depth):
     for noise in generator.random(6000):
         follows = (sum(symbols[len(symbols) - depth :]) + 1) % 3
         symbols.append(follows if noise < 0.7 else int(generator.integers(3)))
-    machine = d_markov_machine(torch.tensor(symbols), alphabet=3)
+    machine = next_symbol_machine(torch.tensor(symbols))
     assert machine.depth == depth
     assert machine.counts.sum() == len(symbols) - 1
     assert machine.probabilities.amax(1).tolist() == pytest.approx([0.8] * 3**depth, abs=0.07)
 
 
 def test_an_unseen_word_falls_back_on_the_shorter_one():
-    machine = d_markov_machine(torch.tensor([0, 1] * 50), depth=2, alphabet=3)
+    machine = next_symbol_machine(torch.tensor([0, 1] * 50), depth=2)
     assert machine.counts[2 * 3 + 1].sum() == 0
     assert machine.probabilities[2 * 3 + 1].tolist() == pytest.approx([1, 0, 0], abs=0.02)

@@ -99,6 +99,18 @@ def test_rows_with_nan_pad_a_table_and_leave_the_gradients_finite():
     assert all(slope.isfinite().all() for slope in slopes)
 
 
+def test_a_table_too_short_for_an_answer_gives_nan_and_adds_no_loss():
+    layer, y = mts.LSSVMLayer(), Y[0].clone()
+    y[1], y[2, 1:] = torch.nan, torch.nan
+    estimates, residuals, loss = answers(layer, X[0], y, NEW)
+    assert estimates[1].isnan().all()
+    assert residuals[1:].isnan().all()
+    assert_close(estimates[2], y[2, 0].expand(4))
+    assert_close(loss, layer.loss(X[0, 0], y[0]))
+    slopes = torch.autograd.grad(estimates.nansum() + residuals.nansum() + loss, [*layer.parameters()])
+    assert all(slope.isfinite() for slope in slopes)
+
+
 @pytest.mark.parametrize("kernel", [None, Polynomial()])
 def test_float32_stays_float32_and_autocast_costs_no_digits(kernel):
     layer, given = mts.LSSVMLayer(kernel=kernel), (X.float(), Y.float(), NEW.float())
@@ -143,6 +155,10 @@ def test_a_linear_encoder_learns_as_well_as_through_a_plain_solve():
         (lambda layer: layer.loss(X, Y.numpy()), "y is a ndarray"),
         (lambda _: mts.LSSVMLayer(gamma=0), "gamma must be"),
         (lambda _: mts.LSSVMLayer(kernel="rbf"), "kernel must be a module"),
+        (lambda _: mts.LSSVMLayer(kernel=Polynomial), "kernel must be a module"),
+        (lambda _: mts.LSSVMLayer(kernel=torch.linalg.vecdot).loss(X, Y), r"gives \(2, 3, 9\) for 9 and 9 rows"),
+        (lambda _: mts.LSSVMLayer(kernel=torch.cdist).loss(X, Y), "not positive semidefinite"),
+        (lambda layer: layer.loss(X / 0, Y), "infinite value"),
     ],
 )
 def test_bad_input_is_named(act, message):

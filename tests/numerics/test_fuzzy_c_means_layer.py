@@ -79,3 +79,8 @@ def test_descent_on_its_loss_finds_the_centres_of_the_fitted_model():
 def test_a_wrong_width_is_named():
     with pytest.raises(mts.InputError, match=r"\(2, 5, 2\).*\(\.\.\., 3\)"):
         mts.FuzzyCMeansLayer(3, 2)(ROWS)
+
+
+def test_an_array_is_refused_by_name():
+    with pytest.raises(mts.InputError, match="x is a ndarray"):
+        mts.FuzzyCMeansLayer(2, 2).loss(ROWS.numpy())

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
@@ -47,3 +48,14 @@ def test_arrays_of_any_layout_become_float64_and_tensors_keep_gradients():
 def test_a_device_that_is_not_there_is_named(device):
     with pytest.raises(InputError, match=device):
         resolve_device(device)
+
+
+@pytest.mark.parametrize(
+    "times", [pd.date_range("2024", periods=2), pd.date_range("2024", periods=2, tz="UTC"), pd.to_timedelta([1, 2])]
+)
+def test_times_are_refused_since_their_numbers_depend_on_the_unit_that_they_are_held_in(times):
+    with pytest.raises(InputError, match="Column 'stamp' holds times"):
+        Toy().as_tensor(pd.DataFrame({"flow": [1.0, 2.0], "stamp": times}))
+    for values in times, pd.Series(times), times.values:
+        with pytest.raises(InputError, match="are times"):
+            Toy().as_tensor(values)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import mts_torch as mts
+from mts_torch.runs import batches
 from tests.lightning_runs import lightning
 
 CLASSES = """
@@ -52,6 +53,15 @@ class Scored(Bare):
 
     def predict_step(self, batch):
         return self.network(batch[0])
+
+
+class OnPlant(Bare):
+    def __init__(self):
+        super().__init__(torch.nn.Linear(1, 1).double())
+
+    def predict_step(self, batch):
+        x, _ = batch
+        return self.network(x)
 
 
 class Subclass(mts.NetworkTraining):
@@ -115,3 +125,17 @@ def test_the_optimiser_and_the_scheduler_come_from_keys(words, column, rate):
     assert lightning("fit", *model, *DATA, *words.split(), *watch) == 0
     assert pd.read_csv("lightning_logs/version_0/metrics.csv")[column].dropna().iloc[-1] == pytest.approx(rate)
     assert mts.load("lightning_logs/version_0/model.mts").seed == 4
+
+
+def test_a_user_s_module_predicts_from_plant_files_in_batches_like_those_that_it_trained_on(monkeypatch):
+    monkeypatch.setattr(batches, "SCORED_ROWS", 25)
+    clock = pd.date_range("2024-01-01", periods=64, freq="1min", name="time")
+    flow = pd.Series(torch.arange(64.0).sin().numpy(), clock, name="flow")
+    flow.to_csv("tags.csv")
+    (2 * flow[::2]).rename("quality").to_csv("lab.csv")
+    words = ["--model", "own_classes.OnPlant", "--data", "mts_torch.runs.batches.PlantBatches"]
+    words += ["--data.files", "[tags.csv, lab.csv]", "--data.target", "quality", "--data.lab_delay", 0]
+    assert lightning("fit", *words, "--data.batch_size", 5, "--trainer.max_epochs", 4, "--out", "own.ckpt") == 0
+    assert lightning("predict", *words, "--ckpt_path", "own.ckpt", "--out", "table.csv") == 0
+    table = pd.read_csv("table.csv", index_col="time", parse_dates=True)
+    assert (table["estimate"] - 2 * flow).abs().max(skipna=False) < 0.01

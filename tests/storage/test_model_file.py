@@ -47,6 +47,8 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 def test_other_objects_are_refused(tmp_path):
     with pytest.raises(mts.InputError, match=r"Linear cannot be saved.*torch\.save"):
         mts.save(torch.nn.Linear(1, 1), tmp_path / "new" / "model.mts")
+    with pytest.raises(mts.InputError, match="Path cannot be saved"):  # the arguments swapped
+        mts.save(tmp_path / "model.mts", mts.LSSVM())
     assert not list(tmp_path.iterdir())
 
 

@@ -11,6 +11,7 @@ from torch.optim import SGD, lr_scheduler
 from torch.utils.data import DataLoader, TensorDataset
 
 import mts_torch as mts
+from mts_torch.runs.best import KeepBest
 from mts_torch.training.whole_table import WholeTable
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
@@ -172,8 +173,21 @@ def test_classes_go_to_the_cross_entropy_as_they_are():
         (nn.Linear(2, 1), nn.MSELoss, (X, Y), "module or a function"),
         (nn.Linear(2, 1).requires_grad_(False), None, (X, Y), "requires_grad_"),
         (torch.tanh, None, (X, Y), "must be a torch.nn.Module"),
+        (mts.LSSVM(), None, (X, Y), "call its fit"),
+        (nn.GRU(2, 1), None, (X, Y), "gives a tuple"),
+        (nn.Linear(2, 1), nn.MSELoss(reduction="none"), (X, Y), r"loss has shape \(16, 1\)"),
     ],
 )
 def test_bad_input_is_named(network, loss, tables, message):
     with pytest.raises(mts.InputError, match=message):
         trainer().fit(mts.NetworkTraining(network, loss), loader(*tables))
+
+
+def test_a_made_optimiser_another_network_s_weights_and_an_unknown_metric_are_named():
+    module = mts.NetworkTraining(nn.Linear(2, 1))
+    with pytest.raises(mts.InputError, match="optimizer is a SGD"):
+        mts.NetworkTraining(module.network, optimizer=SGD(module.parameters()))
+    with pytest.raises(mts.InputError, match=r"another network.*network\.weight"):
+        mts.NetworkTraining(nn.Linear(3, 1)).load_state_dict(module.state_dict())
+    with pytest.raises(mts.InputError, match=r"'val_error'.*val_rmse"):
+        trainer(callbacks=[KeepBest("val_error")]).fit(module, loader(), loader())

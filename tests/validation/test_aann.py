@@ -48,6 +48,17 @@ def test_it_trains_in_a_plain_loop():
     assert network.error(z).mean() < 0.25 * before
 
 
+def test_until_it_is_fitted_it_is_a_layer_that_answers_in_the_dtype_of_its_input(tmp_path):
+    x = torch.from_numpy(GRID[::20])
+    mts.save(mts.AANN(6), tmp_path / "layer.mts")
+    for network in mts.AANN(6), mts.AANN(6).float(), mts.load(tmp_path / "layer.mts"):
+        for rows in x, x.float():
+            answers = network(rows), network.error(rows), network.decode(network.encode(rows))
+            assert {answer.dtype for answer in answers} == {rows.dtype}
+    mts.save(network := mts.AANN(6, steps=1).fit(x), tmp_path / "fitted.mts")
+    assert network(x.float()).dtype == mts.load(tmp_path / "fitted.mts")(x.float()).dtype == torch.float64
+
+
 def test_its_slopes_equal_those_of_autograd():
     network, (z, direction) = mts.AANN(5, 3), torch.from_numpy(np.random.default_rng(0).normal(size=(2, 7, 5)))
     output, slopes = network.linearise(z, direction.unsqueeze(1))
