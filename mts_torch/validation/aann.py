@@ -231,7 +231,7 @@ class AANN(FittedModule):
                     parameters[layer] = nn.Parameter(old.new_zeros(batch + old.shape[len(before) :]), old.requires_grad)
 
     def _by_row(self, x: Any, function: Callable[[Tensor], Tensor], layer: int = 0) -> Tensor:
-        """`function`, which takes and gives (batch, rows, width), on the inputs of a layer: for the first, standardised.
+        """`function`, which takes and gives (batch, rows, width), on a layer's inputs: for the first, standardised.
 
         It never sees a gap, since a NaN would spoil the gradient of every weight even where the loss masks it.
         """

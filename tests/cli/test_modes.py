@@ -69,5 +69,5 @@ def test_stays_are_timed_by_the_clock_where_rows_are_unevenly_spaced(tmp_path, c
     pd.DataFrame({"level": level}, times.rename("time")).to_csv(tmp_path / "in.csv")
     assert main(["modes", str(tmp_path / "in.csv"), "--out", str(tmp_path / "out")]) == 0
     said = capsys.readouterr().out
-    assert "4 x about 10 h;" in said
+    assert "visits: 4; usual stay: 10 h;" in said
     assert "after 100 rows" in said

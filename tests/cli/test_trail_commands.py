@@ -247,4 +247,4 @@ def test_the_history_of_a_site_that_never_ran(tmp_path, monkeypatch):
         live.open()
     estimates, results = history()
     assert (len(estimates), len(results), list(estimates)[:2]) == (0, 0, ["target", "estimate"])
-    assert "No sensor has run yet" in Path("history/report.html").read_text(encoding="utf-8")
+    assert "No soft sensor has run yet" in Path("history/report.html").read_text(encoding="utf-8")

@@ -23,7 +23,7 @@ def readme(names, folder):
 def live(names, folder):
     assert names["now"].lower < names["now"].estimate < names["now"].upper
     assert names["said"].startswith("held back")
-    assert mts.load(folder / "live.mts").held_back().empty
+    assert mts.load(folder / "mts-demo/live.mts").held_back().empty
 
 
 def walkthrough(names, folder):
