@@ -15,6 +15,7 @@ from mts_torch.numerics.derivatives import needs_derivative
 from mts_torch.numerics.module import FittedModule
 from mts_torch.numerics.nested import map_nested
 from mts_torch.numerics.precision import precise
+from mts_torch.numerics.threads import numpy_on_one_thread
 from mts_torch.numerics.transfer import to_host
 
 
@@ -74,7 +75,8 @@ def job(function: Job) -> Job:
             if _is_large(function.__qualname__, data) and torch.cuda.is_available():
                 with suppress(NoRoomError):
                     return shrinking_chunks(partial(_visit_gpu, function, model, args, kwargs))
-        return shrinking_chunks(partial(function, *args, **kwargs))
+        with numpy_on_one_thread():
+            return shrinking_chunks(partial(function, *args, **kwargs))
 
     return cast(Job, precise(placed) if is_method else placed)
 

@@ -9,8 +9,8 @@ from contextvars import copy_context
 from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
 
+from mts_torch.numerics.threads import numpy_on_one_thread
 from mts_torch.sensor.model.member_tuning import MemberTuning
 from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.training.stages import Plan
@@ -45,7 +45,7 @@ class Workers:
         pool = ThreadPoolExecutor(count, "mts", torch.set_num_threads, (threads // count,))
         workers = cls(pool, count)
         try:
-            with threadpool_limits(threads // count, "blas"):  # NumPy's
+            with numpy_on_one_thread():
                 yield workers
         finally:
             workers.stopping.set()

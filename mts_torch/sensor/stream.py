@@ -9,6 +9,7 @@ import pandas as pd
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.module import FittedModule
+from mts_torch.numerics.threads import numpy_on_one_thread
 from mts_torch.records.clock import Duration, Time, describe_time, to_duration, to_nanoseconds
 from mts_torch.records.conventions import Conventions
 from mts_torch.records.record import Record
@@ -116,6 +117,7 @@ class Stream(FittedModule):
         row = Estimate(time, estimate, lower, upper, *issued.verdicts[issued.codes[0]])
         return SpecifiedEstimate(*row, *off_spec) if off_spec else row
 
+    @numpy_on_one_thread()
     def lab(
         self,
         sampled_at: Time,
@@ -159,6 +161,7 @@ class Stream(FittedModule):
         state = self.sensor.fitted_state()
         return held_back_table(state.labs.held_back(), state.config.zone)
 
+    @numpy_on_one_thread()
     def feed(self, record: Record, *, withdraw: Iterable[Time] = (), progress: Progress = quiet) -> pd.DataFrame:
         """What `SoftSensor.predict` gives, but the stream moves on to the record's last values. Records may overlap.
 

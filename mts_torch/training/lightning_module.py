@@ -15,6 +15,7 @@ from torchmetrics import MeanAbsoluteError, MeanSquaredError, Metric
 
 from mts_torch.errors import InputError
 from mts_torch.numerics.nested import map_nested
+from mts_torch.numerics.threads import numpy_on_one_thread
 from mts_torch.storage.migrations import FORMAT_VERSION, migrate_checkpoint
 from mts_torch.training.ranks import ALONE, Ranks
 from mts_torch.training.stages import Plan, Stage
@@ -141,6 +142,7 @@ class StagedTraining(LightningModule):
             if self.stage.done:
                 self._next_stage()
 
+    @numpy_on_one_thread()
     def training_step(self, batch: Any) -> None:
         self.optimizers().step()  # type: ignore[union-attr]
         with self._without_autocast():
@@ -227,6 +229,7 @@ class StagedTraining(LightningModule):
             metric.update(errors.flatten(), torch.zeros_like(errors).flatten())
             self.log(name, metric, batch_size=1, metric_attribute=f"metrics.{name}", prog_bar=kind == "rmse")
 
+    @numpy_on_one_thread()
     def _next_stage(self) -> None:
         assert self._plan is not None
         if self.stage is not None and not self.trainer.barebones:

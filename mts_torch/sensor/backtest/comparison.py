@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mts_torch.numerics.threads import numpy_on_one_thread
 from mts_torch.records.clock import to_index
 from mts_torch.records.record import Record
 from mts_torch.sensor.arrivals import Flags, Floats, LabResult, Times
@@ -60,6 +61,7 @@ def compare_fitted(sensor: SoftSensor, record: Record, *, progress: Progress = q
     return rehearse(sensor, record, progress).comparison
 
 
+@numpy_on_one_thread()
 def rehearse(
     sensor: SoftSensor,
     record: Record,
