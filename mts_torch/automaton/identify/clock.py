@@ -13,20 +13,24 @@ from mts_torch.automaton.identify.merging import merge_segments, without_doubtfu
 from mts_torch.automaton.least_squares import autocorrelation, moments, solve, variance_inflation
 from mts_torch.automaton.mode_models import LEAST_VARIANCE, ModeModels
 from mts_torch.automaton.regressors import LaggedRows
-from mts_torch.automaton.segments import Segments
+from mts_torch.automaton.segments import Segments, segments_of
 from mts_torch.changepoints.detect import find_switches
 
 TRIAL_ROWS = 20_000
 MOST_INFLATION = 15.0  # noise that lasts longer than this many rows is wandering
 
 
-def by_clock(rows: LaggedRows) -> Identified | None:
-    """Segment, merge, and refit; None unless that explains the record better than wandering does."""
+def by_clock(rows: LaggedRows, levels: Tensor) -> Identified | None:
+    """Segment, merge, and refit; None unless that explains the record better than wandering does.
+
+    Args:
+        levels: Each row's operating level, about which it may wander.
+    """
     y, device = rows.y, rows.y.device
     if y.shape[1] > 2 or len(y) > 2 * TRIAL_ROWS:
         # Segmenting a whole wandering table takes long, and its slowest channels are enough to show that it wanders.
         trial = rows._replace(y=y[:, autocorrelation(y).topk(min(y.shape[1], 2)).indices]).part(slice(TRIAL_ROWS))
-        if trial.y.isnan().all() or by_clock(trial) is None:
+        if trial.y.isnan().all() or by_clock(trial, levels[:TRIAL_ROWS]) is None:
             return None
     starts = torch.cat([torch.zeros(1, dtype=torch.long, device=device), find_switches(y, device=device)])
     residuals = segment_residuals(y, starts)
@@ -48,9 +52,8 @@ def by_clock(rows: LaggedRows) -> Identified | None:
             segments = _aligned(rows, again, noise)
     curves, size = mode_curves(y, segments, noise, kernel=True)
     models.set_means(curves).fit_noise(rows, segments)
-    penalty = 0.5 * math.log(len(y)) * (size + len(segments.starts) - 1)
-    gain = autoregressive_cost(y) - autoregressive_cost(models.residuals(rows, segments))
-    if len(segments.starts) == 1 or gain < penalty:
+    cost = _information(models.residuals(rows, segments), segments, size)
+    if len(segments.starts) == 1 or cost > min(autoregressive_cost(y), _about_levels(y, segments_of(levels))):
         return None
     clocked = curves.shape[1] > 1
     return Identified(
@@ -69,6 +72,15 @@ def _aligned(rows: LaggedRows, segments: Segments, noise: Tensor) -> Segments:
         if before.equal(segments.starts):
             break
     return segments
+
+
+def _about_levels(y: Tensor, levels: Segments) -> float:
+    return _information(y - levels.means(y)[levels.modes], levels, levels.mode_count * y.shape[1])
+
+
+def _information(residuals: Tensor, segments: Segments, parameters: float) -> float:
+    """Half of the Bayesian information criterion, in which each switch is a parameter too."""
+    return autoregressive_cost(residuals) + 0.5 * math.log(len(residuals)) * (parameters + len(segments.starts) - 1)
 
 
 def autoregressive_cost(y: Tensor) -> float:

@@ -19,17 +19,16 @@ def identify(
     rows: LaggedRows, columns: int, lags: int | None, mode_count: int | None, seed: int, *, dynamic: bool
 ) -> Identified:
     """The first search that explains the record. `dynamic` says that it has inputs that move, or was given `lags`."""
-    # Segmenting many wandering channels is slow and finds nothing, so levels are sought first there.
-    levels = by_levels(rows, mode_count, seed) if not dynamic and rows.y.shape[1] > 2 else None
-    if levels and _wanders_within_modes(rows, levels):
+    if dynamic and (lags is not None or mode_count or inputs_matter(rows, columns)):
+        return by_dynamics(rows, columns, lags, mode_count, seed)
+    levels = by_levels(rows, mode_count, seed)
+    # Segmenting many wandering channels is slow and finds nothing.
+    if not dynamic and rows.y.shape[1] > 2 and _wanders_within_modes(rows, levels):
         return levels
-    asked = lags is not None or mode_count
-    found = None if dynamic and (asked or inputs_matter(rows, columns)) else by_clock(rows)
+    found = by_clock(rows, levels.segments.modes)
     if found is not None and found.segments.mode_count <= (mode_count or math.inf):
         return found
-    if dynamic:
-        return by_dynamics(rows, columns, lags, mode_count, seed)
-    return levels or by_levels(rows, mode_count, seed)
+    return by_dynamics(rows, columns, lags, mode_count, seed) if dynamic else levels
 
 
 def _wanders_within_modes(rows: LaggedRows, found: Identified) -> bool:

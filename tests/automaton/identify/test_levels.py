@@ -17,3 +17,14 @@ def test_operating_levels_are_the_automatons_modes_and_leave_the_record_alone(ga
     assert (found.numpy() == modes).mean() > 0.995
     assert found.equal(mts.HybridAutomaton().fit(y).modes)
     np.testing.assert_array_equal(given, y)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_wandering_about_levels_is_not_taken_for_curves(seed):
+    random = np.random.default_rng(seed)
+    modes = np.tile([0, 1, 2], 6).repeat(random.integers(100, 400, 18))
+    causes = np.column_stack([wander(random, len(modes), memory) for memory in (10, 30, 100)])
+    y = causes @ random.normal(size=(3, 2)) / 3 + 0.2 * random.normal(size=(len(modes), 2))
+    model = mts.HybridAutomaton().fit(y + np.array([[0, 0], [4, -3], [1, 5]])[modes])
+    assert model.structure == "levels"
+    assert (model.modes.numpy() == modes).mean() > 0.995
