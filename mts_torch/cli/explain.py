@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mts_torch.cli.output import progress_bars, protect, say
+from mts_torch.cli.output import check_endings, progress_bars, protect, say
 from mts_torch.cli.reading import add_reading_arguments, read_record
 from mts_torch.cli.sensor_options import add_device_argument
 from mts_torch.files import replacing
@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     protect([*arguments.files, arguments.model], [arguments.out])
+    check_endings([arguments.out], ".csv")
 
     from mts_torch.report.csv_file import write_csv
     from mts_torch.sensor.loading import load_sensor

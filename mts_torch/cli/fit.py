@@ -5,7 +5,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mts_torch.cli.output import describe_failures, describe_fit, progress_bars, protect, say, target_paths
+from mts_torch.cli.output import (
+    check_endings,
+    describe_failures,
+    describe_fit,
+    progress_bars,
+    protect,
+    say,
+    target_paths,
+)
 from mts_torch.cli.reading import add_reading_arguments, read_record
 from mts_torch.cli.sensor_options import add_sensor_arguments, make_group, sensor_options
 from mts_torch.errors import PartialFailure
@@ -28,6 +36,7 @@ def run(arguments: Namespace) -> int:
     options = sensor_options(arguments)
     paths = dict(zip(options, target_paths(arguments.out, list(options), ".mts"), strict=True))
     protect([*arguments.files, arguments.config, arguments.reference], paths.values())
+    check_endings(paths.values(), ".mts")
     with ExitStack() as locks, replacing(*paths.values()) as drafts:
         record = read_record(arguments, targets=options)
         group, reference = make_group(options, arguments.reference)

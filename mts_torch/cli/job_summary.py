@@ -23,7 +23,7 @@ def summary(live: Stream, estimates: pd.DataFrame, path: Path) -> list[str]:
     config, receipt = live.sensor.state.config, live.receipt
     assert receipt is not None
     target, shares = config.target, time_shares(status_periods(estimates, longest_hold(config)))
-    estimated = f"Estimated {target} at {len(estimates)} times ({status_shares(shares)}): {path}"
+    estimated = f"Estimated {target} at {len(estimates):,} times ({status_shares(shares)}): {path}"
     return [*_export(receipt, target), estimated, *_results(receipt.results, target not in receipt.silent)]
 
 
@@ -41,7 +41,7 @@ def _export(receipt: Receipt, target: str) -> list[str]:
     if target in receipt.silent:
         lines.append(f"The files hold no {target}, so no lab result was learnt from them.")
     if tags := [tag for tag in receipt.silent if tag != target]:
-        lines.append(f"These tags have no value in the files, and count as dead: {quote(tags, 8)}.")
+        lines.append(f"These tags have no value in the files, and count as failed: {quote(tags, 8)}.")
     return lines
 
 

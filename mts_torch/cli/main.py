@@ -12,10 +12,13 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+import mts_torch
+from mts_torch.cli.output import has_other_ending
 from mts_torch.errors import InputError, out_of_memory
 from mts_torch.wildcards import expand_wildcards
 
@@ -45,7 +48,22 @@ class Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-(\.?\d|inf$)")  # the stock one takes -1e3 for an option
 
     def error(self, message: str) -> NoReturn:
+        if re.search(r"required: .*\bFILE\b", message):  # an option with a list may have taken them
+            message += ". Name the files before the options"
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def parse(self, words: list[str]) -> argparse.Namespace:
+        """`parse_args`, with the likely cause of any words that are left over."""
+        arguments, rest = self.parse_known_args(words)
+        if rest:
+            self.error(f"unrecognized arguments: {' '.join(rest)}. {self._advice(rest[0])}")
+        return arguments
+
+    def _advice(self, word: str) -> str:
+        if not word.startswith("-"):
+            return "Name the files first, quote a value that has spaces, and repeat an option for a further value"
+        near = get_close_matches(word.partition("=")[0], self._option_string_actions, 1, 0.8)
+        return f"The nearest option is {near[0]}" if near else "This command has no such option"
 
 
 def program() -> None:
@@ -99,18 +117,26 @@ def _message(error: Exception) -> str | None:
 
 def _dispatch(words: list[str]) -> int | None:
     parser = Parser(prog="mts", description="Soft sensors from fast plant tags and slow, late lab results.")
-    subcommands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    subcommands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         subcommands.add_parser(name, help=purpose, add_help=False)
-    name = parser.parse_args(words[:1]).command
+    first = parser.parse(words[:1])
+    if first.version:
+        print(f"mts {mts_torch.__version__}")
+        return None
+    if (name := first.command) is None:
+        parser.error(f"Name a command: {', '.join(COMMANDS)}")
     command = import_module(f"mts_torch.cli.{name}")
     if name == "lightning":
         return command.run(words[1:])  # Lightning parses its own arguments
     purpose = COMMANDS[name]
     parser = Parser(prog=f"mts {name}", description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False)
     command.add_arguments(parser)
-    arguments = parser.parse_args(words[1:])
+    arguments = parser.parse(words[1:])
     _expand_wildcards(arguments)
+    if isinstance(model := getattr(arguments, "model", None), Path) and has_other_ending(model, ".mts"):
+        raise InputError(f"{model} is not an mts model. Name the model from `mts fit` first, and then the data files.")
     return command.run(arguments)
 
 

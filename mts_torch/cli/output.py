@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mts_torch.sensor.soft_sensor import SoftSensor
 
 SOME_FAILED = 3  # the exit status
+ENDINGS = {".mts", ".csv", ".xlsx", ".xls", ".parquet", ".onnx", ".yaml", ".html"}  # of the files that users have about
 
 
 def say(line: str) -> None:
@@ -37,6 +38,19 @@ def protect(inputs: Iterable[str | Path | None], outputs: Iterable[Path | None])
         if path.resolve() in taken:
             raise InputError(f"{path} is already an input or an output of this command. Choose another path.")
         taken.add(path.resolve())
+
+
+def has_other_ending(path: Path, ending: str) -> bool:
+    """Whether a file's name says that it is of another kind. An unknown ending, or none, says nothing."""
+    return path.suffix.lower() in ENDINGS - {ending} and not path.is_dir()
+
+
+def check_endings(outputs: Iterable[Path | None], ending: str) -> None:
+    """Refuse to write one kind of file under the name of another, which would destroy a model or an export."""
+    for path in filter(None, outputs):
+        if has_other_ending(path, ending):
+            kind = "a model" if ending == ".mts" else "a CSV table"
+            raise InputError(f"{path} would hold {kind}, and not what its name says. End it in {ending}.")
 
 
 def target_paths(out: Path, targets: list[str], suffix: str = "") -> list[Path]:

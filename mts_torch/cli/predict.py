@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mts_torch.cli.output import describe_failures, progress_bars, protect, say
+from mts_torch.cli.output import check_endings, describe_failures, progress_bars, protect, say
 from mts_torch.cli.reading import add_reading_arguments, read_record
 from mts_torch.cli.sensor_options import BOUNDS, add_device_argument, one_each
 from mts_torch.errors import InputError
@@ -48,6 +48,8 @@ def run(arguments: Namespace) -> int:
     outs, states = [job.out for job in jobs], [job.state for job in jobs if job.state]
     protect([*arguments.files, *(job.model for job in jobs)], outs)
     protect([*arguments.files, *outs], states)
+    check_endings(outs, ".csv")
+    check_endings(states, ".mts")
 
     from mts_torch.records.clock import to_duration
     from mts_torch.sensor.group import each_target

@@ -1,6 +1,7 @@
 """The options that `fit` and `backtest` share, from the command line and a YAML file."""
 
 from argparse import ArgumentParser, Namespace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,12 +33,13 @@ KEYS = (
 )
 OWN_KEYS = ("lab_delay", "limits", "spec", "compare", "composite")  # each target may have its own
 MODELS = ["auto", "fuzzy", "lssvm", "ensemble", "modes", "gru", "tcn"]
-BOUNDS: dict[str, Any] = {
-    "action": "append",
-    "nargs": 2,
-    "metavar": ("LOW", "HIGH"),
-    "type": lambda text: None if text.lower() == "none" else text,
-}
+
+
+def _limit(value: Any) -> Any:
+    return None if str(value).lower() == "none" else value
+
+
+BOUNDS: dict[str, Any] = {"action": "append", "nargs": 2, "metavar": ("LOW", "HIGH"), "type": _limit}
 
 
 def add_device_argument(parser: ArgumentParser) -> None:
@@ -105,13 +107,20 @@ def sensor_options(arguments: Namespace) -> dict[str, dict[str, Any]]:
             continue
         for target, value in zip(targets, values, strict=True):
             own[target][key] = value
+    for settings, key in product(own.values(), ("limits", "spec")):
+        if isinstance(settings.get(key), list):  # YAML takes `none` for text
+            settings[key] = [_limit(value) for value in settings[key]]
     return own
 
 
 def one_each(option: str, values: list[Any], count: int) -> list[Any]:
     """The values of an option that is given once for each target. With one target, the last one counts."""
     if count > 1 and len(values) != count:
-        raise InputError(f"There are {count} targets and {len(values)} of {option}. Give it once for each, in order.")
+        blank = {"--spec": "none none", "--limits": "none none", "--compare": "none"}.get(option)
+        lacking = f", and `{option} {blank}` for a target without one" if blank else ""
+        raise InputError(
+            f"There are {count} targets and {len(values)} of {option}. Give it once for each, in order{lacking}."
+        )
     return values[-count:]
 
 
@@ -150,7 +159,13 @@ def _from_file(path: Path) -> dict[str, Any]:
     try:
         options = yaml.safe_load(path.read_bytes()) or {}
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        cause = str(error)
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+            cause = f"{error.problem}, in line {error.problem_mark.line + 1}"
+        raise InputError(
+            f"{path} is not valid YAML: {' '.join(cause.split())}. Indent with spaces, and put quotes round text that "
+            "begins with a symbol or holds a colon."
+        ) from error
     if not isinstance(options, dict):
         raise InputError(f"{path} must hold `key: value` lines, such as `target: purity`.")
     options = {str(key).replace("-", "_"): value for key, value in options.items() if value is not None}

@@ -204,6 +204,8 @@ class _Reader:
 
     def _file_grids(self, file: Source) -> Iterator[Grid | NoTableError]:
         try:
+            if file.name.endswith(".mts"):
+                raise NoTableError(f"{file.name} is a model, not an export. Give the files of tags and lab results.")
             if file.kind == "workbook":
                 yield from read_workbook(file, self.options, self.notes)
             else:

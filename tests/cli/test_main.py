@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 import torch
 
+import mts_torch
 from mts_torch.cli import inspect, predict
 from mts_torch.cli.main import main
 from mts_torch.errors import InputError
@@ -60,3 +61,10 @@ def test_wildcards_are_expanded_in_models_and_files(tmp_path, monkeypatch, capsy
     assert "no file or folder '*.txt'" in capsys.readouterr().err
     assert main(["inspect", "1*.csv"]) == 2
     assert "1.csv" in capsys.readouterr().err
+
+
+def test_without_a_command_it_gives_its_version_or_its_commands(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"mts {mts_torch.__version__}\n"
+    assert main([]) == 2
+    assert "Name a command: demo, inspect, backtest" in capsys.readouterr().err

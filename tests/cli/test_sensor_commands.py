@@ -27,6 +27,7 @@ def prepared(tmp_path_factory):
     plant.lab.shift(400, "D").to_csv(folder / "next_year.csv")
     plant.sensors.drop(columns="feed_flow").to_csv(folder / "no_feed.csv")
     (folder / "typo.yaml").write_text("target: unconverted\nlab_dely: 2h\n")
+    (folder / "symbol.yaml").write_text("lab_delay: 2h\ntarget: % silica\n")
     files = [str(folder / name) for name in FILES]
     assert main(["fit", *files, *OPTIONS, "--until", str(SPLIT), "--out", str(folder / "model.mts")]) == 0
     (folder / "damaged.mts").write_bytes((folder / "model.mts").read_bytes()[:-9])
@@ -108,6 +109,13 @@ def test_reported_times_need_no_delay_and_offsets_are_kept(plant, tmp_path):
         (["fit", *FILES, *OPTIONS, "--delay", "15min"], "--delay analyser=15min"),
         (["fit", *FILES, *OPTIONS, "--device", "tpu"], "not a device"),
         (["fit", *FILES, *OPTIONS, "--colour"], "unrecognized"),
+        (["fit", *FILES, *OPTIONS, "--exclude_tags", "feed_flow"], "The nearest option is --exclude-tags"),
+        (["fit", *FILES, "--target", "melt", "index"], "index. Name the files first, quote a value that has spaces"),
+        (["fit", *OPTIONS, "--exclude-tags", "feed_flow", *FILES], "Name the files before the options"),
+        (["fit", *FILES, "--config", "symbol.yaml"], "in line 2. Indent with spaces, and put quotes round"),
+        (["fit", *FILES, *OPTIONS, "--target", "b", "--spec", "1", "2"], "`--spec none none` for a target without"),
+        (["fit", "model.mts", *OPTIONS], "model.mts is a model, not an export"),
+        (["predict", *FILES], "Name the model from `mts fit` first"),
         (["predict", "absent.mts", *FILES], "no model file"),
         (["predict", "damaged.mts", *FILES], "damaged"),
         (["predict", "lab.csv", *FILES], "not an mts model"),
@@ -125,6 +133,31 @@ def test_an_input_is_never_overwritten(plant, prepared):
     before = (prepared[0] / "lab.csv").read_bytes()
     assert main(["predict", "model.mts", *FILES, "--out", "./lab.csv"]) == 2
     assert (prepared[0] / "lab.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        (["predict", "model.mts", *FILES, "--out"], "other.mts"),
+        (["predict", "model.mts", *FILES, "--out"], "estimates.XLSX"),
+        (["predict", "model.mts", *FILES, "--out", "new.csv", "--save-state"], "estimates.csv"),
+        (["explain", "model.mts", *FILES, "--start", str(SPLIT), "--end", str(SPLIT + HOUR), "--out"], "other.mts"),
+        (["fit", *FILES, *OPTIONS, "--out"], "export.csv"),
+    ],
+)
+def test_a_file_is_not_replaced_by_one_of_another_kind(plant, tmp_path, capsys, words, name):
+    (tmp_path / name).write_text("dear")
+    assert main([*words, str(tmp_path / name)]) == 2
+    assert "End it in" in capsys.readouterr().err
+    assert (tmp_path / name).read_text() == "dear"
+
+
+def test_none_leaves_a_side_open_in_a_config_file_too(plant, tmp_path):
+    config, out = tmp_path / "open.yaml", tmp_path / "open.mts"
+    config.write_text("spec: [none, 9]\nlimits: {unconverted: [0, None]}\nmodel: lssvm\n")
+    assert main(["fit", *FILES, *OPTIONS, "--config", str(config), "--out", str(out)]) == 0
+    sensor = mts.load(out)
+    assert (list(sensor.spec), list(sensor.snapshot().config.limits)) == ([None, 9], [0, None])
 
 
 def test_the_demo_beats_the_baselines(tmp_path):
