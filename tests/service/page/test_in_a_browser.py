@@ -47,7 +47,7 @@ def test_the_list_follows_the_service_and_keeps_text_as_text(browser, url, monit
     monitor.issue(estimate=7.125001, status="uncertain", reason="frozen: feed")
     monitor.change(links={"lab": LinkView(MARKUP, monitor.now)}, tag_faults={MARKUP: "BadSensorFailure"})
     assert "frozen: feed" in text(browser, ".card.uncertain", "7.13")
-    assert MARKUP in text(browser, "#troubles", "Lab results cannot be read since")
+    assert MARKUP in text(browser, "#troubles", "Trouble with lab results since")
     assert MARKUP in text(browser, "#faults", "No valid reading")
     for width in (390, 1280):
         browser.resize(width, 720)

@@ -6,7 +6,7 @@ import { Clock, ask, badge, duration, element, exact, fill, numbers, part } from
 const ANSWER_SECONDS = 4;
 const LINKS = {
   tags: ["Tags", "The tags cannot be read"],
-  lab: ["Lab", "Lab results cannot be read"],
+  lab: ["Lab", "Trouble with lab results"],
   publish: ["Write-back", "The outputs cannot be written"],
   trail: ["Audit trail", "The audit trail cannot be written"],
 };
