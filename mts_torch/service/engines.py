@@ -20,8 +20,8 @@ from mts_torch.service.settings import password
 CONNECT_TIMEOUT = 5  # seconds, as is the next
 STATEMENT_TIMEOUT = 30
 REFUSED_LOGIN = re.compile("authentication|password|access denied|login failed|logon denied", re.IGNORECASE)
-# A server that answers, and will not have this host or has no such database; or a file that is no database.
-TURNED_AWAY = re.compile("pg_hba|does not exist|unknown database|unable to open database|not a database", re.IGNORECASE)
+# A server that answers, and will not have this host or has no such database; or a file that is not there.
+TURNED_AWAY = re.compile("pg_hba|does not exist|unknown database|unable to open database", re.IGNORECASE)
 PACKAGES = {"psycopg": "psycopg[binary]", "psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient"}
 
 
@@ -62,7 +62,8 @@ def explained(database: Database) -> Iterator[None]:
     except exc.SQLAlchemyError as error:
         cause = getattr(error, "orig", None) or error
         words = own_words(error, database)
-        if getattr(error, "statement", None) is None and TURNED_AWAY.search(words):
+        no_database = getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB  # which only a query shows
+        if no_database or (getattr(error, "statement", None) is None and TURNED_AWAY.search(words)):
             remedy = "Check its path" if database.url.startswith("sqlite") else "Check the url and password_env"
             raise InputError(f"{database.url} cannot be opened: {words}. {remedy}.") from None
         if _is_an_outage(error, cause):

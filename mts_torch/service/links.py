@@ -1,8 +1,8 @@
 """What the service asks of the plant's systems, and what they answer.
 
 Making a link does no input or output. Its methods raise `InputError` for what only the user can mend, such as a wrong
-node or query, and `Outage` when the other side does not answer. The first ends the start, and either ends `--check`.
-Otherwise they mark the link as down, and the next call tries again. One thread at a time calls a link.
+node or query, and `Outage` when the other side does not answer. The first ends the start of new settings, and either
+ends `--check`. Otherwise they mark the link as down, and the next call tries again. One thread at a time calls a link.
 """
 
 import math

@@ -16,7 +16,7 @@ class LoginError(InputError):
 
 
 class Logins:
-    """One link's attempts to log in."""
+    """The attempts to log in to one account."""
 
     def __init__(self) -> None:
         self._refusal, self._rests_until = "", -math.inf

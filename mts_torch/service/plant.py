@@ -9,6 +9,7 @@ from mts_torch.records.clock import describe_duration
 from mts_torch.sensor.periods import longest_hold
 from mts_torch.sensor.soft_sensor import SoftSensor
 from mts_torch.service.links import LabSource, Needs, Publisher, TagSource
+from mts_torch.service.logins import Logins
 from mts_torch.service.opcua.publisher import OpcUaPublisher
 from mts_torch.service.opcua.tags import OpcUaSource
 from mts_torch.service.site import Site
@@ -48,10 +49,11 @@ def plant_of(site: Site, sensors: Sequence[SoftSensor]) -> Plant:
         analyses=list(dict.fromkeys([*(config.target for config in configs), *lab_inputs])),
         configs=configs,
     )
-    return Plant(_tags(site, needs), _lab(site, needs), _publisher(site, sensors), lab_inputs)
+    logins = Logins()  # to the OPC UA server of the tags
+    return Plant(_tags(site, needs, logins), _lab(site, needs), _publisher(site, sensors, logins), lab_inputs)
 
 
-def _tags(site: Site, needs: Needs) -> TagSource:
+def _tags(site: Site, needs: Needs, logins: Logins) -> TagSource:
     if site.tags.sql is not None:
         from mts_torch.service.sources.sql_tags import SqlTags
 
@@ -69,7 +71,7 @@ def _tags(site: Site, needs: Needs) -> TagSource:
                 f"The period is {describe_duration(site.period)}, and {config.target!r} needs a row at least every "
                 f"{describe_duration(longest)}. Shorten the period, or fit the sensor on slower rows."
             )
-    return OpcUaSource(site.tags.opcua, needs, site.period, site.state)
+    return OpcUaSource(site.tags.opcua, needs, site.period, site.state, logins)
 
 
 def _lab(site: Site, needs: Needs) -> LabSource | None:
@@ -83,7 +85,7 @@ def _lab(site: Site, needs: Needs) -> LabSource | None:
     return SqlLab(site.lab.sql, needs, site.timezone)
 
 
-def _publisher(site: Site, sensors: Sequence[SoftSensor]) -> Publisher | None:
+def _publisher(site: Site, sensors: Sequence[SoftSensor], logins: Logins) -> Publisher | None:
     if site.publish is None:
         return None
     specs = {sensor.fitted_state().config.target: sensor.spec for sensor in sensors}
@@ -96,4 +98,5 @@ def _publisher(site: Site, sensors: Sequence[SoftSensor]) -> Publisher | None:
     server = site.publish.opcua or site.tags.opcua
     assert server is not None
     nodes_by_target, heartbeat = site.publish.targets, site.publish.heartbeat
-    return OpcUaPublisher(server, nodes_by_target, heartbeat, site.period, site.state, site.tags.opcua)
+    shared = None if site.publish.opcua else logins
+    return OpcUaPublisher(server, nodes_by_target, heartbeat, site.period, site.state, site.tags.opcua, shared)

@@ -1,4 +1,4 @@
-"""Starting, checking and stopping the service."""
+"""Running and checking the service."""
 
 import gc
 import logging
@@ -6,28 +6,21 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import count
+from contextlib import ExitStack, closing, contextmanager
 from threading import Event, current_thread, main_thread
 
 import torch
 
-from mts_torch.errors import InputError
-from mts_torch.files import InUseError, locked
 from mts_torch.records.clock import describe_duration, describe_time
 from mts_torch.sensor.model.network_member import Factories
-from mts_torch.service.clock import Clock
-from mts_torch.service.cycle import Service, no_estimate
-from mts_torch.service.deployment import load_models, resume
-from mts_torch.service.links import Outage
-from mts_torch.service.opcua.certificates import make_certificate
+from mts_torch.service.deployment import load_models
 from mts_torch.service.page import server as page
-from mts_torch.service.plant import Plant, plant_of
+from mts_torch.service.plant import plant_of
 from mts_torch.service.site import Site
+from mts_torch.service.start import alone_in, in_section, started
 from mts_torch.service.trail.store import Trail
 
 SWITCH_SECONDS = 0.0005  # for how long the learner or the page may keep the interpreter from the cycle
-TRAIL_RETRY_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
@@ -44,9 +37,10 @@ def serve(
     with ExitStack() as held:
         held.enter_context(_sharing_the_interpreter())
         trail = held.enter_context(closing(Trail(site.state, site.trail, site.timezone)))
-        if not _wait_for(trail, stop):
+        held.enter_context(alone_in(site.state))
+        if (start := started(site, trail, stop, networks)) is None:
             return
-        service, clock = _start(site, trail, networks, held)
+        service, clock = start
         held.enter_context(_stopping_on_signals(stop))
         held.callback(service.close)
         line = f"Running {', '.join(service.view.sensors)} every {describe_duration(site.period)}."
@@ -54,8 +48,12 @@ def serve(
             line += f" The page is at {held.enter_context(page.serving(site.page, service))}"
         say(line)
         clock.start()
-        while (tick := clock.wait(stop)) is not None:
-            service.cycle(tick)
+        try:
+            while (tick := clock.wait(stop)) is not None:
+                service.cycle(tick)
+        except Exception:  # a lack of memory too, which `mts` would end with the status of a refused start
+            log.exception("A cycle ended in an error:")
+            raise RuntimeError("The service has failed, and may be started again. The log has the cause.") from None
 
 
 def check(site: Site, *, networks: Factories | None = None) -> Iterator[str]:
@@ -68,72 +66,14 @@ def check(site: Site, *, networks: Factories | None = None) -> Iterator[str]:
         yield f"{version.target} {'carries on' if version.file else 'starts'} from {present}."
     plant = plant_of(site, [own.model.sensor for own in models])
     for name, link in plant.links().items():
-        with closing(link), _in_section(name):
+        with closing(link), in_section(name):
             yield from link.check()
     if site.lab is None:
         yield "There is no lab section, so the sensors will learn nothing."
+    if site.publish is not None and site.publish.heartbeat is None:
+        yield "There is no publish.heartbeat, so the control system cannot tell when the service has died."
     if site.page is not None:
         yield from page.check(site.page)
-
-
-def _wait_for(trail: Trail, stop: Event) -> bool:
-    """The sensors' state is in it, and after a power cut its server may come up last. False if `stop` comes first."""
-    for attempt in count():
-        try:
-            with _in_section("trail"):
-                trail.database.reach()
-            break
-        except Outage as error:
-            if not attempt:
-                log.warning("%s The service starts once it answers.", error)
-        if stop.wait(TRAIL_RETRY_SECONDS):
-            return False
-    return True
-
-
-def _start(site: Site, trail: Trail, networks: Factories | None, held: ExitStack) -> tuple[Service, Clock]:
-    """All that can be wrong with the site is found before anything is written, a first certificate aside."""
-    clock = Clock(site.period)
-    try:
-        held.enter_context(locked(site.state / "service", wait=0))
-    except InUseError:
-        raise InputError(f"Another service or job is using {site.state}. Stop it, or give another state.") from None
-    trail.check()
-    models = load_models(site, trail, clock.now(), networks)
-    plant = plant_of(site, [own.model.sensor for own in models])
-    with ExitStack() as links:
-        for link in plant.links().values():
-            links.callback(link.close)
-        _try_links(site, plant)
-        if plant.publisher is not None:  # a run that was killed has left its last status standing
-            with suppress(InputError):
-                plant.publisher.write({own.version.target: no_estimate(clock.now(), "") for own in models}, None)
-        trail.open()
-        service = Service(site, plant, trail, resume(site, trail, models, clock.now()), clock)
-        links.pop_all()
-    return service, clock
-
-
-def _try_links(site: Site, plant: Plant) -> None:
-    for server in site.tags.opcua, site.publish.opcua if site.publish else None:
-        if server is not None:
-            make_certificate(server, site.state)
-    if site.page is not None:
-        page.check(site.page)
-    for name, link in plant.links().items():
-        try:
-            with _in_section(name):
-                link.check()
-        except Outage as error:
-            log.warning("%s The service starts, and keeps trying.", error)
-
-
-@contextmanager
-def _in_section(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise (Outage if isinstance(error, Outage) else InputError)(f"{name}: {error}") from None
 
 
 @contextmanager

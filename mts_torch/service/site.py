@@ -108,7 +108,9 @@ def read_site(path: Path) -> Site:
         tree = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}. Mend the YAML there.") from None
+        quotes_a_value = str(error.problem).startswith(("found undefined alias", "could not determine a constructor"))
+        problem = "a value that starts with * or ! needs quotes" if quotes_a_value else error.problem
+        raise InputError(f"{path}{line}: {problem}. Mend the YAML there.") from None
     except yaml.YAMLError:
         raise InputError(f"{path} is not UTF-8 text. Save it as that.") from None
     if not isinstance(tree, dict):
@@ -132,10 +134,14 @@ def _described(fault: ErrorDetails, tree: Any) -> str:
     if fault["type"] == "extra_forbidden":
         if keys[-1] == "password":
             return f"there is no key {place}. Put the password in an environment variable, and name it in password_env."
-        nearest = get_close_matches(keys[-1], _keys(Section) - {keys[-1]}, 1)
+        if keys[-1] in _keys(Section):
+            return f"there is no key {place}. It belongs in another section, so check its indentation."
+        nearest = get_close_matches(keys[-1], _keys(Section), 1)
         return f"there is no key {place}. " + (f"Did you mean {nearest[0]}?" if nearest else "Remove it.")
     if fault["type"] == "model_type":
         return f"{place} must hold keys and values. Check its name and its indentation."
+    if fault["type"] == "list_type":
+        return f"{place} must be a list. Put it in square brackets."
     cause = str(fault["ctx"]["error"]) if fault["type"] == "value_error" else f"{fault['msg']}."
     return f"{place}: {cause}" if place else cause
 

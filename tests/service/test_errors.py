@@ -104,5 +104,5 @@ def test_a_start_waits_for_the_trails_server_and_a_check_does_not(bench, tmp_pat
     stop.set()
     with caplog.at_level(logging.WARNING):
         run.serve(site, stop)
-    assert "The service starts once it answers" in caplog.text
+    assert "The service starts once the audit trail works" in caplog.text
     assert not site.state.exists()

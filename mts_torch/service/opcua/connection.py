@@ -33,12 +33,12 @@ class Connection:
     is away, and the first call after its return gets through; asyncua's own reconnecting does neither.
     """
 
-    def __init__(self, server: Server, period: int, state: Path) -> None:
+    def __init__(self, server: Server, period: int, state: Path, logins: Logins | None = None) -> None:
         self.server, self._period, self._state = server, period, state
         self._loop: asyncio.AbstractEventLoop | None = None
         self._opening: asyncio.Task[Session] | None = None
         self._farewells: set[asyncio.Task[None]] = set()
-        self._logins = Logins()
+        self._logins = logins or Logins()
 
     def call(self, job: Callable[[Session], Awaitable[T]], wait: float | None = None) -> T:
         """The job's result. Nothing of it is sent after `wait` seconds, which by default suit a cycle."""

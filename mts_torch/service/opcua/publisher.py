@@ -11,6 +11,7 @@ from asyncua.common.ua_utils import data_type_to_variant_type
 
 from mts_torch.errors import InputError
 from mts_torch.service.links import Output
+from mts_torch.service.logins import Logins
 from mts_torch.service.opcua.connection import Connection
 from mts_torch.service.opcua.session import Session, parse_node, status_of, type_of
 from mts_torch.service.opcua.settings import OpcUaTags, OutputNodes, Server
@@ -52,6 +53,7 @@ class OpcUaPublisher:
         period: int,
         state: Path,
         tags: OpcUaTags | None = None,
+        logins: Logins | None = None,
     ) -> None:
         named = {Slot(target, part): node for target, own in nodes.items() for part, node in own}
         self._spellings = {slot: node for slot, node in (named | {HEARTBEAT: heartbeat}).items() if node is not None}
@@ -60,7 +62,7 @@ class OpcUaPublisher:
         self._tags = {f"the tag {name!r}": parse_node(own.node, f"the tag {name!r}") for name, own in read.items()}
         self._refuse_shared_nodes(lambda node: node)
         self._targets, self._url = list(nodes), server.url
-        self._connection = Connection(server, period, state)
+        self._connection = Connection(server, period, state, logins)
         self._types: dict[Slot, str] = {}
         self._typed_in: Session | None = None
 

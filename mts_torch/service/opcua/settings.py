@@ -13,6 +13,8 @@ STANDARD_PORT = 4840
 
 
 def _fingerprint_or_file(value: Any, as_file: ValidatorFunctionWrapHandler) -> Any:
+    if isinstance(value, str) and re.fullmatch("([0-9a-f]{2}[ :]?){20}", value.lower()):
+        raise InputError("A thumbprint is not enough. Leave the key out, and --check gives the line to write.")
     if not (isinstance(value, str) and value.lower().startswith("sha256:")):
         return as_file(value)
     if not re.fullmatch("[0-9a-f]{64}", digits := re.sub(r"[\s:]", "", value.lower().removeprefix("sha256:"))):

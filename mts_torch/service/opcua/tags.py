@@ -19,6 +19,7 @@ from mts_torch.errors import InputError
 from mts_torch.records.arrays import Floats, Times
 from mts_torch.records.clock import describe_duration
 from mts_torch.service.links import Needs, Readings
+from mts_torch.service.logins import Logins
 from mts_torch.service.opcua.columns import Column, columns
 from mts_torch.service.opcua.connection import Connection
 from mts_torch.service.opcua.history import History
@@ -59,12 +60,14 @@ class OpcUaSource:
 
     polled = True
 
-    def __init__(self, settings: OpcUaTags, needs: Needs, period: int, state: Path) -> None:
+    def __init__(
+        self, settings: OpcUaTags, needs: Needs, period: int, state: Path, logins: Logins | None = None
+    ) -> None:
         self._named = columns(settings, needs)
         self._columns = [column for column in self._named if column.tags]
         self._tags = tuple(tag for column in self._columns for tag in column.tags)
         self._period, self._url = period, settings.url
-        self._connection = Connection(settings, period, state)
+        self._connection = Connection(settings, period, state, logins)
         self._faults: dict[str, str] = {}
         self._history: History | None = None
         self._history_rests_until = -math.inf
@@ -123,11 +126,13 @@ class OpcUaSource:
         return values
 
     async def _check(self, session: Session) -> list[str]:
-        poll, lines = await _poll(session, self._named), []
+        poll, lines, owners = await _poll(session, self._named), [], dict[ua.NodeId, str]()
         for column, reading in zip(self._named, poll.readings, strict=True):
             name, status = f"The node {column.spelling} of the tag {column.name!r}", status_of(reading).name
             if status in UNREADABLE:
                 raise InputError(f"{name} on {self._url} {UNREADABLE[status]}.")
+            if (owner := owners.setdefault(session.resolve(column.node), column.name)) != column.name:
+                lines.append(f"{name} is also that of the tag {owner!r}.")
             if not column.tags:
                 lines.append(f"No sensor reads the tag {column.name!r} now.")
             elif misfit := column.misfit(reading):

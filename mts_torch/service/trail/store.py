@@ -16,7 +16,7 @@ from sqlalchemy import Select, func, select
 
 from mts_torch.errors import InputError
 from mts_torch.files import distinct_names, replacing
-from mts_torch.service.links import LabRow
+from mts_torch.service.links import LabRow, Outage
 from mts_torch.service.settings import SECOND
 from mts_torch.service.trail import journal, retention, tables, versions
 from mts_torch.service.trail.connection import AuditDatabase, read_note
@@ -63,6 +63,8 @@ class Trail:
         nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"The state folder {self.folder} cannot be written. Check {nearest}, or choose another.")
+        if (file := self.database.file) and file.parent != self.folder.absolute() and not file.parent.is_dir():
+            raise Outage(f"There is no folder {file.parent} for the audit trail. Make it, or mend trail.url.")
         if (note := read_note(self.folder)) and (note.zone == "") != (self.zone == ""):
             raise InputError(
                 f"The audit trail in {self.folder} is one of times {'with' if note.zone else 'without'} a zone, "

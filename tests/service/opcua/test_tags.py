@@ -107,6 +107,11 @@ def test_the_check_names_a_wrong_node(plant, source, wrong, cause):
     assert not isinstance(raised.value, Outage)
 
 
+def test_the_check_says_that_two_tags_have_one_node(plant, source):
+    lines = source(plant, {"flow": plant.add("flow"), "level": "nsu=urn:plant;s=flow"}).check()
+    assert "of the tag 'level' is also that of the tag 'flow'." in lines[-1]
+
+
 def test_the_check_passes_a_transmitter_that_is_bad_just_now_and_writes_nothing(plant, source, tmp_path):
     plant.add("flow", history=True)
     plant.set("flow", 0.0, "BadOutOfService")
