@@ -38,6 +38,8 @@ class Fleet:
         self.latest: dict[str, Output | None] = {sensor.target: sensor.last_output() for sensor in sensors}
         self.failures: dict[str, str] = {}
         self._lesson_failures: dict[str, str] = {}
+        for sensor in sensors:
+            lab.changes[sensor.target].try_again(sensor.not_caught_up.values(), 0)
 
     @property
     def unlearnt(self) -> str:

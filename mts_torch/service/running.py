@@ -23,7 +23,7 @@ from mts_torch.service.trail.entries import Step, Version
 from mts_torch.service.worker import describe, passing_over_errors
 
 REFUSED = "refused: "  # the start of a fate that never reached the model
-HELD_BACK = "held back: "
+HELD_BACK, WITHDRAWN = "held back: ", "withdrawn: "
 LOOK_REST = 3600  # seconds after a look at all tags that failed
 
 
@@ -70,10 +70,11 @@ class RunningSensor:
         version: The one that it started from.
         hold: For how long an estimate stands if no row follows it.
         learning: Set by whoever asks for a lesson, until that has taken the model's place.
+        not_caught_up: What the trail has as entered, and ended in an error when it was entered again.
     """
 
     def __init__(self, model: CycledSensor, version: Version, zone: str) -> None:
-        self.version, self.learning = version, False
+        self.version, self.learning, self.not_caught_up = version, False, dict[Identity, Change]()
         self.target, self.hold = model.config.target, longest_hold(model.config)
         self.unit, spec = model.config.unit, model.sensor.spec
         self.spec = None if spec is None else (spec[0], spec[1])
@@ -135,18 +136,17 @@ class RunningSensor:
         """
         left, failed, failure, lesson = list(changes), list[Change](), "", None
         while lesson is None:
-            looks, fates = self.look_is_due, list[tuple[Change, str, float]]()
+            looks_from, fates = self._looks_from, list[tuple[Change, str, float]]()
             try:
-                lesson = self._taught(left, fates, looks=looks)
+                lesson = self._taught(left, fates)
             except Exception as error:
                 failure = describe(error, news=not failure)
-                if looks and not fates:
-                    self._looks_from = time.monotonic() + LOOK_REST
-                elif len(fates) < len(left):
+                if self._looks_from != looks_from:  # it was the look, which now rests
+                    continue
+                if len(fates) < len(left):
                     failed.append(left.pop(len(fates)))
                 else:
                     lesson, failed = Lesson(None, []), list(changes)
-                    self._looks_from = time.monotonic() + LOOK_REST
         self._lesson = replace(lesson, failed=failed, failure=failure)
 
     def catch_up(self, steps: Sequence[Step]) -> None:
@@ -158,12 +158,15 @@ class RunningSensor:
             if entries := [entry for entry in entries if entry.withdrawn or not skipping]:
                 self._take_again(model, rest)
                 for entry in entries:
+                    why = entry.fate.removeprefix(WITHDRAWN) if entry.withdrawn else ""
+                    self.not_caught_up[entry.row.identity] = Change(entry.row, 0, why, again=True)
                     with passing_over_errors():
-                        self._enter(model, entry.row, entry.fate if entry.withdrawn else "")
+                        self._enter(model, entry.row, why)
+                        del self.not_caught_up[entry.row.identity]
                 model.hand_over(self.clock.time_to_model(entries[0].known))
                 self._take_again(model, [step])
                 with passing_over_errors():
-                    model.look()
+                    self._look(model)
             rest, self._step = [] if entries else [*rest, step], step.number
         self._take_again(model, rest)
 
@@ -182,11 +185,11 @@ class RunningSensor:
         moment = pd.Timestamp(self.clock.time_to_model(start), tz=model.config.zone)
         return Stream(model.sensor).explain_recent(moment, change=change).to_dict()
 
-    def _taught(self, changes: Sequence[Change], fates: list[tuple[Change, str, float]], *, looks: bool) -> Lesson:
+    def _taught(self, changes: Sequence[Change], fates: list[tuple[Change, str, float]]) -> Lesson:
         """Adds to `fates` one by one, so that they show how far it came."""
         with self._lock:
             copy, self._missed = self._model.copy(), []
-        before, woken = self._held_back_fates(copy), copy.look() if looks else []
+        before, woken = self._held_back_fates(copy), self._look(copy)
         for change in changes:
             fates.append((change, *self._enter(copy, change.row, change.withdrawn)))
         copy.warm()
@@ -201,17 +204,26 @@ class RunningSensor:
             revised |= dict.fromkeys(freed & {(self.target, *own) for own in stored}, "learnt")
         return Lesson(copy, fates, news, revised)
 
+    def _look(self, model: CycledSensor) -> list[str]:
+        try:
+            return model.look() if time.monotonic() >= self._looks_from else []
+        except Exception:
+            self._looks_from = time.monotonic() + LOOK_REST
+            raise
+
     def _adopt(self, lesson: Lesson, known: int) -> Lesson:
         """Returns the lesson, or what is left of it if its model cannot take over."""
         missed, self._missed, self._lesson, self.learning = self._missed or [], None, None, False
-        if lesson.model is None:
-            return lesson
-        try:
-            self._take_again(lesson.model, missed)
-            lesson.model.hand_over(self.clock.time_to_model(known))
-        except Exception as error:
-            return Lesson(None, [], failed=[*(own[0] for own in lesson.fates), *lesson.failed], failure=describe(error))
-        self._model = lesson.model
+        if lesson.model is not None:
+            try:
+                self._take_again(lesson.model, missed)
+                lesson.model.hand_over(self.clock.time_to_model(known))
+                self._model = lesson.model
+            except Exception as error:
+                failed = [*(own[0] for own in lesson.fates), *lesson.failed]
+                lesson = Lesson(None, [], failed=failed, failure=describe(error))
+        if lesson.model is None and self.look_is_due:  # or it would be asked for again at every row
+            self._looks_from = time.monotonic() + LOOK_REST
         return lesson
 
     def _held_back_fates(self, model: CycledSensor) -> dict[Identity, str]:
@@ -228,7 +240,7 @@ class RunningSensor:
                     model.withdraw(sampled, row.value)
             except InputError as error:
                 return f"{REFUSED}{error}", math.nan
-            return f"withdrawn: {withdrawn}", math.nan
+            return WITHDRAWN + withdrawn, math.nan
         if not math.isfinite(row.value):
             return f"{REFUSED}not a number", math.nan
         return model.learn(sampled, row.value, row.period)

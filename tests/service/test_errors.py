@@ -71,6 +71,36 @@ def test_results_are_learnt_and_it_restarts_although_the_look_at_all_tags_fails(
     assert 6.01 in stored(bench)
 
 
+def test_a_result_that_fails_does_not_put_off_the_look_at_all_tags(bench, monkeypatch):
+    monkeypatch.setattr(CycledSensor, "look_is_due", True)
+    monkeypatch.setattr(CycledSensor, "learn", fail)
+    report(bench, 6.01)
+    bench.run(2)
+    assert bench.running[0].look_is_due
+
+
+def test_a_look_that_cannot_take_over_is_not_repeated_at_every_row(bench, monkeypatch):
+    monkeypatch.setattr(CycledSensor, "look_is_due", True)
+    monkeypatch.setattr(CycledSensor, "hand_over", fail)
+    bench.run(2)
+    assert not bench.running[0].look_is_due
+
+
+def test_what_fails_while_a_restart_catches_up_is_tried_again(bench, monkeypatch):
+    voided = bench.lims.latest()
+    bench.lims.change(voided, analysis="void")
+    report(bench, 6.01)
+    bench.run(3)
+    with monkeypatch.context() as patch:
+        patch.setattr(CycledSensor, "learn", fail)
+        patch.setattr(CycledSensor, "withdraw", fail)
+        bench.start()
+    bench.run(2)
+    assert stored(bench).count(6.01) == 1
+    assert voided.value not in stored(bench)
+    assert bench.results().set_index("value")["fate"][[6.01, voided.value]].tolist() == ["learnt", "withdrawn: voided"]
+
+
 def test_a_row_that_fails_loses_no_result_and_does_not_stop_a_restart(bench, monkeypatch):
     report(bench, 6.01)
     bench.run()
