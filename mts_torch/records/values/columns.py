@@ -25,6 +25,8 @@ CONTENTS, UNIT = "contents", "unit in cells"  # the subjects of decisions about 
 NUMBERS, SWITCH, STATES = "numbers", "on and off", "states"
 # A plant may have these among its states, but a column with nothing else is an instrument that gave no value.
 OUTAGE = re.compile(r".*([ck]alib|maint|wartung|off.?line|fault|störung|disabled|disconnect|no.signal|warm.?up).*")
+# An accountant's negative number or a lab's tentative one; nothing in a column says which. "(2)" may be a grade.
+BRACKETED = re.compile(r"\( ?[\d ']*[.,][\d.,]*\d ?\)")
 
 
 @dataclass
@@ -102,8 +104,13 @@ class ValueReader:
 
     def _filled(self, column: Column, values: Floats, counts: Integers) -> Floats:
         """The column's numbers, with each text's value written into its rows."""
-        codes, _ = column.words
-        self._report("Cells that hold no number are missing", column, np.isnan(values).tolist(), counts)
+        codes, texts = column.words
+        missing = np.isnan(values)
+        bracketed = missing.copy()
+        bracketed[missing] = [bool(BRACKETED.fullmatch(texts[j])) for j in np.flatnonzero(missing)]
+        self._report("Cells that hold no number are missing", column, (missing & ~bracketed).tolist(), counts)
+        advice = "if they are negative, export them with a minus sign"
+        self._report(f"Numbers in brackets are missing ({advice})", column, bracketed.tolist(), counts)
         numbers, rows = np.require(column.numbers, requirements="W"), np.flatnonzero(codes >= 0)
         numbers[rows] = values[codes[rows]]
         del column.words  # as large as the numbers
@@ -189,6 +196,7 @@ def _contents(
     """NUMBERS, SWITCH or STATES; None if the column has no values. A few rows may look like any, so `earlier` wins."""
     cells = [normalise(text) for text in texts]
     names = [j for j, cell in enumerate(cells) if not quantities[j] and not words.STATUS.fullmatch(cell)]
+    names = [j for j in names if not BRACKETED.fullmatch(cells[j])]
     numeric = len(plain) + sum(count for count, quantity in zip(counts, quantities, strict=True) if quantity)
     if not numeric and not names:
         return None

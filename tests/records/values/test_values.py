@@ -165,3 +165,10 @@ def test_status_words_that_come_and_go_between_batches(read, monkeypatch):
     cells = [["Bad" if row % period == 99 else f"{row}.5" for period in (150, 400)] for row in range(1000)]
     record = read("time,a,b\n" + "".join(f"{1710367200 + row},{a},{b}\n" for row, (a, b) in enumerate(cells)))
     assert values(record) == {n: [float(row[j]) for row in cells if row[j] != "Bad"] for j, n in enumerate("ab")}
+
+
+@pytest.mark.parametrize("positive", [[], [0.5], [0.5] * 60])
+def test_numbers_in_brackets_are_missing_with_a_note_however_many_there_are(column, positive):
+    record = column([*positive, *(f"({j}.25)" for j in range(29)), "(1,234.5)"])
+    assert values(record) == {"x": positive}
+    assert noted(record, "Numbers in brackets are missing", "minus sign", "30 of x")
