@@ -49,6 +49,8 @@ def run(arguments: Namespace) -> None:
     headline, *remarks = summary(table, found)
     for line in (headline, *(f"  {sentence(table, fault)}" for fault in found.faults[:MOST_LINES]), *remarks):
         say(line)
+    if healthy == len(table.frame):
+        say(f"--until {arguments.until} takes the whole record for healthy, so a long fault can pass for normal.")
     name_report(arguments)
 
 

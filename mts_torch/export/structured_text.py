@@ -16,7 +16,7 @@ Estimates {target}. Call it once every {period} with the latest readings.
 Log `unbiased`. When a lab result arrives, give it for one call, with `lab_new` and the `unbiased` of its sample time.\
 {composite}
 The recommended bias gain is {gain:g}. Keep `bias` over a restart. The estimate means nothing while the unit is down."""
-INPUTS = "It reads {}. It starts as if each had long been at its mean, and has settled after {}."
+SETTLING = " It starts as if each had long been at its mean, and has settled after {}."
 NO_INPUTS = "No tag adds enough for a term, so it only filters the lab results."
 
 
@@ -90,10 +90,11 @@ def write(formula: Formula, config: FittedConfig, period: int, note: str) -> str
 def usage(formula: Formula, config: FittedConfig, period: int) -> str:
     settling = max((own.dead + 5 * own.lag for own in formula.filters), default=0) * period
     tags = ", ".join(map(repr, config.calculations.measured(config.tags[column] for column in formula.inputs)))
+    start = SETTLING.format(describe_duration(settling)) if settling else ""
     return USAGE.format(
         target=repr(config.target) + (f" in {config.unit!r}" if config.unit else ""),
         period=f"{period / 1e9:.9g} s",
-        inputs=INPUTS.format(tags, describe_duration(settling)) if tags else NO_INPUTS,
+        inputs=f"It reads {tags}.{start}" if tags else NO_INPUTS,
         gain=formula.update.gain,
         composite=composite_usage(config.composite),
     )

@@ -30,8 +30,13 @@ def figure(traces: list[Trace], x_title: str, y_title: str, height: int, **layou
 
 
 def line(series: pd.Series, name: str, colour: str = BLUE, points: int = LINE_POINTS) -> Trace:
-    """A series against its index, broken at gaps and thinned to `points`."""
-    return {**_trace(series, name, points), "mode": "lines", "line": {"color": colour, "width": 1.1}}
+    """A series against its index, broken at gaps and thinned to `points`. A value between two gaps is a dot."""
+    trace = {**_trace(series, name, points), "mode": "lines", "line": {"color": colour, "width": 1.1}}
+    drawn = np.array([False, *(value is not None for value in trace["y"]), False])
+    if (lone := drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]).any():
+        marker = {"color": colour, "size": (4 * lone).tolist(), "opacity": 1, "line": {"width": 0}}
+        trace |= {"mode": "lines+markers", "marker": marker}
+    return trace
 
 
 def dots(series: pd.Series, name: str, colour: str = ORANGE, points: int = LINE_POINTS) -> Trace:

@@ -69,6 +69,12 @@ def test_check_finds_nothing_in_a_healthy_file_without_times(frame, capsys):
     assert "No lasting fault among the 6 tags" in printed
     assert "redundancy: 'noise'" in printed
     assert pd.read_csv("out/faults.csv").empty
+    assert "whole record" not in printed
+
+
+def test_check_warns_if_it_is_told_that_every_row_is_healthy(frame, capsys):
+    assert run(frame, "check", "--until", "2030-01-01") == 0
+    assert "takes the whole record for healthy" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,15 @@ def test_units_and_offsets_cost_no_digits_and_names_stay_text(export, plant):
     np.testing.assert_allclose((ours - 101_325) * 1000, plain, atol=0.01)
 
 
+def test_only_a_formula_with_filters_speaks_of_settling(export, sensor, plant):
+    noise = plant.sensors[["feed_flow"]] * 0 + np.random.default_rng(0).normal(size=(len(plant.sensors), 1))
+    _, static = export(
+        fitted(noise, noise.loc[plant.lab.index].set_axis(["y"], axis=1) * 2 + 0.01 * plant.lab.to_numpy())
+    )
+    assert "It reads 'feed_flow'.\n" in static.usage
+    assert "has settled after" in export(sensor)[1].usage
+
+
 def test_with_no_useful_tag_it_is_a_filter_on_the_results(export, plant):
     readings = plant.sensors * 0 + 14.62
     text, exported = export(fitted(readings, plant.lab), mts.read(readings, plant.lab))

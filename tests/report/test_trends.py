@@ -24,6 +24,12 @@ def test_only_a_thinned_line_says_so():
     assert "meta" not in line(values, "As read", points=10_000)
 
 
+def test_a_value_between_two_gaps_is_drawn():
+    trace = line(pd.Series([1, None, 2, 3, None, 4, None]), "Measured")
+    assert (trace["mode"], trace["marker"]["size"]) == ("lines+markers", [4, 0, 0, 0, 0, 4, 0])
+    assert line(pd.Series([1, 2, None, 3, 4]), "Measured")["mode"] == "lines"
+
+
 def test_no_period_is_too_short_to_be_shaded():
     starts = np.random.default_rng(0).integers(10, 100, 3000).cumsum()
     ends = starts + np.arange(3000) % 9
