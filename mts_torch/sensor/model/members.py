@@ -32,6 +32,7 @@ PRIORS = {
 DRIFT_PRIORS = PRIORS | {"slow": (0.3, 2.5), "smooth": (0.02, 1.3), "smooth_time": (4.0, 1.0)}
 BRIEF = 0.3  # lab intervals
 LEAST_NOISE = 1e-6
+ROUNDING = 1e-10  # of the kernel's variances, which a noiseless curve can drive to a million times the target's
 ABSENT = -150.0  # a logit that gives no weight, yet keeps ratios of weights finite
 BARRED_SHARE = 1e-60  # for none, whose root would have no gradient
 
@@ -114,7 +115,8 @@ class Member(FittedModule):
         drifts, variances, times, rate = (medians * (spreads * self.scalars).exp()).split([4, 3, 4, 1], -1)
         (weights, shares), (linear, variance, noise) = self.feature_weights(), variances.unbind(-1)
         nonlinear = None if shares is None else self.nonlinear_term(variance, rate, weights, shares)
-        return Kernel(drifts, times.reciprocal(), linear, noise + LEAST_NOISE, weights, nonlinear)
+        least = LEAST_NOISE + ROUNDING * (linear + variance + drifts.sum(-1))
+        return Kernel(drifts, times.reciprocal(), linear, noise + least, weights, nonlinear)
 
     def nonlinear_term(self, variance: Tensor, rate: Tensor, weights: Tensor, shares: Tensor) -> NonlinearTerm:
         """The nonlinear term, given both parts of `feature_weights`. `rate` is (..., 1)."""

@@ -7,7 +7,7 @@ import torch
 
 from mts_torch.sensor.model.block_update import BlockUpdate
 from mts_torch.sensor.model.kernel import Points
-from mts_torch.sensor.model.members import LabTensors, WindowMember
+from mts_torch.sensor.model.members import PRIORS, LabTensors, WindowMember
 from mts_torch.sensor.model.nonlinear_members import ProductsMember, ProfileMember
 from mts_torch.sensor.model.posterior import Posterior, tuning_batch
 from mts_torch.sensor.model.training_set import lab_tensors
@@ -100,3 +100,12 @@ def test_left_out_and_issued_errors_match_refits(problem):
     ):
         mean, variance = plain(member, part(labs, rows), lab)
         torch.testing.assert_close([found[0][12:13], found[1][12:13]], [lab.value - mean, variance])
+
+
+@torch.no_grad()
+def test_a_wide_kernel_of_huge_variance_can_be_factorised(problem):
+    """Tuning goes there on a target that is an exact smooth function of the tags."""
+    member, labs = problem
+    member.scalars[:] = -10
+    member.scalars[list(PRIORS).index("radial")], member.scalars[list(PRIORS).index("radial_rate")] = 12, -20
+    assert Posterior(member, labs._replace(outlier_variance=0 * labs.time)).whitened.isfinite().all()
