@@ -1,5 +1,7 @@
 """Members that learn from the kernel members."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -37,14 +39,15 @@ def teach(data: TrainingSet, student: Student, teachers: Teachers, grid: Tensor,
     """
     rows = data.tensors()
 
-    def taught(*points: Tensor) -> Tensor:
-        return torch.stack([weight * torch.stack(own.predict_in_sample(*points)) for own, weight in teachers]).sum(0)
+    def taught(predict: Callable[..., tuple[Tensor, Tensor]], *points: Tensor) -> Tensor:
+        return torch.stack([weight * torch.stack(predict(own, *points)) for own, weight in teachers]).sum(0)
 
     believed = (rows.outlier_variance == 0) & (rows.missing_input_variance == 0)
     lag_features = torch.cat([rows.lag_features[believed], grid])
     far = lag_features.new_full((len(lag_features),), FAR_FUTURE)
-    fill, variance = taught(lag_features, far, rows.shift_variance.max().expand(len(lag_features)))
-    residual = (rows.value - taught(rows.lag_features, rows.time, rows.shift_variance)[0])[believed]
+    fill, variance = taught(Posterior.predict, lag_features, far, rows.shift_variance.max().expand(len(far)))
+    fitted, _ = taught(Posterior.predict_in_sample, rows.lag_features, rows.time, rows.shift_variance)
+    residual = (rows.value - fitted)[believed]
     yield from student.learn(Lesson(lag_features, fill, variance, fill[: len(residual)] + residual), seed, ranks)
     yield from tuning(data, [student], 2 * LATER_STEPS)
 
@@ -66,18 +69,19 @@ def distilled(
 
 
 @torch.no_grad()
-def per_mode(data: TrainingSet, teacher: Posterior, grid: Tensor, seed: int) -> Plan[ModesMember | None]:
+def per_mode(data: TrainingSet, teacher: Member, grid: Tensor, seed: int) -> Plan[ModesMember | None]:
     """A model for each operating mode, on the teacher's main tags; None if the record has one mode."""
     lag_features = data.tensors().lag_features
     found = find_modes(grid[spaced(len(grid), MODE_ROWS, data.device), 0], lag_features[:, 0], seed)
     if found is None:
         return None
-    influence = (teacher.slopes(lag_features) * (lag_features - lag_features.mean(0))).square().sum((0, 1)).tolist()
-    tags = sorted(teacher.member.tags, key=lambda tag: -influence[tag])[:MODE_TAGS]
+    slopes = data.posterior(teacher).slopes(lag_features)
+    influence = (slopes * (lag_features - lag_features.mean(0))).square().sum((0, 1)).tolist()
+    tags = sorted(teacher.tags, key=lambda tag: -influence[tag])[:MODE_TAGS]
     member = ModesMember(f"{len(found[0])} modes", tags, lag_features.shape[1], len(found[0]), data.device)
     member.levels, member.loadings, member.thresholds = found
-    assert isinstance(teacher.member, WindowMember)
-    member.take_dynamics(teacher.member)
+    assert isinstance(teacher, WindowMember)
+    member.take_dynamics(teacher)
     yield from tuning(data, [member], FIRST_STEPS)
     return member
 

@@ -194,7 +194,7 @@ class MixtureFit:
 
     def _modes(self, grid: Tensor, seed: int, *, required: bool) -> Plan[Members]:
         widest = self._members[Role.NONLINEAR]
-        member: Member | None = yield from per_mode(self.data, self.data.posterior(widest), grid, seed)
+        member: Member | None = yield from per_mode(self.data, widest, grid, seed)
         if member is None and required:
             member = copy.deepcopy(widest)
             member.name = "1 mode"
