@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mts_torch.cli.output import describe_failures, describe_fit, progress_bars, protect, say, target_paths
+from mts_torch.cli.output import describe_failures, describe_fit, keep_apart, progress_bars, protect, say, target_paths
 from mts_torch.cli.reading import add_reading_arguments, read_record
 from mts_torch.cli.sensor_options import add_sensor_arguments, make_group, sensor_options
 from mts_torch.errors import PartialFailure
@@ -32,6 +32,7 @@ def run(arguments: Namespace) -> int:
     folders = target_paths(arguments.out, list(options))
     paths = [folder / name for folder in folders for name in BACKTEST_FILES]
     protect([*arguments.files, arguments.config, arguments.reference], [*folders, *paths])
+    keep_apart(arguments.files, arguments.out)
     with replacing(*paths) as drafts:
         record = read_record(arguments, targets=options)
         group, reference = make_group(options, arguments.reference)

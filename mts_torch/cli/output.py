@@ -40,6 +40,16 @@ def protect(inputs: Iterable[str | Path | None], outputs: Iterable[Path | None])
         taken.add(path.resolve())
 
 
+def keep_apart(files: Iterable[str], out: Path) -> None:
+    """Refuse to write results into a folder of exports, where a later run would take them for measurements."""
+    for folder in (Path(file).expanduser() for file in files):
+        if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
+            raise InputError(
+                f"{out} lies in the folder {str(folder)!r}, so the next run would read the results as data. "
+                "Choose an --out outside it, or name the data files one by one."
+            )
+
+
 def has_other_ending(path: Path, ending: str) -> bool:
     """Whether a file's name says that it is of another kind. An unknown ending, or none, says nothing."""
     return path.suffix.lower() in ENDINGS - {ending} and not path.is_dir()

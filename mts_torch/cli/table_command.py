@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mts_torch.cli.output import protect, say
+from mts_torch.cli.output import keep_apart, protect, say
 from mts_torch.cli.reading import add_reading_arguments, print_notes, read_files
 from mts_torch.cli.sensor_options import add_device_argument
 from mts_torch.files import replacing
@@ -42,6 +42,7 @@ def writing(arguments: Namespace, *more_files: str) -> Iterator[dict[str, Path]]
     names = [RESULT, *more_files, REPORT]
     paths = [arguments.out / name for name in names]
     protect(arguments.files, [arguments.out, *paths])
+    keep_apart(arguments.files, arguments.out)
     with replacing(*paths) as drafts:
         yield dict(zip(names, drafts, strict=True))
 

@@ -152,6 +152,15 @@ def test_a_file_is_not_replaced_by_one_of_another_kind(plant, tmp_path, capsys, 
     assert (tmp_path / name).read_text() == "dear"
 
 
+@pytest.mark.parametrize("words", [["backtest", *OPTIONS], ["impute"]])
+def test_results_are_kept_out_of_a_folder_of_exports(plant, tmp_path, monkeypatch, capsys, words):
+    monkeypatch.chdir(tmp_path)
+    plant.sensors.join(plant.lab).to_csv("export.csv")
+    assert main([*words, ".", "--out", "results"]) == 2
+    assert "would read the results as data" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["export.csv"]
+
+
 def test_none_leaves_a_side_open_in_a_config_file_too(plant, tmp_path):
     config, out = tmp_path / "open.yaml", tmp_path / "open.mts"
     config.write_text("spec: [none, 9]\nlimits: {unconverted: [0, None]}\nmodel: lssvm\n")

@@ -52,7 +52,7 @@ def unknown(words):
             return [flag for flag in flags if flag not in keys] + [name for name in configs if name not in shipped()]
         case "mts", [command, *_] if command in COMMANDS:
             return [flag for flag in flags if flag not in options(command)]
-        case ("mts", [] | ["--help"]) | ("python", ["-m", "venv", _]):
+        case ("mts", [] | ["--help" | "--version"]) | ("python", ["-m", "venv", _]):
             return []
         case "python", ["-m", "mts_torch", *rest]:
             return unknown(["mts", *rest])
