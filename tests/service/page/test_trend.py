@@ -17,7 +17,8 @@ def ago(monitor, milliseconds):
 
 
 def assert_thinned_whole(monitor, points):
-    assert 100 <= len(points) <= trend.MOST_POINTS
+    width = 8 * 3600 * SECOND // trend.MOST_POINTS  # how many of these the rows touch depends on the time of day
+    assert len(points) == len({monitor.ago(own) // width for own in range(ROWS) if own not in GAP_AGO})
     assert sum(point["count"] for point in points) == ROWS - len(GAP_AGO)
     for point in points:
         span = range(ago(monitor, point["last"]), ago(monitor, point["first"]) + 1)
