@@ -11,7 +11,7 @@ from mts_torch.service.trail.entries import ResultEntry
 
 ROLLED_BACK = "rolled back"
 TYPES: dict[str, Any] = {"sampled": "int64", "value": float, "text": str, "reported": "Int64", "known": "Int64"}
-TYPES |= {"expected": float, "fate": str, "withdrawn": "Int64", "key": str, "period": "Int64"}
+TYPES |= {"expected": float, "fate": str, "withdrawn": "Int64", "key": str, "period": "Int64", "own_fate": str}
 
 
 @dataclass
@@ -56,7 +56,7 @@ def follow(entries: Iterable[tuple[int, ResultEntry]]) -> list[Result]:
 
 
 def result_table(results: Sequence[Result], skipped: Sequence[range]) -> pd.DataFrame:
-    rows = [result.row._asdict() | vars(result) for result in results]
+    rows = [result.row._asdict() | vars(result) | {"own_fate": result.fate} for result in results]
     for row in rows:
         if row["withdrawn"] is None and all(any(step in own for own in skipped) for step in row["steps"]):
             row["fate"] = ROLLED_BACK

@@ -8,11 +8,10 @@ from mts_torch.sensor.arrivals import Floats, LabResult
 from mts_torch.sensor.backtest.issued import Results, as_issued
 from mts_torch.sensor.backtest.result import Backtest, backtest_of
 from mts_torch.sensor.labs.held_back import OUTLIER_REASON, held_back_table
-from mts_torch.service.trail.fates import ROLLED_BACK
 from mts_torch.service.trail.saved_models import SavedModel, readable
 from mts_torch.service.trail.store import Trail
 
-LEARNT = ("learnt", "replicate", "correction", "repeat", ROLLED_BACK)  # what the user rolled back is still scored
+LEARNT = ("learnt", "replicate", "correction", "repeat")
 
 
 def scored(trail: Trail, model: SavedModel, estimates: pd.DataFrame, results: pd.DataFrame) -> Backtest | None:
@@ -36,6 +35,7 @@ def scored(trail: Trail, model: SavedModel, estimates: pd.DataFrame, results: pd
     ]
     held_back = [replace(own, sampled=model.clock.to_utc(own.sampled)) for own in end.held_back]
     stored = zip(map(model.clock.to_utc, end.labs.sampled.tolist()), end.labs.reading.tolist(), strict=True)
+    results = results.assign(fate=results["own_fate"])  # a rollback changes no score of what was issued
     results = results[(results["fate"] != "repeat") | (results["sampled"] > first.clock.to_utc(first.version.anchor))]
     later = _later(results, training, dict(zip(stored, end.believed.tolist(), strict=True)))
     inputs = _inputs(trail, model, first, {result.sampled for result, reason in later.items() if not reason})

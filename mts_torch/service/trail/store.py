@@ -198,7 +198,7 @@ class Trail:
         """By sample time, a row for each result: sampled, value, text, reported, known, expected, fate, withdrawn.
 
         `fate` is its latest, and `withdrawn` the time at which it was taken back, if it was. The times that may be
-        missing are of the type Int64. The row's `key` and `period` follow.
+        missing are of the type Int64. The row's `key` and `period` follow, and `own_fate`, which ignores rollbacks.
         """
         table = tables.results.c
         results = self._results(table.analysis == target, *_within(table.sampled, start))
