@@ -1,4 +1,4 @@
-"""The special rules that ablate_automaton.py switches off, by the suite that measures them."""
+"""The special rules that `ablate automaton` switches off, by the suite that measures them."""
 
 from typing import NamedTuple
 
@@ -172,7 +172,8 @@ RULES = {
                 "without_doubtful_switches(y, segments, noise)",
                 "segments.starts.clamp_min(0)",
             ),
-            ("curves: must beat an autoregression", "gain < penalty", "False"),
+            ("curves: must beat an autoregression", "autoregressive_cost(y)", "math.inf"),
+            ("curves: must beat the levels", "_about_levels(y, segments_of(levels))", "math.inf"),
         ),
         *_in(
             "automaton.identify.clock:_aligned",
