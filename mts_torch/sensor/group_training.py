@@ -125,14 +125,21 @@ class GroupTraining(RecordTraining):
         return {kind: float(score) for kind, score in scores.items() if len(results)}
 
     def _exchange(self, outcomes: dict[str, Outcome]) -> None:
-        def pack(target: str) -> Fitted:
+        files: dict[str, Tensor] = {}
+
+        def pack(target: str) -> tuple[int, int, int, list[str]]:
             if isinstance(sensor := outcomes[target], Exception):
                 raise sensor
             self._opened[target], snapshot = sensor, sensor.snapshot()
-            file = torch.frombuffer(bytearray(to_bytes(sensor)), dtype=torch.uint8)
-            return Fitted(file=file, rank=self.global_rank, results=len(snapshot.labs), inputs=snapshot.main_inputs)
+            files[target] = torch.frombuffer(bytearray(to_bytes(sensor)), dtype=torch.uint8)
+            return len(files[target]), self.global_rank, len(snapshot.labs), snapshot.main_inputs
 
-        self.fitted |= self._gathered(dict(zip(outcomes, Workers().map(pack, outcomes), strict=True)))
+        packed = dict(zip(outcomes, Workers().map(pack, outcomes), strict=True))
+        for target, (size, rank, results, inputs) in self._gathered(packed).items():
+            file = files[target] if rank == self.global_rank else torch.empty(size, dtype=torch.uint8)
+            if self.trainer.world_size > 1:  # pickled with the rest, the files would take thirty times as long
+                torch.distributed.broadcast(file := file.to(self.device), rank)
+            self.fitted[target] = Fitted(file=file.cpu(), rank=rank, results=results, inputs=inputs)
 
     def _gathered(self, own: Mapping[str, Any]) -> dict[str, Any]:
         """The results of all ranks, in the group's order. Errors travel as text, and go to `failures`."""
