@@ -32,6 +32,7 @@ from mts_torch.numerics.order import median
 from mts_torch.numerics.ridge import ridged
 from mts_torch.numerics.scaling import Scaler
 from mts_torch.numerics.spacing import spaced
+from mts_torch.numerics.threads import numpy_on_one_thread
 
 DRIFT = 3.5  # standard deviations
 SPARE = 4  # levels beyond the most wanted, since some turn out to be copies
@@ -113,6 +114,7 @@ def _cleaned(y: Tensor, generator: torch.Generator) -> np.ndarray:
     return series
 
 
+@numpy_on_one_thread()
 def _split(
     series: np.ndarray, subsets: Sequence[np.ndarray | slice], most: int, device: torch.device
 ) -> tuple[Segments, Tensor]:
