@@ -53,8 +53,12 @@ def averaged(y: np.ndarray, width: int) -> np.ndarray:
     return np.divide(means, width, out=means)
 
 
-def split_at_minima(y: np.ndarray, rows: np.ndarray, most: int) -> Split | None:
-    """At most `most` levels among the given rows of y, (channels, rows), or None if they hold one."""
+def split_at_minima(y: np.ndarray, rows: np.ndarray, most: int, searched: int) -> Split | None:
+    """At most `most` levels among the given rows of y, (channels, rows), or None if they hold one.
+
+    Args:
+        searched: How many channels the whole search reads. The more there are, the more gaps it finds by chance.
+    """
     least_rows = max(LEAST_SHARE * y.shape[1], SHORTEST_STAY)
     if len(rows) < 2 * least_rows:
         return None
@@ -79,8 +83,8 @@ def split_at_minima(y: np.ndarray, rows: np.ndarray, most: int) -> Split | None:
             )
         if latest is not options[-1]:
             options.append(latest)
-    splits = [_levels_along(y, rows, sample, option, least, most) for option in options if option.depths.min() < DEEP]
-    return best_of(splits)
+    deep = [option for option in options if option.depths.min() < DEEP]
+    return best_of(_levels_along(y, rows, sample, option, least, most, searched) for option in deep)
 
 
 def best_of(splits: Iterable[Split | None]) -> Split | None:
@@ -146,7 +150,7 @@ def _thresholds(ordered: np.ndarray, profile: DensityProfile, least: float) -> n
 
 
 def _levels_along(
-    y: np.ndarray, rows: np.ndarray, sample: np.ndarray, profile: DensityProfile, least: float, most: int
+    y: np.ndarray, rows: np.ndarray, sample: np.ndarray, profile: DensityProfile, least: float, most: int, searched: int
 ) -> Split | None:
     direction = profile.direction
     ordered = np.sort(direction @ sample)
@@ -162,8 +166,11 @@ def _levels_along(
     if not len(real):
         return None
     values, channels = (direction @ y).take(rows), direction != 0
+    # Crossings are evidence, more so of a wide gap, and must also pay for the choice of these channels among all.
+    enough = np.maximum((OFTEN + channels.sum() * math.log(searched)) * (SEPARATION / separations[real]) ** 2, OFTEN)
     sides = {
-        threshold: _crossed(values, rows, high[threshold], low[threshold + 1], channels.sum()) for threshold in real
+        threshold: _crossed(values, rows, high[threshold], low[threshold + 1], channels.sum(), crossings)
+        for threshold, crossings in zip(real, enough, strict=True)
     }
     crossed = {threshold: side for threshold, side in sides.items() if side is not None}
     if not crossed or (
@@ -193,8 +200,13 @@ def _step_within(values: np.ndarray, rows: np.ndarray, thresholds: np.ndarray) -
     return moves.max() - 3 * _share_below(moves, 0.5) if len(moves) else 0.0
 
 
-def _crossed(values: np.ndarray, rows: np.ndarray, low: float, high: float, channels: int) -> np.ndarray | None:
-    """Which values lie above the gap from low to high, if the record crosses it as only a switch would."""
+def _crossed(
+    values: np.ndarray, rows: np.ndarray, low: float, high: float, channels: int, enough: float
+) -> np.ndarray | None:
+    """Which values lie above the gap from low to high, if the record crosses it as only a switch would.
+
+    That is `enough` times, or else abruptly.
+    """
     settled = np.flatnonzero((values <= low) | (values >= high))
     firsts, above = stays(values.take(settled) >= high, 3)
     if len(firsts) < 2:
@@ -207,7 +219,7 @@ def _crossed(values: np.ndarray, rows: np.ndarray, low: float, high: float, chan
     sides = above.repeat(np.diff(np.concatenate([[0], (before + after + 1) // 2, [len(values)]])))
     # Rows of another mode may lie between two of these, and hide any amount of wander.
     direct = rows[after] - rows[before] == after - before
-    often = direct.sum() >= OFTEN or (channels == 1 and len(direct) >= OFTEN)
+    often = (len(direct) if channels == 1 else direct.sum()) >= enough
     if often and 2 * _share_below(after - before, 0.5) <= shorter_stay:
         return sides
     if not direct.any():

@@ -138,7 +138,7 @@ def _split(
 def _best_split(view: np.ndarray, subsets: Sequence[np.ndarray | slice], rows: np.ndarray, most: int) -> Split | None:
     splits = []
     for subset in subsets:
-        if split := split_at_minima(view[subset], rows, most):
+        if split := split_at_minima(view[subset], rows, most, len(view)):
             channels = np.zeros(len(view), bool)
             channels[subset] = split.channels
             splits.append(split._replace(channels=channels))

@@ -144,6 +144,7 @@ RULES = {
                 " 2)[0]) < 2 * len(middle)",
                 "False",
             ),
+            ("levels: many tags need more crossings", "math.log(searched)", "0"),
             ("levels: steps within a side", "_step_within(values, rows, thresholds)", "0"),
         ),
         *_in(

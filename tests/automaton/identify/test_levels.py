@@ -4,7 +4,8 @@ import torch
 
 import mts_torch as mts
 from mts_torch.automaton.identify.levels import operating_levels
-from mts_torch.simulate.reactor import wander
+from mts_torch.simulate.reactor import lagged, wander
+from mts_torch.simulate.wide_tables import KINDS, wide_table
 
 
 @pytest.mark.parametrize("gaps", [0, 0.05])
@@ -28,3 +29,17 @@ def test_wandering_about_levels_is_not_taken_for_curves(seed):
     model = mts.HybridAutomaton().fit(y + np.array([[0, 0], [4, -3], [1, 5]])[modes])
     assert model.structure == "levels"
     assert (model.modes.numpy() == modes).mean() > 0.995
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(6))
+def test_many_wandering_tags_add_no_levels_by_chance(kind, seed):
+    y, modes = wide_table(kind, 2000, 90, seed=seed), np.arange(2000) * 9 // 2000 % 3
+    y[:, :20] += 4 * np.random.default_rng(seed).normal(size=(3, 20))[modes]
+    assert mts.HybridAutomaton().fit(y).labels.tolist() == [0, 1, 2] * 3
+
+
+def test_a_few_slow_changes_between_distant_levels_are_found_among_many_tags():
+    y = wide_table("independent", 3000, 30)
+    y[:, :3] += lagged(6.0 * (np.arange(3000) // 300 % 2), 15)[:, None]
+    assert mts.HybridAutomaton().fit(y).labels.tolist() == [0, 1] * 5
