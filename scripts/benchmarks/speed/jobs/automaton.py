@@ -78,8 +78,8 @@ def filtering(rows: int, bench: Bench) -> Race:
 
 
 JOBS = [
-    Job("switches, 1 channel", 250_000, "KernelCPD", "1 - F1", partial(switches, 1), SHARE),
-    Job("switches, 5 channels", 200_000, "KernelCPD", "1 - F1", partial(switches, 5), SHARE),
+    Job("switches, 1 channel", 400_000, "KernelCPD", "1 - F1", partial(switches, 1), SHARE),
+    Job("switches, 5 channels", 400_000, "KernelCPD", "1 - F1", partial(switches, 5), SHARE),
     Job("modes: levels", 150_000, "hmmlearn", "share misnamed", levels, SHARE),
     Job("mts modes", 100_000, "hmmlearn", "share misnamed", modes_command, SHARE),
     Job("modes: dynamics", 5000, "MarkovRegression", "share misnamed", dynamics, SHARE),

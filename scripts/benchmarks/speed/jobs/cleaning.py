@@ -70,10 +70,10 @@ def denoise_command(rows: int, bench: Bench) -> Race:
 
 
 JOBS = [
-    Job("fuzzy c-means", 50_000, "scikit-fuzzy", "centres off by", fuzzy_c_means),
-    Job("impute", 20_000, "IterativeImputer", "RMSE", impute),
+    Job("fuzzy c-means", 150_000, "scikit-fuzzy", "centres off by", fuzzy_c_means),
+    Job("impute", 50_000, "IterativeImputer", "RMSE", impute),
     Job("mts impute", 50_000, "IterativeImputer", "RMSE", impute_command),
-    Job("denoise", 100_000, "IsolationForest", "1 - AUC", denoise, SHARE),
+    Job("denoise", 250_000, "IsolationForest", "1 - AUC", denoise, SHARE),
     Job("denoise, 100 tags", 20_000, "LocalOutlierFactor", "1 - AUC", denoise_wide, SHARE),
     Job("mts denoise", 100_000, "IsolationForest", "1 - AUC", denoise_command, SHARE),
 ]

@@ -15,7 +15,7 @@ from benchmarks.speed.jobs.regression import FRESH, fresh_error, friedman
 from benchmarks.speed.racing import Bench, Job, Race
 from mts_torch.simulate.noisy_tables import hide
 
-ESTIMATES, BATCH = 40_000, 1000
+ESTIMATES, BATCH = 160_000, 1000
 
 
 def _models(rows: int, bench: Bench) -> tuple[Any, Any]:

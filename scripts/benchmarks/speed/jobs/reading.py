@@ -84,11 +84,11 @@ def inspect(rows: int, bench: Bench) -> Race:
 
 
 JOBS = [
-    Job("read CSV, 50 tags", 300_000, "pandas on Arrow", "share wrong", partial(read, "wide", engine="pyarrow")),
+    Job("read CSV, 50 tags", 1_000_000, "pandas on Arrow", "share wrong", partial(read, "wide", engine="pyarrow")),
     Job("read CSV, 500 MB", 1_200_000, "pandas", "share wrong", partial(read, "wide")),
-    Job("read CSV, decimal commas", 200_000, "pandas", "share wrong", partial(read, "European")),
-    Job("read CSV, status words", 400_000, "pandas", "share wrong", partial(read, "status words")),
-    Job("read CSV, a value a line", 100_000, "pandas", "share wrong", partial(read, "long")),
+    Job("read CSV, decimal commas", 500_000, "pandas", "share wrong", partial(read, "European")),
+    Job("read CSV, status words", 1_000_000, "pandas", "share wrong", partial(read, "status words")),
+    Job("read CSV, a value a line", 250_000, "pandas", "share wrong", partial(read, "long")),
     Job("read Parquet", 3_000_000, "pandas", "share wrong", partial(read, "Parquet")),
-    Job("mts inspect", 300_000, "pandas", "share wrong", inspect),
+    Job("mts inspect", 500_000, "pandas", "share wrong", inspect),
 ]

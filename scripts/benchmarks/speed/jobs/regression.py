@@ -14,7 +14,7 @@ from benchmarks.harness.simulated import friedman_1
 from benchmarks.speed.racing import Bench, Job, Race
 from mts_torch.simulate.mackey_glass import mackey_glass
 
-FRESH, UPDATES = 1000, 20
+FRESH, UPDATES = 1000, 40
 FOLLOWED = 200  # rows; over a few dozen, chance decides which side has the smaller error
 
 

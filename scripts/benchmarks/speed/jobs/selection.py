@@ -82,8 +82,8 @@ def validate(rows: int, bench: Bench) -> Race:
 
 JOBS = [
     Job("R statistic", 4_000_000, "lfilter", "RMSE", r_statistic),
-    Job("select", 30_000, "lfilter, k-means++", "distance to a kept row", select),
-    Job("mts select", 30_000, "lfilter, k-means++", "distance to a kept row", select_command),
-    Job("AANN", 500, "MLPRegressor", "RMSE", aann),
+    Job("select", 40_000, "lfilter, k-means++", "distance to a kept row", select),
+    Job("mts select", 40_000, "lfilter, k-means++", "distance to a kept row", select_command),
+    Job("AANN", 3000, "MLPRegressor", "RMSE", aann),
     Job("check sensors", 10_000, "autoencoder", "RMSE", validate),
 ]
