@@ -131,8 +131,9 @@ class CycledSensor:
             self._provisional = None
 
     def warm(self) -> None:
-        """Factorise now what the next estimate would have to."""
+        """Do now what would hold up the next row: make room for it, and factorise."""
         inputs = self._state.inputs
+        inputs.make_room()
         self._state.mixture.snapshot().estimate(inputs.samples(now := np.array([self.now])).lag_features, now, None)
 
     def _follow_owners(self) -> None:

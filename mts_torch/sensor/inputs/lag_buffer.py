@@ -85,10 +85,14 @@ class LagBuffer:
             self.times, self.values, self.dead, self.phase = (own[: len(cells)][kept] for own in self._store)
             self.trim()
 
+    def reserve(self, rows: int) -> None:
+        """Make room for so many more rows. That rewrites all the sums, so it leaves room for many."""
+        if len(self.times) + rows > len(self._cells):
+            self.trim(room=max(rows, min(len(self.times), 2**16), 256))
+
     def append(self, rows: Screened) -> int:
         """Add rows; returns the position of the first."""
-        if len(self.times) + len(rows.times) > len(self._cells):
-            self.trim(room=max(len(rows.times), min(len(self.times), 2**16), 256))
+        self.reserve(len(rows.times))
         start = len(self.times)
         self._write(start, [rows.times, in_steps(rows.values), rows.dead, rows.phase])
         return start

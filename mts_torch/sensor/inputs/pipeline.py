@@ -158,6 +158,10 @@ class InputPipeline(nn.Module):
         """See `LagBuffer.thin`."""
         self._memory.buffer.thin()
 
+    def make_room(self) -> None:
+        """For the next rows, which a copy or a loaded pipeline lacks."""
+        self._memory.buffer.reserve(1)
+
     def wait_until(self, time: int) -> None:
         """Move on without a row."""
         self._memory.now = time

@@ -5,6 +5,7 @@ they can store, and the rest so few that they are re-tuned every few minutes. A 
 The page's list of sensors is fetched every second, as an open page does.
 """
 
+import gc
 import json
 import re
 import sqlite3
@@ -86,6 +87,7 @@ def serve(*, sensors: int = 50, minutes: int = 10) -> None:
     with scratch_folder() as folder:
         playback = fitted_playback(sensors, 60 * minutes, folder)
         with LivePlant(playback, folder / "lims.db") as plant:
+            gc.disable()  # or collecting the server's history stalls its answers, for up to a second
             models = [f"{target}.mts" for target in playback.targets]
             tree = {"state": "state", "sensors": models, **plant.sections(folder), "page": {"port": 0}}
             (folder / "site.yaml").write_text(yaml.dump(tree), encoding="utf-8")
