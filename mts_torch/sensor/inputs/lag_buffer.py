@@ -86,9 +86,9 @@ class LagBuffer:
             self.trim()
 
     def reserve(self, rows: int) -> None:
-        """Make room for so many more rows. That rewrites all the sums, so it leaves room for many."""
-        if len(self.times) + rows > len(self._cells):
-            self.trim(room=max(rows, min(len(self.times), 2**16), 256))
+        """Make room for so many more rows. That rewrites all the sums, so it leaves room for many such calls."""
+        if (held := len(self.times)) + rows > len(self._cells):
+            self.trim(room=max(rows, min(held // 8 + 32 * rows, held, 2**16), 256))
 
     def append(self, rows: Screened) -> int:
         """Add rows; returns the position of the first."""
